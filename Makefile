@@ -1,0 +1,39 @@
+# Every target sets up what it needs in .venv. Pass options with ARGS="...".
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+export LANGGRAPH_CLI_NO_ANALYTICS := 1
+export LANGGRAPH_NO_VERSION_CHECK := true
+
+.PHONY: demo studio test test-live lint
+
+demo: .venv/.core
+	@$(BIN)/planloom demo $(ARGS)
+
+studio: .venv/.dev
+	$(BIN)/langgraph dev $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-live: .venv/.dev
+	$(BIN)/pytest -m live -s --timeout 2400 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.core: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Planloom needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@echo "Setting up .venv, which takes a minute the first time."
+	@$(PYTHON) -m venv .venv
+	@$(INSTALL) --editable '.[anthropic,openai]'
+	@touch $@
+
+.venv/.dev: .venv/.core
+	@$(INSTALL) 'pip>=25.1'
+	@$(INSTALL) --group dev
+	@touch $@

@@ -1,0 +1,1 @@
+"""The constructors, `Agent`, `Run` and `Inbox`."""

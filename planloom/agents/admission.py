@@ -1,0 +1,129 @@
+"""What a caller at the door may do with a thread as it stands: start a run, or carry one on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Command
+
+from planloom.agents import inputs, resuming
+from planloom.agents.saved import Saved
+from planloom.errors import ThreadWaitingError, UnknownThreadError
+from planloom.harness.meter import Meter
+from planloom.harness.scope import Errand
+from planloom.harness.setup import Harness
+from planloom.state.agent import Outcome, RunInfo
+from planloom.state.budget import Limits
+from planloom.state.tickets import Ticket
+from planloom.storage import ledger, requests, runs
+from planloom.storage.leases import Lease
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admitted:
+    run: RunInfo
+    input: Any
+    limits: Limits
+    spent: runs.Spent
+    tickets: dict[str, Ticket]
+    is_resuming: bool
+    cancelled: bool = False
+    outcome: Outcome | None = None  # set if the run has ended already
+
+
+@dataclass(frozen=True)
+class Admission:
+    harness: Harness
+    lease: Lease
+    saver: BaseCheckpointSaver[Any] | None
+    conf: dict[str, Any]
+    errand: Errand
+
+    async def start(self, messages: list[BaseMessage], head: Saved | None) -> Admitted:
+        """`head` is the checkpoint to follow on from, unless the caller is forking an earlier one."""
+        run = inputs.new_run(self.harness, messages, self.conf, None)
+        if head and head.run and not head.outcome:
+            await self.lease.db.call(self._require_at_rest, head, head.run)
+        return Admitted(
+            run=run,
+            input=inputs.starting_state(self.harness, run, messages),
+            limits=self.harness.limits | self.errand.limits,
+            spent={},
+            tickets={},
+            is_resuming=False,
+        )
+
+    async def resume(self, given: Any, saved: Saved | None, *, is_nested: bool, is_rewind: bool) -> Admitted:
+        db, thread_id = self.lease.db, self.lease.thread_id
+        if not (saved and saved.run):
+            hint = "Check the id and db=" if self.saver else "Nothing is saved: build the agent with db="
+            raise UnknownThreadError(f"There is no run on thread {thread_id!r} to resume. {hint}.")
+        run, outcome = saved.run, saved.outcome
+        if not (is_nested or is_rewind):
+            await db.call(self._require_no_lost_start, run)
+        row = await db.call(runs.find, db, thread_id, run["id"])
+        limits = (row.limits if row else self.harness.limits) | self.errand.limits
+        spent = row.spent if row else {"": outcome["usage"]} if outcome else {}
+        goes_on = self._may_go_on(outcome, limits, spent)
+        if goes_on or not outcome:
+            saved.require_same_shape(self.harness, thread_id)
+
+        tickets = await db.call(requests.current, db, thread_id, run["id"])
+        if is_nested and self.saver:
+            answers = await resuming.from_parent(self.conf, self.saver, tickets, saved.interrupts)
+        elif isinstance(given, Command):
+            answers = resuming.address(given.resume, tickets, saved.interrupts)
+        else:
+            answers = {}
+        if answers:
+            await db.call(resuming.record, db, self.harness, answers, tickets, saved.interrupts)
+            tickets = await db.call(requests.current, db, thread_id, run["id"])
+        return Admitted(
+            run=run,
+            input=inputs.continuing_state(run) if goes_on else Command(resume=answers) if answers else None,
+            limits=limits,
+            spent=spent,
+            tickets=tickets,
+            is_resuming=not goes_on,
+            cancelled=bool(row and row.cancelled),
+            outcome=None if goes_on else outcome,
+        )
+
+    def _may_go_on(self, outcome: Outcome | None, limits: Limits, spent: runs.Spent) -> bool:
+        has_more = (
+            bool(self.errand.limits or self.harness.daily) and not Meter(limits, spent.get("")).exhausted()
+        )
+        return has_more and outcome is not None and outcome["status"] == "budget"
+
+    def _require_at_rest(self, head: Saved, run: RunInfo) -> None:
+        """A new message replaces a run that merely failed, but never drops a request or an action."""
+        db, thread_id = self.lease.db, self.lease.thread_id
+        if (row := runs.find(db, thread_id, run["id"])) and row.cancelled:
+            return
+        tickets = requests.current(db, thread_id, run["id"])
+        if pending := [f"{t.request.name} ({i})" for i, t in tickets.items() if t.status == "pending"]:
+            state = f"is waiting for a decision on {', '.join(pending)}. Decide and resume"
+        elif head.interrupts:
+            state = "is paused. Resume it"
+        elif any(entry.checkpoint_id == head.id for entry in ledger.of_run(db, thread_id, run["id"])):
+            state = "stopped in the middle of an action. Resume it"
+        else:
+            return
+        raise ThreadWaitingError(
+            f"Thread {thread_id!r} {state}, or cancel it, before you send a new message."
+        )
+
+    def _require_no_lost_start(self, run: RunInfo) -> None:
+        db, thread_id = self.lease.db, self.lease.thread_id
+        latest = runs.latest(db, thread_id)
+        if (
+            latest
+            and latest.id != run["id"]
+            and latest.status in ("running", "failed")
+            and not latest.has_begun
+        ):
+            runs.cancel(db, thread_id, ns="", sparing=run["id"])
+            raise UnknownThreadError(
+                f"The last message to thread {thread_id!r} was never saved, and nothing ran. Send it again."
+            )

@@ -1,0 +1,173 @@
+"""`Agent`: a compiled graph with one door."""
+
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, suppress
+from typing import Any, Generic
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+from pydantic import BaseModel
+
+from planloom.agents import door, inputs
+from planloom.agents.child_door import enter_child
+from planloom.agents.run import Run, T, read_run
+from planloom.agents.streaming import PauseBuffer
+from planloom.agents.threads import cancel_thread
+from planloom.errors import (
+    ConfigError,
+    IncompatibleThreadError,
+    InputError,
+    ThreadBusyError,
+    ThreadWaitingError,
+    UnknownThreadError,
+)
+from planloom.harness.scope import Errand
+from planloom.harness.setup import Harness
+from planloom.harness.undo import Rollback, undo_writes
+from planloom.plumbing import pregel
+from planloom.plumbing.threads import iterate_sync, run_sync
+from planloom.state.agent import AgentInput
+from planloom.state.budget import Budget, stated
+from planloom.storage import runs
+from planloom.storage.database import Database
+from planloom.storage.saver import two_way
+
+
+class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
+    """A pattern, compiled. LangGraph's own calls work on it, with every guarantee of the library."""
+
+    def __init__(self, *, harness: Harness, **compiled: Any) -> None:
+        super().__init__(**compiled)
+        self.harness = harness
+
+    async def arun(
+        self,
+        task: str,
+        *,
+        thread_id: str | None = None,
+        user: Any = None,
+        tenant: Any = None,
+        context: Any = None,
+        budget: Budget | None = None,
+    ) -> Run[T]:
+        """The async form of `run`."""
+        if not isinstance(task, str):
+            raise InputError(
+                f"The task must be text, not a {type(task).__name__}. For messages, use invoke()."
+            )
+        caller = {"user": user, "tenant": tenant, "context": context}
+        return await self._drive({"messages": [("user", task)]}, thread_id, budget, caller)
+
+    def run(
+        self,
+        task: str,
+        *,
+        thread_id: str | None = None,
+        user: Any = None,
+        tenant: Any = None,
+        context: Any = None,
+        budget: Budget | None = None,
+    ) -> Run[T]:
+        """Work on `task` until the run ends or waits for a person. `budget` overrides the limits it names."""
+        return run_sync(
+            self.arun(task, thread_id=thread_id, user=user, tenant=tenant, context=context, budget=budget)
+        )
+
+    async def aresume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
+        """The async form of `resume`."""
+        return await self._drive(None, thread_id, budget, {})
+
+    def resume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
+        """Carry on after a crash, after decisions in the inbox, or with a larger budget."""
+        return run_sync(self.aresume(thread_id, budget=budget))
+
+    async def acancel(self, thread_id: str) -> None:
+        """The async form of `cancel`."""
+        db = self._db("cancel")
+        if await db.call(cancel_thread, db, thread_id := inputs.checked_thread_id(thread_id)):
+            # If someone is running it, they will stop. If not, write its outcome from here.
+            with suppress(ThreadBusyError, UnknownThreadError, IncompatibleThreadError):
+                await self.aresume(thread_id)
+
+    def cancel(self, thread_id: str) -> None:
+        """Stop the thread's run, wherever it is, and close its requests. A write under way finishes."""
+        run_sync(self.acancel(thread_id))
+
+    async def arollback(self, thread_id: str) -> Rollback:
+        """The async form of `rollback`."""
+        db = self._db("rollback")
+        async with door.holding(db, inputs.checked_thread_id(thread_id)) as lease:
+            if not (last := await db.call(runs.latest, db, lease.thread_id)):
+                raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
+            if last.status in runs.UNFINISHED_STATUSES:
+                raise ThreadWaitingError(
+                    f"Thread {thread_id!r} has an unfinished run. Cancel it, then roll back."
+                )
+            return await undo_writes(self.harness, lease, last.id)
+
+    def rollback(self, thread_id: str) -> Rollback:
+        """Undo the writes of the thread's last run, newest first, and report those that could not be."""
+        return run_sync(self.arollback(thread_id))
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        merged = pregel.ensure_config(self.config, config)
+        conf, saver = dict(merged["configurable"]), self._resolve_checkpointer(merged)
+        is_child = pregel.SCOPE in conf
+        options.pop("checkpoint_during", None)
+        options["durability"] = "sync" if saver else None  # anything less can lose a finished step
+        pause = PauseBuffer(
+            options.get("stream_mode"), options.get("subgraphs", False), options.get("version", "v1")
+        )
+        async with (
+            enter_child(self.harness, input, conf)
+            if is_child
+            else door.enter(self.harness, input, conf, saver) as entry
+        ):
+            chunks: Any = super().astream(
+                entry.input, {**(config or {}), "configurable": entry.conf}, **options
+            )
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    if pregel.is_nested(conf) or not pause.keeps(chunk):
+                        yield chunk
+        for chunk in pause:
+            yield chunk
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        yield from iterate_sync(self.astream(input, config, **options))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        return run_sync(self.ainvoke(input, config, **options))
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        if not self.harness.db:
+            return await super().abulk_update_state(config, supersteps)
+        async with door.holding(self.harness.db, str(config["configurable"]["thread_id"])):
+            return await super().abulk_update_state(config, supersteps)
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+        lent = self.copy({"checkpointer": two_way(self.checkpointer)})
+        return run_sync(lent.abulk_update_state(config, supersteps))
+
+    # The door adds the rest of the state to the input, so callers are shown only what is theirs to send.
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return AgentInput.model_json_schema()
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return AgentInput
+
+    async def _drive(
+        self, given: Any, thread_id: str | None, budget: Budget | None, caller: dict[str, Any]
+    ) -> Run[T]:
+        errand = Errand(limits=stated(budget))
+        conf = {"thread_id": inputs.checked_thread_id(thread_id), pregel.CALL: errand, **caller}
+        state = await self.ainvoke(given, {"configurable": conf})
+        assert errand.scope
+        return read_run(errand.scope, state)
+
+    def _db(self, verb: str) -> Database:
+        if not self.harness.db:
+            raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
+        return self.harness.db

@@ -1,0 +1,199 @@
+"""The one door. `invoke`, `stream`, `run`, Studio and parent graphs all enter an agent here."""
+
+import asyncio
+import logging
+import time
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
+
+from planloom.agents import inputs, resuming
+from planloom.agents.admission import Admission, Admitted
+from planloom.agents.saved import Saved
+from planloom.errors import LeaseLostError, StorageError, ThreadBusyError
+from planloom.harness.meter import Meter
+from planloom.harness.scope import Errand, Scope
+from planloom.harness.session import Session
+from planloom.harness.setup import Harness
+from planloom.plumbing import pregel
+from planloom.plumbing.data import clean, shorten
+from planloom.plumbing.pregel import keys
+from planloom.storage import requests, runs
+from planloom.storage.database import Database
+from planloom.storage.leases import LEASE_SECONDS, Lease
+from planloom.storage.saver import two_way
+from planloom.storage.sqlite import Scratch
+
+# A caller that has just walked away from a stream gives its lease back a moment later.
+GRACE_SECONDS = 0.2
+
+log = logging.getLogger("planloom")
+Saver = BaseCheckpointSaver[Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What LangGraph is given in place of the caller's input and `configurable`."""
+
+    input: Any
+    conf: dict[str, Any]
+
+
+@asynccontextmanager
+async def holding(db: Database, thread_id: str, ns: str = "") -> AsyncIterator[Lease]:
+    lease, deadline = Lease(db, thread_id, ns), time.monotonic() + GRACE_SECONDS
+    try:
+        while not await db.call(lease.acquire):
+            if time.monotonic() > deadline:
+                raise ThreadBusyError(
+                    f"Thread {thread_id!r} is busy: another caller is running it. Try again when that is "
+                    f"done. If its process died, the thread is free within {LEASE_SECONDS:.0f} seconds."
+                )
+            await asyncio.sleep(GRACE_SECONDS / 4)
+        yield lease
+    finally:
+        try:
+            await asyncio.shield(db.call(lease.release))
+        except StorageError as error:
+            log.warning("Could not give thread %r back, so its lease will lapse: %s", thread_id, error)
+
+
+@asynccontextmanager
+async def enter(
+    harness: Harness, given: Any, conf: dict[str, Any], saver: Saver | None
+) -> AsyncIterator[Entry]:
+    """Take the thread, check the input and record its decisions; on leaving, record how the run stands."""
+    errand: Errand = conf.pop(pregel.CALL, None) or Errand()
+    conf["thread_id"] = thread_id = inputs.checked_thread_id(conf.get("thread_id"))
+    harness.require_prices(errand.limits)
+    value = resuming.resume_value(given) if isinstance(given, Command) else None
+    ns = pregel.take_namespace(conf) if pregel.is_nested(conf) else ""
+    saver = two_way(saver)
+    db = harness.db or _scratch(harness, saver)
+    try:
+        async with holding(db, thread_id, ns) as lease:
+            admitted = await _admit(Admission(harness, lease, saver, conf, errand), given)
+            errand.scope = scope = await _begin(harness, lease, saver, admitted)
+            conf |= {pregel.SCOPE: scope, pregel.LEASE: lease, pregel.CALL: None}
+            conf[keys.CONFIG_KEY_CHECKPOINTER] = saver
+            if ns:
+                conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
+            failure: BaseException | None = None
+            try:
+                yield Entry(admitted.input, conf)
+            except BaseException as error:
+                failure = error
+                raise
+            finally:
+                await asyncio.shield(_settle(scope, conf, failure))
+    except ThreadBusyError:
+        await db.call(resuming.explain_if_decided, db, thread_id, value)
+        raise
+
+
+def _scratch(harness: Harness, saver: Saver | None) -> Scratch:
+    if saver and any(tool.writes for tool in harness.all_tools()):
+        warnings.warn(
+            f"{harness.name} has a checkpointer but no db=, so no ledger protects its writes: after a crash "
+            "or two resumes at once, one may run twice.",
+            stacklevel=2,
+        )
+    return Scratch(inline=saver is None)
+
+
+async def _admit(admission: Admission, given: Any) -> Admitted:
+    conf, lease = admission.conf, admission.lease
+    head = saved = await Saved.load(admission.saver, conf, lease.ns)
+    wanted = conf.get("checkpoint_map", {}).get(lease.ns) or (None if lease.ns else conf.get("checkpoint_id"))
+    if head and wanted == head.id and not conf.get("checkpoint_ns"):
+        conf["checkpoint_id"] = wanted = None  # UIs name the latest checkpoint; that is no rewind
+    if wanted:
+        saved = await Saved.load(admission.saver, conf, lease.ns, wanted)
+    if saved:
+        saved.require_readable(lease.thread_id)
+        if isinstance(lease.db, Scratch):
+            await lease.db.call(lease.db.restore, saved.records)
+    # A parent graph sends its first input again on each resume, and so does a server that retries a run.
+    server_run = conf.get("run_id") and str(conf["run_id"])
+    is_repeat = (
+        saved
+        and saved.run
+        and (lease.ns or (server_run and server_run == saved.point.metadata.get("run_id")))
+    )
+    if given is None or isinstance(given, Command) or is_repeat:
+        return await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
+    return await admission.start(inputs.read_messages(given), None if wanted else head)
+
+
+async def _begin(harness: Harness, lease: Lease, saver: Saver | None, admitted: Admitted) -> Scope:
+    run, db = admitted.run, lease.db
+
+    def mark_running() -> None:
+        for replaced in runs.cancel(db, lease.thread_id, ns=lease.ns, sparing=run["id"]):
+            requests.close(db, lease.thread_id, replaced, "another run took its place")
+        runs.begin(lease, run, harness.name, harness.pattern, admitted.limits, admitted.spent)
+
+    if saver or db.durable:
+        await db.call(mark_running)
+    meter = Meter(admitted.limits, admitted.spent.get(""))
+    session = Session(
+        harness=harness,
+        run=run,
+        lease=lease,
+        saver=saver,
+        tickets=admitted.tickets,
+        spent=admitted.spent,
+        cancelled=admitted.cancelled,
+        is_resumed=admitted.is_resuming or bool(admitted.spent),
+        meters={"": meter},
+    )
+    slots = [asyncio.Semaphore(harness.concurrency)]
+    return Scope(
+        session=session,
+        harness=harness,
+        ns=lease.ns,
+        task=run["task"],
+        meter=meter,
+        slots=slots,
+        outcome=admitted.outcome,
+    )
+
+
+async def _settle(scope: Scope, conf: dict[str, Any], failure: BaseException | None) -> None:
+    session = scope.session
+    lease, db, saver = session.lease, session.db, session.saver
+    await session.drain()
+    if not (saver or db.durable) or isinstance(failure, LeaseLostError):
+        return
+    try:
+        stopped_cleanly = failure is None or isinstance(failure, GraphBubbleUp)
+        saved = (
+            await Saved.load(saver, conf, lease.ns)
+            if not (scope.outcome and db.durable and stopped_cleanly)
+            else None
+        )
+        is_ours = saved and saved.run and saved.run["id"] == session.run["id"]
+        outcome = saved.outcome if saved and is_ours else scope.outcome if stopped_cleanly else None
+        spent = session.all_spent()
+        if outcome:
+            ending = outcome["status"], outcome["reason"], outcome["answer"], spent | {"": outcome["usage"]}
+        elif stopped_cleanly or (session.waiting_on and not isinstance(failure, Exception)):
+            ending = "waiting", "", None, spent  # type: ignore[assignment]
+        else:
+            ending = "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000), None, spent  # type: ignore[assignment]
+        cancelled = await db.call(runs.end, lease, *ending)
+        if cancelled or (session.tickets and stopped_cleanly):
+            sparing = () if cancelled else session.waiting_on
+            await db.call(
+                requests.close, db, lease.thread_id, session.run["id"], "the run no longer needs it", sparing
+            )
+        if saver and saved and isinstance(db, Scratch) and (not outcome or outcome["status"] == "budget"):
+            await saved.keep_records(saver, await db.call(db.dump))
+    except StorageError as error:
+        log.warning("Could not record how thread %r stands; its next resume will: %s", lease.thread_id, error)

@@ -1,0 +1,56 @@
+"""What `run()` and `resume()` return."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from planloom.harness.scope import Scope
+from planloom.state.agent import Status
+from planloom.state.budget import Usage
+from planloom.state.requests import Request
+
+T = TypeVar("T", default=str)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Generic[T]):
+    """How a run stands. `answer` is None while it waits, or when there is none."""
+
+    thread_id: str
+    status: Status | Literal["waiting"]
+    reason: str
+    answer: T | None
+    usage: Usage
+    pending: list[Request]
+    state: dict[str, Any] = field(repr=False)
+
+
+def read_run(scope: Scope, state: dict[str, Any]) -> Run[Any]:
+    session, output = scope.session, scope.harness.output
+    if outcome := state.get("outcome"):
+        answer = outcome["answer"]
+        return Run(
+            thread_id=session.thread_id,
+            status=outcome["status"],
+            reason=outcome["reason"],
+            answer=output.model_validate_json(json.dumps(answer))
+            if output and answer is not None
+            else answer,
+            usage=Usage(**outcome["usage"]),
+            pending=[],
+            state=state,
+        )
+    pending = [
+        ticket.shown for request_id, ticket in session.tickets.items() if request_id in session.waiting_on
+    ]
+    return Run(
+        thread_id=session.thread_id,
+        status="waiting",
+        reason=", ".join(dict.fromkeys(request.type for request in pending)) or "interrupt",
+        answer=None,
+        usage=Usage(**scope.meter.usage()),
+        pending=sorted(pending, key=lambda request: request.created_at),
+        state=state,
+    )

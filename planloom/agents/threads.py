@@ -1,0 +1,39 @@
+"""Looking after stored threads, with the database alone."""
+
+from datetime import timedelta
+
+from planloom.agents.inputs import checked_thread_id
+from planloom.errors import ConfigError, UnknownThreadError
+from planloom.storage import requests, retention, runs
+from planloom.storage.connect import connect
+from planloom.storage.database import Database
+from planloom.storage.leases import stop_local_holders
+
+
+class Threads:
+    """Housekeeping. The ledger and the audit trail outlive everything here."""
+
+    def __init__(self, db: str) -> None:
+        self._db = connect(db)
+
+    def delete(self, thread_id: str) -> None:
+        """Delete a thread whose runs have all ended."""
+        retention.delete_thread(self._db, checked_thread_id(thread_id))
+
+    def prune(self, *, older_than: timedelta) -> list[str]:
+        """Delete the threads whose last run ended this long ago, and return their ids."""
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise ConfigError(f"older_than={older_than!r} must be a timedelta, as in timedelta(days=30).")
+        return retention.prune(self._db, older_than.total_seconds())
+
+
+def cancel_thread(db: Database, thread_id: str) -> bool:
+    """Cancel the thread's unfinished run and close its requests. False if it had none."""
+    if not (cancelled := runs.cancel(db, thread_id)):
+        if not runs.latest(db, thread_id):
+            raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
+        return False
+    stop_local_holders(thread_id, db)
+    for run_id in cancelled:
+        requests.close(db, thread_id, run_id, "its run was cancelled")
+    return True

@@ -1,0 +1,68 @@
+"""Everything Planloom raises. Each message names the cause and the fix."""
+
+
+class PlanloomError(Exception):
+    """The base of every error below. The thread it happened on stays resumable."""
+
+
+class ConfigError(PlanloomError, ValueError):
+    """An option, a tool, a model or a database URL cannot work as given."""
+
+
+class InputError(PlanloomError, ValueError):
+    """A task, a thread id or a context was refused. Nothing was changed."""
+
+
+class ModelCallError(PlanloomError):
+    """A model call failed, after its retries and fallbacks."""
+
+
+class HookError(PlanloomError):
+    """One of your hooks raised, or returned something of the wrong shape."""
+
+
+class StorageError(PlanloomError):
+    """The database cannot be reached or used."""
+
+
+class UnknownThreadError(PlanloomError, LookupError):
+    """Nothing is stored under this thread id."""
+
+
+class IncompatibleThreadError(PlanloomError):
+    """What is stored comes from a newer Planloom, or from a graph of another shape."""
+
+
+class ThreadBusyError(PlanloomError):
+    """Another caller is running this thread."""
+
+
+class LeaseLostError(ThreadBusyError):
+    """This caller stalled for so long that another took the thread over."""
+
+
+class ThreadWaitingError(PlanloomError):
+    """The thread has an unfinished run that must be decided, resumed or cancelled first."""
+
+
+class DecisionError(PlanloomError, ValueError):
+    """A decision was malformed, stale or misdirected. Nothing was changed."""
+
+
+class AlreadyDecidedError(DecisionError):
+    """Someone else decided first."""
+
+
+class ToolError(PlanloomError):
+    """Raise this from a tool to tell the model what went wrong, and to vouch that nothing happened.
+
+    With `retryable=True`, a read or a keyed write is tried again first, after `retry_after` seconds if given.
+    """
+
+    def __init__(
+        self, message: str, hint: str = "", retryable: bool = False, *, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.retryable = retryable
+        self.retry_after = retry_after

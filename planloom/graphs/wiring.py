@@ -1,0 +1,52 @@
+"""Fitting our nodes and routers to a `StateGraph`."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import StateGraph
+
+from planloom.harness.meter import Halt
+from planloom.harness.scope import Scope
+from planloom.plumbing import pregel
+from planloom.state.agent import Update
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    graph: StateGraph[Any]
+    fresh_state: dict[str, Any]  # what each new run starts from
+    children: dict[str, list[Any]] = field(default_factory=dict)  # the agents that each node runs
+
+
+def node(
+    work: Callable[..., Awaitable[Update]], partial: Callable[[Any], Any] | None = None, **fixed: Any
+) -> Any:
+    """Give `work` its scope. If the run halts in it, the run ends with `partial(state)` as its answer."""
+
+    async def run(state: Any, config: RunnableConfig) -> Update:
+        scope: Scope = config["configurable"][pregel.SCOPE]
+        try:
+            return await work(scope, state, **fixed)
+        except Halt as halt:
+            if partial is None:
+                raise
+            return scope.end(halt.status, halt.reason, partial(state))
+
+    return run
+
+
+def edge(choose: Callable[[Any], Any]) -> Any:
+    """A router as a coroutine: LangGraph would run a plain function on a thread, at every step."""
+
+    async def route(state: Any) -> Any:
+        return choose(state)
+
+    route.__name__ = getattr(choose, "__name__", "route")
+    return route
+
+
+def emptied(value: Any) -> dict[str, Any]:
+    """Replaces a channel's value instead of passing through its reducer. This form of it can be stored."""
+    return {pregel.keys.OVERWRITE: value}

@@ -1,0 +1,1 @@
+"""What every pattern shares: one way to call a model, and one way to call a tool."""

@@ -1,0 +1,58 @@
+"""Large results are stored aside. The model gets the head, and pages or searches the rest."""
+
+import hashlib
+from typing import Any
+
+from planloom.harness.scope import Scope
+from planloom.models.tokens import BYTES_PER_TOKEN
+from planloom.plumbing.data import as_text, plain
+from planloom.state.actions import Result, failure, success
+from planloom.state.messages import has_media
+from planloom.storage import results
+
+LONGEST_RESULT = 20_000  # characters
+_SNIPPET = 150
+
+
+def longest_result(scope: Scope) -> int:
+    window = scope.harness.model and scope.harness.model.window
+    return min(LONGEST_RESULT, window * BYTES_PER_TOKEN // 8) if window else LONGEST_RESULT
+
+
+async def bounded(scope: Scope, value: Any) -> Result:
+    """A tool's return value as a result of bounded size."""
+    value = plain(value)
+    text, limit = as_text(value), longest_result(scope)
+    if len(text) <= limit or has_media(value):
+        return success(value)
+    session = scope.session
+    result_id = hashlib.sha256(text.encode()).hexdigest()[:16]
+    await session.db.call(results.put, session.db, session.thread_id, result_id, text, value is not text)
+    pager = scope.harness.toolbox.pager_name
+    rest = (
+        f"This is the start of {len(text)} characters. For more, call {pager} with result_id={result_id!r}."
+    )
+    return {"ok": True, "value": text[: limit // 4], "aside": result_id, "note": rest}
+
+
+async def whole(scope: Scope, result: Result) -> Any:
+    if "aside" not in result:
+        return result["value"]
+    session = scope.session
+    return await session.db.call(results.get, session.db, session.thread_id, result["aside"], True)
+
+
+async def read_page(scope: Scope, result_id: str, offset: int, search: str) -> Result:
+    session, size, offset = scope.session, longest_result(scope) // 2, max(offset, 0)
+    text: str | None = await session.db.call(results.get, session.db, session.thread_id, result_id)
+    if text is None:
+        return failure("not_found", f"No result is stored as {result_id!r}.", "Copy the id from the result.")
+    if not search:
+        end = min(offset + size, len(text))
+        return success(f"{text[offset:end]}\n\n[Characters {offset} to {end} of {len(text)}.]")
+    found: list[str] = []
+    while (at := text.find(search, offset)) >= 0 and len(found) <= size // (3 * _SNIPPET):
+        found.append(f"At {at}: {text[max(at - _SNIPPET, 0) : at + _SNIPPET]}")
+        offset = at + _SNIPPET
+    more = f"More matches from offset {at}." if at >= 0 else "No more matches."
+    return success("\n".join([*found, f"[{more}]"]))

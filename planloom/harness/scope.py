@@ -1,0 +1,139 @@
+"""One agent's view of the run that it is part of. Every node receives it."""
+
+import asyncio
+import json
+import math
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage
+from langgraph.config import get_config, get_stream_writer
+from pydantic import BaseModel, ValidationError
+
+from planloom.errors import ConfigError
+from planloom.harness.meter import Halt, Meter
+from planloom.harness.session import Session
+from planloom.harness.setup import Harness
+from planloom.models.model import Model
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, digest
+from planloom.state.agent import Outcome, Status, Update
+from planloom.state.budget import Limits
+from planloom.state.events import Event
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True, eq=False)
+class Scope:
+    session: Session
+    harness: Harness
+    ns: str
+    task: str
+    meter: Meter
+    slots: list[asyncio.Semaphore]
+    escalated: bool = False
+    send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
+    outcome: Outcome | None = None
+    _memo: dict[Any, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def current() -> "Scope":
+        try:
+            scope: Scope = get_config()["configurable"][pregel.SCOPE]
+        except (RuntimeError, KeyError):
+            raise ConfigError(
+                "This works only inside a run. Give it to an agent rather than call it."
+            ) from None
+        return scope
+
+    def memo(self, make: Callable[[], T]) -> T:
+        """What `make` gave the first time. For caches only: it does not outlive the session."""
+        if make not in self._memo:
+            self._memo[make] = make()
+        value: T = self._memo[make]
+        return value
+
+    def id_for(self, *parts: Any) -> str:
+        """An id that is the same on every resume, and different in any other run or child."""
+        return digest(self.session.thread_id, self.session.run["id"], self.ns, *parts)
+
+    def model(self, role: str = "model", *, after_failure: bool = False) -> Model:
+        stronger = self.harness.roles.get("stronger")
+        return stronger if stronger and (after_failure or self.escalated) else self.harness.model_for(role)
+
+    def emit(self, event: Event) -> None:
+        (self.send_event or get_stream_writer())({**event, "agent": self.harness.name})
+
+    def check(self) -> None:
+        """Raise `Halt` if no more work may start."""
+        self.session.check()
+        if self.meter.left("seconds") <= 0:
+            raise Halt("budget", "seconds")
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        """Held only while a model or a tool works, so nothing that waits can starve the rest."""
+        async with AsyncExitStack() as held:
+            for slots in self.slots:
+                await held.enter_async_context(slots)
+            yield
+
+    @asynccontextmanager
+    async def deadline(self, *, cancellable: bool = True) -> AsyncIterator[None]:
+        """Raise `Halt` in the block when the run's time is up, or it is cancelled."""
+        if cancellable:
+            self.check()
+        left = self.meter.left("seconds")
+        try:
+            async with asyncio.timeout(None if left == math.inf else left) as timer:
+                if cancellable:
+                    self.session.timers.add(timer)
+                try:
+                    yield
+                finally:
+                    self.session.timers.discard(timer)
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            self.session.check()
+            raise Halt("budget", "seconds") from None
+
+    def end(self, status: Status, reason: str, answer: Any, *, spoken: bool = False) -> Update:
+        """The update that ends the run. Unless the answer was just `spoken`, a closing message gives it."""
+        if status != "completed" and self.harness.output and not _fits(self.harness.output, answer):
+            answer = None
+        self.outcome = {"status": status, "reason": reason, "answer": answer, "usage": self.meter.usage()}
+        if spoken:
+            return {"outcome": self.outcome}
+        daily = " of the tenant's daily ceiling" if self.session.daily_ceiling_hit else ""
+        text = (
+            f"Stopped with no answer ({status}: {reason}{daily})."
+            if answer in (None, "")
+            else as_text(answer)
+        )
+        closing = AIMessage(text, id=str(uuid.uuid4()), response_metadata={"planloom": "closing"})
+        return {"outcome": self.outcome, "messages": [closing]}
+
+
+def _fits(output: type[BaseModel], answer: Any) -> bool:
+    try:
+        output.model_validate_json(json.dumps(answer))
+    except ValidationError:
+        return False
+    return True
+
+
+@dataclass(kw_only=True)
+class Errand:
+    """What `run()` or a parent tells the door, beyond the input. The door fills in `scope`."""
+
+    limits: Limits = field(default_factory=dict)
+    task: str | None = None
+    reserve: int = 0
+    escalated: bool = False
+    continues: str | None = None  # the namespace of a child that the run's budget cut short
+    scope: Scope | None = None

@@ -1,0 +1,94 @@
+"""One stretch of a run in one process, from the door until it ends or pauses. Children share it."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from planloom.harness.meter import Halt, Meter
+from planloom.harness.setup import Harness
+from planloom.state.agent import RunInfo
+from planloom.state.budget import Resource
+from planloom.state.tickets import Ticket
+from planloom.storage import runs
+from planloom.storage.leases import Lease
+from planloom.tools.context import ToolContext
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True, eq=False)
+class Session:
+    harness: Harness
+    run: RunInfo
+    lease: Lease
+    saver: BaseCheckpointSaver[Any] | None
+    tickets: dict[str, Ticket]
+    spent: runs.Spent
+    is_resumed: bool  # if not, no child can have been saved before
+    cancelled: bool = False
+    daily_ceiling_hit: Resource | None = None
+    meters: dict[str, Meter] = field(default_factory=dict)
+    waiting_on: set[str] = field(default_factory=set)
+    timers: set[asyncio.Timeout] = field(default_factory=set)
+    # Checkpoints on this branch of the thread, each with the way in which the branch left it.
+    lineage: dict[str, str] | None = None
+    claimed: set[str] = field(default_factory=set)
+    answering: set[str] = field(default_factory=set)  # writes that are under way here, or have ended well
+
+    def __post_init__(self) -> None:
+        self.db = self.lease.db
+        self.thread_id = self.lease.thread_id
+        self.tool_context = ToolContext(
+            self.run["user"], self.run["tenant"], self.run["context"], self.thread_id
+        )
+        self._protected: set[asyncio.Task[Any]] = set()
+        self._saving = asyncio.Lock()
+        self._saves_asked = self._saves_done = 0
+        loop = asyncio.get_running_loop()
+
+        def stop_soon() -> None:
+            with contextlib.suppress(RuntimeError):  # the run is over, and its loop closed
+                loop.call_soon_threadsafe(self._stop)
+
+        self.lease.on_stop = stop_soon
+
+    def check(self) -> None:
+        if self.lease.lost:
+            raise self.lease.loss()
+        if self.cancelled:
+            raise Halt("cancelled", "cancelled by request")
+
+    def all_spent(self) -> runs.Spent:
+        return self.spent | {ns: meter.usage() for ns, meter in self.meters.items()}
+
+    async def sync(self) -> None:
+        """Save the spending, and learn of a cancel. Parallel branches share one write."""
+        if not self.db.durable:
+            return
+        self._saves_asked = turn = self._saves_asked + 1
+        async with self._saving:
+            if self._saves_done < turn:
+                covered = self._saves_asked
+                if await self.db.call(runs.save_spent, self.lease, self.all_spent()):
+                    self._stop()
+                self._saves_done = covered
+
+    async def protect(self, work: Coroutine[Any, Any, T]) -> T:
+        """Let `work` finish even if its caller is cancelled, as when a sibling task fails."""
+        task = asyncio.create_task(work)
+        self._protected.add(task)
+        task.add_done_callback(self._protected.discard)
+        return await asyncio.shield(task)
+
+    async def drain(self) -> None:
+        await asyncio.gather(*self._protected, return_exceptions=True)
+
+    def _stop(self) -> None:
+        self.cancelled = True
+        for timer in self.timers:
+            if not timer.expired():
+                timer.reschedule(0)

@@ -1,0 +1,93 @@
+"""Every tool call in every pattern goes through `call_tool`."""
+
+from collections.abc import Awaitable, Callable
+
+from planloom.errors import ModelCallError
+from planloom.harness import approvals, aside, writes
+from planloom.harness.attempts import attempt, refusal
+from planloom.harness.delegation import delegate
+from planloom.harness.gate import ask_person
+from planloom.harness.scope import Scope
+from planloom.plumbing.data import as_text, digest, shorten
+from planloom.state.actions import Action, Result, failure
+from planloom.state.brief import Brief
+from planloom.storage import ledger
+from planloom.tools.builtin import read_result
+from planloom.tools.toolbox import Call
+
+# Waits until a write may start. Its argument says whether a person has decided on that write.
+WaitTurn = Callable[[bool], Awaitable[None]]
+
+
+async def call_tool(scope: Scope, action: Action, wait_turn: WaitTurn | None = None) -> Result:
+    """Check, gate, record and run one call. Failures come back as results; a pause or `Halt` is raised."""
+    result = await _resumed(scope, action) or await _fresh(scope, action, wait_turn)
+    preview = shorten(as_text(result["value"]), 200)
+    scope.emit({"event": "tool_finished", "name": action["name"], "ok": result["ok"], "preview": preview})
+    return result
+
+
+async def _resumed(scope: Scope, action: Action) -> Result | None:
+    """The result of a write that the ledger already knows of."""
+    session, tool = scope.session, scope.harness.toolbox.get(action["name"])
+    if tool and not tool.writes and not session.tickets:
+        return None
+    if not (entry := await session.db.call(ledger.find, session.db, action["id"])):
+        return None
+    result = await writes.see_through(scope, action, entry)
+    return _with_note(result, approvals.edit_note(scope, action, entry.name, entry.args))
+
+
+async def _fresh(scope: Scope, action: Action, wait_turn: WaitTurn | None) -> Result:
+    scope.check()
+    proposed = scope.harness.toolbox.check(action["name"], action["args"])
+    if not isinstance(proposed, Call):
+        return proposed
+    cleared = await approvals.clear(scope, action, proposed)
+    if not isinstance(cleared, approvals.Cleared):
+        return cleared
+    call = cleared.call
+    if call.tool.writes:
+        if wait_turn:
+            await wait_turn(cleared.by_a_person)
+        result = await writes.see_through(scope, action, writes.new_entry(scope, action, call))
+    elif call.tool.agent:
+        result = await _delegate(scope, call)
+    elif call.tool.run:
+        result = await _read(scope, action, call)
+    elif call.tool is read_result:
+        result = await aside.read_page(scope, **call.validated)
+    else:
+        question = action | {"id": digest(action["id"], "question"), "args": call.args}
+        result = approvals.stand_in(
+            await ask_person(scope, "question", question, call.args["question"]), "The question"
+        )
+    if not cleared.by_a_person and call is proposed:
+        return result
+    return _with_note(result, approvals.edit_note(scope, action, call.tool.name, call.args))
+
+
+async def _read(scope: Scope, action: Action, call: Call) -> Result:
+    toolbox, run = scope.harness.toolbox, scope.session.run
+    # One user's result is never another's.
+    key = call.tool.conduct.cache and digest(call.fingerprint, run["user"], run["tenant"], run["context"])
+    if result := (key and toolbox.cached(call.tool.name, key)) or refusal(scope, call):
+        return result
+    async with scope.slot():
+        result = (await attempt(scope, call, key=action["id"])).result
+    if key and result["ok"] and "aside" not in result:
+        toolbox.remember(call.tool.name, key, result)
+    return result
+
+
+async def _delegate(scope: Scope, call: Call) -> Result:
+    try:
+        report = await delegate(scope, call.tool.agent, Brief(**call.validated))
+    except ModelCallError as error:
+        hint = "It may have acted before it failed. Check before you hand it the same task again."
+        return failure("agent_failed", f"{call.tool.name} failed: {error}", hint)
+    return await aside.bounded(scope, report.summary()) | {"ok": report.status == "completed"}
+
+
+def _with_note(result: Result, note: str | None) -> Result:
+    return result | {"note": f"{note} {result.get('note', '')}".strip()} if note else result

@@ -1,0 +1,1 @@
+"""Calling a chat model: providers, retries, usage, prices and structured replies."""

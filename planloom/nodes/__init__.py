@@ -1,0 +1,1 @@
+"""One step of work a file. Each node is an async function of the scope and the state."""

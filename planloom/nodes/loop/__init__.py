@@ -1,0 +1,1 @@
+"""The think-and-act loop, shared by `react` and `reasoning`."""

@@ -1,0 +1,78 @@
+"""Run the calls of one turn: reads in parallel, writes in the order in which the model made them."""
+
+from itertools import count
+
+from langchain_core.messages import AIMessage
+from langgraph.types import Send
+
+from planloom.harness.board import PAUSED, Board
+from planloom.harness.meter import Halt
+from planloom.harness.scope import Scope
+from planloom.harness.tool_calls import WaitTurn, call_tool
+from planloom.nodes.loop.intake import FAULTS
+from planloom.plumbing import pregel
+from planloom.plumbing.data import shorten
+from planloom.state.actions import Action, Result, failure
+from planloom.state.agent import Update
+from planloom.state.loop import TurnCall
+from planloom.state.messages import result_message
+
+
+def fan_out(scope: Scope, reply: AIMessage, turn: str) -> list[Send]:
+    tools = [scope.harness.toolbox.get(call["name"]) for call in reply.tool_calls]
+    ordered = sum(bool(tool and tool.writes) for tool in tools) > 1
+    reason, ranks, sends = shorten(reply.text, 1000), count(), []
+    for index, (call, tool) in enumerate(zip(reply.tool_calls, tools, strict=True)):
+        action: Action = {
+            "id": scope.id_for(turn, reply.id, index, call["name"], call["args"]),
+            "name": call["name"],
+            "args": call["args"],
+            "tool_call_id": call["id"] or "",
+            "reason": reason,
+        }
+        payload: TurnCall = {"action": action}
+        if ordered and tool and tool.writes:
+            payload["place"] = [scope.id_for(turn, reply.id), next(ranks)]
+        if fault := reply.response_metadata.get(FAULTS, {}).get(call["id"]):
+            payload["fault"] = fault
+        sends.append(Send("act", payload))
+    return sends
+
+
+async def act(scope: Scope, call: TurnCall) -> Update:
+    action = call["action"]
+    if "place" not in call:
+        return _update(await _result(scope, call), action, action["id"])
+    turn, rank = call["place"]
+    board = await Board.open(scope, "messages", lambda written: {message.id: True for message in written})
+
+    async def wait_turn(decided: bool) -> None:
+        # A write that a person has decided on goes ahead of an earlier one that nobody has.
+        for earlier in range(rank):
+            if await board.wait(f"{turn}-{earlier}") is PAUSED and not decided:
+                pregel.hold()
+
+    with board.working_on(message_id := f"{turn}-{rank}"):
+        result = await _result(scope, call, wait_turn)
+    board.post(message_id, True)
+    return _update(result, action, message_id)
+
+
+async def _result(scope: Scope, call: TurnCall, wait_turn: WaitTurn | None = None) -> Result:
+    if "fault" in call:
+        return failure(
+            "invalid_arguments", call["fault"], scope.harness.toolbox.usage(call["action"]["name"])
+        )
+    try:
+        return await call_tool(scope, call["action"], wait_turn)
+    except Halt as halt:
+        return failure(
+            halt.status, f"The run stopped ({halt.reason}) before this call ended.", "It had no effect."
+        )
+
+
+def _update(result: Result, action: Action, message_id: str) -> Update:
+    update: Update = {
+        "messages": [result_message(result, action["name"], action["tool_call_id"], message_id)]
+    }
+    return update | {"stored_aside": True} if "aside" in result else update

@@ -1,0 +1,84 @@
+"""Draft a plan, or the rest of one, and validate it."""
+
+import uuid
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+
+from planloom.harness.aside import longest_result
+from planloom.harness.hooks import Hook, call_hook
+from planloom.harness.model_calls import ask_model
+from planloom.harness.scope import Scope
+from planloom.models.calling import Prompt
+from planloom.models.replies import json_values
+from planloom.nodes.plan.progress import failures, partial_answer, report
+from planloom.plumbing.data import as_text, shorten
+from planloom.state.agent import Update
+from planloom.state.brief import bullets
+from planloom.state.messages import conversation
+from planloom.state.plan import PLAN, PlanState, finished, plan_faults, read_steps
+
+MOST_DRAFTS = 3
+
+_INSTRUCTIONS = """\
+You plan; you do not carry the task out. Write the fewest steps that gather what the answer needs, or do \
+what the task asks. The answer is written afterwards from their results, so plan no step for that.
+
+Reply with JSON only: {"steps": [...]}. A step is one of:
+- {"id": "s1", "tool": "<name>", "args": {...}} runs that tool directly. Prefer this kind.
+- {"id": "s2", "goal": "<what to work out>"} goes to an agent, for work that takes judgement.
+
+In args or a goal, ${s1} stands for the result of step s1, and ${s1.items[0].name} for a part of it.
+Steps run in parallel, unless one refers to another or lists it in "after": ["s1"].
+Add "done_when": "<condition>" only where a result must be checked before other steps use it."""
+
+
+async def plan(scope: Scope, state: PlanState, *, hook: Hook | None) -> Update:
+    draft = await call_hook(scope, "planner", hook, scope.task) if hook else await _ask_planner(scope, state)
+    if faults := plan_faults(draft, scope.harness.toolbox.names, finished(state["results"])):
+        if state["drafts"] + 1 >= MOST_DRAFTS:
+            return scope.end("incomplete", f"no valid plan: {'; '.join(faults)}", partial_answer(state))
+        return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
+    steps = read_steps(draft)
+    scope.emit({"event": "planned", "steps": steps})
+    return {
+        "plan": steps,
+        "plan_id": uuid.uuid4().hex,
+        "earlier_plan": state["plan"],
+        "round": state["round"] + 1,
+        "replans": state["replans"] + bool(failures(state)),
+        "faults": [],
+        "drafts": 0,
+    }
+
+
+async def _ask_planner(scope: Scope, state: PlanState) -> Any:
+    tools = [
+        f"{t.name}: {t.description}\n  args: {as_text(t.parameters.schema)}" for t in scope.harness.toolbox
+    ]
+    system = [
+        scope.harness.prompt,
+        _INSTRUCTIONS,
+        f"Tools:\n{bullets(tools)}" if tools else "There are no tools.",
+    ]
+    messages: list[BaseMessage] = [
+        SystemMessage("\n\n".join(filter(None, system))),
+        *conversation(state["messages"]),
+    ]
+    if state["results"]:
+        progress = report(state, 2 * longest_result(scope))
+        replan = (
+            "Plan what is left, in another way. Finished steps are kept: refer to them, do not repeat them."
+        )
+        messages.append(HumanMessage(f"The plan so far:\n{progress}\n\n{replan}"))
+    if state["faults"]:
+        faults = bullets(state["faults"])
+        messages.append(
+            HumanMessage(f"This plan was refused:\n{state['draft']}\n\n{faults}\n\nSend it again, mended.")
+        )
+    model = scope.model("planner", after_failure=bool(state["results"] or state["drafts"]))
+    reply = await ask_model(
+        scope, model, Prompt(messages, schema=PLAN.json_schema(), streamed=False), "planner"
+    )
+    drafts = [*json_values(reply.text), *(call["args"] for call in reply.tool_calls)]
+    return next((draft for draft in drafts if isinstance(draft, dict) and "steps" in draft), reply.text)

@@ -1,0 +1,42 @@
+"""Where a plan stands, for routers and for prompts."""
+
+from planloom.plumbing.data import as_text, shorten
+from planloom.state.messages import result_text
+from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
+
+
+def this_round(state: PlanState) -> list[StepResult]:
+    return [result for result in state["results"].values() if result["round"] == state["round"]]
+
+
+def failures(state: PlanState) -> list[StepResult]:
+    """The steps of the current plan that failed by themselves, not for want of an input or a budget."""
+    failed = (result for result in this_round(state) if not result["ok"] and "halted" not in result)
+    return [result for result in failed if result["value"].get("type") != "skipped"]
+
+
+def halted_by(state: PlanState) -> str | None:
+    return next((result["halted"] for result in this_round(state) if "halted" in result), None)
+
+
+def runnable(state: PlanState) -> list[Step]:
+    """The steps that have not had their turn under the current plan."""
+    tried = {result["step"]["id"] for result in this_round(state) if "halted" not in result}
+    return [step for step in unfinished(state["plan"], state["results"]) if step["id"] not in tried]
+
+
+def report(state: PlanState, characters: int) -> str:
+    """Each step and how it went, within about this many characters."""
+    results = [
+        r for r in state["results"].values() if r["ok"] or r["round"] == state["round"] or "written" in r
+    ]
+    each = max(characters // max(len(results), 1), 200)
+    return "\n".join(
+        f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: {shorten(result_text(r), each)}"
+        for r in results
+    )
+
+
+def partial_answer(state: PlanState) -> str | None:
+    done = finished(state["results"]).items()
+    return "\n".join(f"{step_id}: {shorten(as_text(r['value']), 2000)}" for step_id, r in done) or None

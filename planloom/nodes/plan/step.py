@@ -1,0 +1,151 @@
+"""Run one step of a plan, as soon as its own inputs are ready."""
+
+from typing import Any, TypedDict, cast
+
+from langgraph.types import Send
+
+from planloom.harness import aside
+from planloom.harness.board import PAUSED, Board
+from planloom.harness.checks import judge
+from planloom.harness.delegation import delegate
+from planloom.harness.meter import Halt
+from planloom.harness.scope import Scope
+from planloom.harness.tool_calls import call_tool
+from planloom.nodes.plan.progress import runnable
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, digest, shorten
+from planloom.state.actions import Action, Result, failure
+from planloom.state.agent import Update
+from planloom.state.brief import Brief
+from planloom.state.messages import result_text
+from planloom.state.plan import PlanState, Step, StepResult, dependencies
+from planloom.state.references import BadReferenceError, substitute
+
+
+class Assignment(TypedDict):
+    step: Step
+    round: int
+    awaits: list[str]  # its inputs that are being worked out in this same superstep
+
+
+def fan_out(state: PlanState) -> list[Send]:
+    steps = runnable(state)
+    sent = {step["id"] for step in steps}
+    return [
+        Send(
+            "step", Assignment(step=s, round=state["round"], awaits=[i for i in dependencies(s) if i in sent])
+        )
+        for s in steps
+    ]
+
+
+async def step(scope: Scope, assignment: Assignment, *, executor: Any) -> Update:
+    step_id = assignment["step"]["id"]
+    earlier: dict[str, StepResult] = pregel.read_state("results")
+    board = await Board.open(scope, "results", lambda written: written)
+    with board.working_on(step_id):
+        awaited = {needed: await board.wait(needed) for needed in assignment["awaits"]}
+        if any(result is PAUSED for result in awaited.values()):
+            pregel.hold()
+        inputs = {
+            needed: awaited.get(needed) or earlier[needed] for needed in dependencies(assignment["step"])
+        }
+        work = _Work(scope, assignment, inputs, earlier)
+        result = await work.result(executor)
+    board.post(step_id, result)
+    scope.emit({"event": "step_finished", "id": step_id, "ok": result["ok"]})
+    return {"results": {step_id: result}}
+
+
+class _Work:
+    def __init__(
+        self,
+        scope: Scope,
+        assignment: Assignment,
+        inputs: dict[str, StepResult],
+        earlier: dict[str, StepResult],
+    ) -> None:
+        self.scope, self.step, self.inputs, self.earlier = scope, assignment["step"], inputs, earlier
+        self.record: dict[str, Any] = {"step": self.step, "round": assignment["round"]}
+
+    async def result(self, executor: Any) -> StepResult:
+        try:
+            result = await self._carry_out(executor)
+        except BadReferenceError as error:
+            result = failure("bad_reference", str(error), "Refer to a part that the result has.")
+        except Halt as halt:
+            self.record["halted"] = halt.reason
+            result = failure(halt.status, f"The run stopped ({halt.reason}) before this step ended.", "")
+        return cast(StepResult, result | self.record)
+
+    async def _carry_out(self, executor: Any) -> Result:
+        for needed, given in self.inputs.items():
+            if "halted" in given:
+                raise Halt("budget", given["halted"])
+            if not given["ok"]:
+                return failure("skipped", f"It needs step {needed}, which did not finish.", "")
+        await self.scope.session.sync()  # to learn of a cancel
+        if "tool" in self.step:
+            values = {needed: await aside.whole(self.scope, result) for needed, result in self.inputs.items()}
+            result = await self._call(substitute(self.step.get("args", {}), values))
+        else:
+            result = await self._delegate(executor)
+        if result["ok"] and "done_when" in self.step:
+            standard = await self._fill(self.step["done_when"])
+            verdict = await judge(self.scope, as_text(self.step), result_text(result), standard, reserve=1)
+            if not verdict.passed:
+                ran = f"The step ran, and gave: {shorten(result_text(result), 1000)}"
+                return failure("done_when", f"Not met: {standard}. {verdict.feedback}".strip(), ran)
+        return result
+
+    async def _call(self, args: dict[str, Any]) -> Result:
+        name = self.step["tool"]
+        tool = self.scope.harness.toolbox.get(name)
+        if kept := self._done_before(digest(name, args)):
+            result = kept
+        else:
+            action: Action = {
+                "id": self.scope.id_for(pregel.read_state("plan_id"), self.step),
+                "name": name,
+                "args": args,
+                "tool_call_id": self.step["id"],
+                "reason": self.step.get("goal", f"Step {self.step['id']} of the plan."),
+            }
+            result = await call_tool(self.scope, action)
+        if result["ok"] and tool and tool.writes:
+            self.record["written"] = result
+        return result
+
+    async def _delegate(self, executor: Any) -> Result:
+        goal = await self._fill(self.step["goal"])
+        if kept := self._done_before(digest(goal)):
+            return kept
+        known = [f"Step {needed} gave: {result_text(result)}" for needed, result in self.inputs.items()]
+        done_when = await self._fill(self.step.get("done_when", ""))
+        brief = Brief(
+            goal=goal or self.step["goal"], why=self.scope.task, decisions=known, done_when=done_when
+        )
+        before = self.earlier.get(self.step["id"])
+        continues = before.get("executor_ns") if before and "halted" in before else None
+        report = await delegate(self.scope, executor, brief, continues=continues)
+        self.record["executor_ns"] = report.ns
+        if report.halt:
+            self.record["halted"] = report.halt.reason
+        if report.status != "completed":
+            return failure(report.status, f"The executor stopped: {as_text(report.summary())}", "")
+        return await aside.bounded(self.scope, report.answer)
+
+    def _done_before(self, work: str) -> Result | None:
+        """Finished work that a replan repeats: this same step, or the same write under any id."""
+        self.record["work"] = work
+        for step_id, result in self.earlier.items():
+            if result.get("work") == work and result["round"] < self.record["round"]:
+                if "written" in result:
+                    return result["written"]
+                if result["ok"] and step_id == self.step["id"]:
+                    return cast(Result, {k: v for k, v in result.items() if k in Result.__annotations__})
+        return None
+
+    async def _fill(self, text: str) -> str:
+        values = {needed: await aside.whole(self.scope, result) for needed, result in self.inputs.items()}
+        return shorten(as_text(substitute(text, values)), 2 * aside.longest_result(self.scope))

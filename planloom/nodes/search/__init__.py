@@ -1,0 +1,1 @@
+"""Tree of Thoughts, and LATS."""

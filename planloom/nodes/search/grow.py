@@ -1,0 +1,102 @@
+"""Add what the parallel branches found to the tree."""
+
+from collections.abc import Hashable
+from typing import Any, cast
+
+from planloom.harness.checks import reshape
+from planloom.harness.hooks import call_hook, wrong_shape
+from planloom.harness.scope import Scope
+from planloom.nodes.search.settings import Search
+from planloom.state.agent import Status, Update
+from planloom.state.tree import Thought, Tree, TreeState, best_leaf, path
+
+
+async def grow(scope: Scope, state: TreeState, *, search: Search) -> Update:
+    tree = dict(state["tree"])
+    proposed: dict[str, list[dict[str, Any]]] = {}
+    halted = None
+    for finding in state.get("findings", ()):
+        if "halted" in finding:
+            halted = finding["halted"]
+        elif "children" in finding:
+            proposed.setdefault(finding["id"], []).extend(finding["children"])
+        else:
+            tree[finding["id"]] = thought = cast(Thought, tree[finding["id"]] | finding.get("facts", {}))
+            if "sample" in finding:
+                thought["samples"] = samples = [*thought.get("samples", ()), finding["sample"]]
+                if len(samples) >= search.samples:
+                    thought["score"] = sum(samples) / len(samples)
+                    scope.emit(
+                        {
+                            "event": "thought_scored",
+                            "path": path(tree, thought["id"]),
+                            "score": thought["score"],
+                        }
+                    )
+    for parent, children in proposed.items():
+        await _add_children(scope, tree, parent, children, search)
+
+    update: Update = {
+        "tree": {i: thought for i, thought in tree.items() if thought is not state["tree"].get(i)}
+    }
+    if any(thought.get("passed") for thought in update["tree"].values()):
+        return update | await conclude(scope, tree, "completed", "")
+    if halted:
+        return update | await conclude(scope, tree, cast(Status, halted[0]), halted[1])
+    return update
+
+
+async def conclude(scope: Scope, tree: Tree, status: Status, reason: str) -> Update:
+    if (best := best_leaf(tree)) is None:
+        return scope.end(status, reason, None)
+    answer = await reshape(scope, best["text"], may_ask=status == "completed")
+    if answer is None and status == "completed":
+        status, reason = "incomplete", "the best path does not give the form that output= asks for"
+    return {"best_path": path(tree, best["id"])} | scope.end(status, reason, answer)
+
+
+def partial_answer(state: TreeState) -> str | None:
+    best = best_leaf(state["tree"])
+    return best["text"] if best else None
+
+
+async def _add_children(
+    scope: Scope, tree: Tree, parent: str, children: list[dict[str, Any]], search: Search
+) -> None:
+    tree[parent] = tree[parent] | {"expanded": True}
+    depth, above = tree[parent]["depth"] + 1, path(tree, parent)
+    seen = await _known_keys(scope, tree, search) if search.key else set()
+    room = search.breadth
+    for child in children:
+        if not room:
+            break
+        key = await _key(scope, search, [*above, child["text"]]) if search.key else child["text"]
+        if key in seen:
+            continue
+        seen.add(key)
+        room -= 1
+        thought = {"id": str(len(tree)), "parent": parent, "depth": depth} | child
+        tree[str(len(tree))] = cast(Thought, thought | {"final": True} if depth == search.depth else thought)
+
+
+class _Keys(set[Hashable]):
+    """The keys of the thoughts in the tree. They need not be plain data, so a resume computes them again."""
+
+    loaded = False
+
+
+async def _known_keys(scope: Scope, tree: Tree, search: Search) -> set[Hashable]:
+    keys = scope.memo(_Keys)
+    if not keys.loaded:
+        for thought in tree.values():
+            if (parent := thought["parent"]) is not None:
+                keys.add(await _key(scope, search, [*path(tree, parent), thought["text"]]))
+        keys.loaded = True
+    return keys
+
+
+async def _key(scope: Scope, search: Search, thoughts: list[str]) -> Hashable:
+    assert search.key
+    if not isinstance(key := await call_hook(scope, "key", search.key, scope.task, thoughts), Hashable):
+        raise wrong_shape("key", "a hashable", key)
+    return key

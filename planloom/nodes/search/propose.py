@@ -1,0 +1,93 @@
+"""Propose the thoughts that could follow one."""
+
+from typing import Any
+
+from langchain_core.messages import HumanMessage, SystemMessage
+from pydantic import BaseModel
+
+from planloom.harness.delegation import delegate
+from planloom.harness.hooks import call_hook, wrong_shape
+from planloom.harness.model_calls import ask_json, ask_model
+from planloom.harness.scope import Scope
+from planloom.models.calling import Prompt
+from planloom.models.replies import was_cut_off
+from planloom.models.structured import UnreadableError
+from planloom.nodes.search.branch import Job, branch, steps_so_far, the_task
+from planloom.nodes.search.settings import Search
+from planloom.plumbing.data import as_text, clean
+from planloom.state.brief import bullets
+from planloom.state.tree import Finding, Tree, path
+
+INSTRUCTIONS = (
+    "You solve a task one step at a time, by proposing alternatives for the next step. Each proposal is one "
+    "short, complete step that follows from the steps so far, and differs from the others. A step that "
+    'finishes the task starts with "Answer:" and gives the whole answer.'
+)
+_ACT = (
+    "You solve a task one action at a time. Call one tool to find out what you need next. "
+    "Once you know enough, reply with the answer alone."
+)
+
+
+class Thoughts(BaseModel):
+    thoughts: list[str]
+
+
+@branch
+async def propose(scope: Scope, tree: Tree, job: Job, search: Search) -> list[Finding]:
+    parent = job["ids"][0]
+    if search.propose:
+        texts = await call_hook(scope, "propose", search.propose, scope.task, path(tree, parent))
+        if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+            raise wrong_shape("propose", "a list of strings", texts)
+        return [{"id": parent, "children": [{"text": clean(text)} for text in texts]}]
+    question = f"{the_task()}\n\nSteps so far:\n{steps_so_far(tree, parent)}"
+    if lessons := [thought["reflection"] for thought in tree.values() if thought.get("reflection")]:
+        question += f"\n\nLessons from paths that failed:\n{bullets(lessons[-5:])}"
+    if output := scope.harness.output:
+        question += f"\n\nThe answer must be JSON that fits: {as_text(output.model_json_schema())}"
+    is_last = tree[parent]["depth"] + 1 == search.depth
+    failed = any(thought.get("passed") is False for thought in tree.values())
+    if search.acts:
+        return [{"id": parent, "children": await _sample_action(scope, question, job, is_last, failed)}]
+    wanted = 'final answers, each starting with "Answer:"' if is_last else "different next steps"
+    question += f"\n\nPropose up to {search.breadth} {wanted}."
+    return [
+        {
+            "id": parent,
+            "children": [_thought(t) for t in await _ask(scope, search, question, failed) if t.strip()],
+        }
+    ]
+
+
+async def _ask(scope: Scope, search: Search, question: str, failed: bool) -> list[str]:
+    if not search.researcher:
+        system, model = f"{scope.harness.prompt}\n\n{INSTRUCTIONS}", scope.model(after_failure=failed)
+        return (await ask_json(scope, "proposer", Thoughts, system, question, model=model)).thoughts
+    report = await delegate(scope, search.researcher, [HumanMessage(question)], reserve=0, escalated=failed)
+    if isinstance(report.answer, dict):
+        return Thoughts(**report.answer).thoughts
+    raise report.halt or UnreadableError(f"the proposer stopped ({report.status}: {report.reason})")
+
+
+async def _sample_action(
+    scope: Scope, question: str, job: Job, is_last: bool, failed: bool
+) -> list[dict[str, Any]]:
+    ask = "Give your answer now." if is_last else f"This is try {job['sample'] + 1} at the next action."
+    messages = [
+        SystemMessage(f"{scope.harness.prompt}\n\n{_ACT}".strip()),
+        HumanMessage(f"{question}\n\n{ask}"),
+    ]
+    prompt = Prompt(messages, scope.harness.toolbox.specs, may_call=not is_last, streamed=False)
+    reply = await ask_model(scope, scope.model(after_failure=failed), prompt, "proposer")
+    if was_cut_off(reply):
+        return []
+    if reply.tool_calls and not is_last:
+        name, args = reply.tool_calls[0]["name"], reply.tool_calls[0]["args"]
+        return [{"text": f"{name}({as_text(args)})", "call": {"name": name, "args": args}}]
+    return [_thought(reply.text) | {"final": True}] if reply.text.strip() else []
+
+
+def _thought(text: str) -> dict[str, Any]:
+    text = text.strip()
+    return {"text": text[7:].strip(), "final": True} if text.lower().startswith("answer:") else {"text": text}

@@ -1,0 +1,82 @@
+"""Every use of LangGraph's internals, in one place. tests/test_langgraph_facts.py pins them."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as keys
+from langgraph._internal._config import ensure_config
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.pregel._messages import _messages_delta_reducer as merge_messages
+from langgraph.pregel._task_status import read_task_statuses
+from langgraph.types import Interrupt, interrupt
+
+__all__ = ["ensure_config", "keys", "merge_messages"]
+
+# LangGraph leaves keys with this prefix out of metadata, traces and debug streams.
+SCOPE = "__pregel_planloom_scope"
+LEASE = "__pregel_planloom_lease"
+CALL = "__pregel_planloom_call"
+
+
+def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:
+    """Call `interrupt()` under an id of our own.
+
+    LangGraph's id names the task, so a late answer to one pause would fit the task's next pause too.
+    """
+    try:
+        while True:  # answers reach us through the door; one that arrives here was meant for another pause
+            interrupt(value, response_schema=answer_schema)
+    except GraphInterrupt as paused:
+        paused.args[0][0].id = interrupt_id
+        raise
+
+
+def hold() -> NoReturn:
+    """Leave this task unfinished without asking anything, so that it runs again on resume."""
+    raise GraphInterrupt(())
+
+
+def read_state(channel: str) -> Any:
+    """Read the graph's state from a `Send` task, whose payload can then stay small."""
+    return get_config()["configurable"][keys.CONFIG_KEY_READ](channel, False)
+
+
+def pending_interrupts(saved: CheckpointTuple) -> list[Interrupt]:
+    statuses = read_task_statuses(saved.pending_writes or []).values()
+    return [pending for status in statuses for pending in status.pending_interrupts]
+
+
+def pending_values(saved: CheckpointTuple | None, channel: str) -> list[Any]:
+    """What the tasks that finished in an unfinished superstep wrote to `channel`."""
+    writes: Iterable[Sequence[Any]] = (saved.pending_writes if saved else None) or ()
+    return [value for _, written_to, value in writes if written_to == channel]
+
+
+def checkpoint_at(conf: dict[str, Any], ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
+    """The address of a checkpoint in this thread: the latest, unless an id is given."""
+    address = {"thread_id": conf["thread_id"], "checkpoint_ns": ns}
+    return {"configurable": address | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
+
+
+def is_nested(conf: dict[str, Any]) -> bool:
+    return keys.CONFIG_KEY_TASK_ID in conf
+
+
+def take_namespace(conf: dict[str, Any]) -> str:
+    """Settle now, as LangGraph would later, the namespace in which this subgraph is saved."""
+    ns: str = conf.get("checkpoint_ns", "")
+    if scratchpad := conf.get(keys.CONFIG_KEY_SCRATCHPAD):
+        if earlier_subgraphs := scratchpad.subgraph_counter():
+            ns = f"{ns}{keys.NS_SEP}{earlier_subgraphs}"
+        conf[keys.CONFIG_KEY_SCRATCHPAD] = dataclasses.replace(scratchpad, subgraph_counter=lambda: 0)
+    return ns
+
+
+def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:
+    """The value of a `Command(resume=value)` with no interrupt id, given to a graph above this one."""
+    scratchpad = conf.get(keys.CONFIG_KEY_SCRATCHPAD)
+    return scratchpad.get_null_resume(consume) if scratchpad else None

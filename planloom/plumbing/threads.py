@@ -1,0 +1,106 @@
+"""Crossing between sync and async code. The graphs are async only; sync callers borrow one shared loop."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import os
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+CALLER_IS_SYNC = contextvars.ContextVar("planloom_caller_is_sync", default=False)
+_HOME_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("planloom_home_loop", default=None)
+
+
+async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `function` on a daemon thread, so that one that hangs can be abandoned, even at exit."""
+    result: Future[T] = Future()
+    context = contextvars.copy_context()
+    context.run(_HOME_LOOP.set, asyncio.get_running_loop())
+
+    def work() -> None:
+        if not result.set_running_or_notify_cancel():
+            return
+        try:
+            result.set_result(context.run(function, *args, **kwargs))
+        except StopIteration as error:  # an asyncio future refuses this one, and would never wake
+            result.set_exception(RuntimeError(f"{error!r} was raised"))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, name="planloom-call", daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a user's function, sync or async, without blocking the loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await in_thread(function, *args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def run_sync(work: Awaitable[T]) -> T:
+    """Wait for `work` from sync code. Safe inside a running event loop, as in a notebook."""
+    return _Bridge().wait(work)
+
+
+def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
+    """Read an async generator from sync code, one item at a time."""
+    bridge = _Bridge()
+    try:
+        while True:
+            yield bridge.wait(anext(items))
+    except StopAsyncIteration:
+        return
+    finally:
+        if threading.main_thread().is_alive():  # at exit the loop's thread no longer answers
+            bridge.wait(items.aclose())
+
+
+class _Bridge:
+    def __init__(self) -> None:
+        self.context = contextvars.copy_context()
+        self.context.run(CALLER_IS_SYNC.set, True)
+        home = _HOME_LOOP.get()
+        self.loop = home if home and home.is_running() else _shared_loop(os.getpid(), 0)
+        # An async tool that makes a sync call blocks its own loop, so that call needs another.
+        depth = 0
+        while self.loop is asyncio._get_running_loop():
+            self.loop = _shared_loop(os.getpid(), depth := depth + 1)
+
+    def wait(self, work: Awaitable[T]) -> T:
+        tasks: list[asyncio.Future[T]] = []
+        finished = threading.Event()
+
+        def start() -> None:
+            tasks.append(asyncio.ensure_future(work))
+            tasks[0].add_done_callback(lambda _: finished.set())
+
+        self.loop.call_soon_threadsafe(start, context=self.context)
+        try:
+            finished.wait()
+        except KeyboardInterrupt:  # let the run record its actions and give its thread back
+            self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            finished.wait()
+            raise
+        return tasks[0].result()
+
+
+@functools.cache
+def _shared_loop(process: int, depth: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        while True:
+            try:
+                loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):
+                continue  # raised in one run's task; its caller receives it, and other runs go on
+
+    threading.Thread(target=serve, name=f"planloom-loop-{depth}", daemon=True).start()
+    return loop

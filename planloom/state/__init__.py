@@ -1,0 +1,1 @@
+"""Typed state, reducers and the data that crosses the library: no I/O."""

@@ -1,0 +1,61 @@
+"""JSON Schema, as people write it."""
+
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from planloom.plumbing.data import shorten
+
+_JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
+_SPELLINGS = {
+    "dict": "object",
+    "list": "array",
+    "tuple": "array",
+    "str": "string",
+    "float": "number",
+    "int": "integer",
+    "bool": "boolean",
+}
+_ONE_SCHEMA = ("items", "additionalProperties", "not")
+_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SCHEMA_MAPS = ("properties", "$defs", "definitions")
+
+
+def standard(schema: Any) -> Any:
+    """Respell Python's type names (`dict`, `float`, `any`) as JSON Schema's, which providers insist on."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    if isinstance(kind := schema.get("type"), str):
+        schema["type"] = _SPELLINGS.get(kind.lower(), kind.lower())
+        if schema["type"] not in _JSON_TYPES:
+            del schema["type"]
+    if not isinstance(schema.get("required", []), list):
+        del schema["required"]
+    if schema.get("type") == "array":
+        schema.setdefault("items", {})
+        # A list of scalars under an array's `enum` can only be meant for its items.
+        if any(not isinstance(option, list) for option in schema.get("enum", ())):
+            schema["items"] = {**schema["items"], "enum": schema.pop("enum")}
+    schema |= {key: standard(schema[key]) for key in _ONE_SCHEMA if key in schema}
+    schema |= {key: [standard(part) for part in schema[key]] for key in _SCHEMA_LISTS if key in schema}
+    for key in _SCHEMA_MAPS:
+        if key in schema:
+            schema[key] = {name: standard(part) for name, part in schema[key].items()}
+    return schema
+
+
+def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
+    validator = Draft202012Validator(schema, registry=Registry())  # an empty registry fetches no $ref
+    try:
+        errors = list(islice(validator.iter_errors(value), 10))
+    except Unresolvable as error:
+        return [f"the schema refers to {error.ref}, which is not part of it"]
+    places = (".".join(map(str, error.absolute_path)) for error in errors)
+    return [
+        shorten(f"{place}: {error.message}" if place else error.message, 300)
+        for place, error in zip(places, errors, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""All SQL: checkpoints, leases, runs, requests, the ledger and migrations."""

@@ -1,0 +1,36 @@
+"""From a URL to a database. Agents and inboxes with the same URL share its connections."""
+
+import re
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from planloom.errors import ConfigError
+from planloom.storage.postgres import Postgres
+from planloom.storage.postgres_saver import PostgresCheckpoints
+from planloom.storage.saver import OwnSaver
+from planloom.storage.sqlite import Sqlite
+from planloom.storage.sqlite_saver import SqliteCheckpoints
+
+_shared = WeakValueDictionary[str, Postgres | Sqlite]()
+
+
+def connect(url: str) -> Postgres | Sqlite:
+    """Check the URL now; connect at first use."""
+    scheme, separator, rest = url.partition("://") if isinstance(url, str) else ("", "", "")
+    if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):
+        return _shared.setdefault(url, Postgres(f"postgresql://{rest}"))
+    if scheme == "sqlite" and re.match("/.", rest) and ":memory:" not in rest:
+        path = Path(rest[1:]).expanduser()
+        # A relative path may mean another file by now, and so may one that was deleted.
+        if not path.exists():
+            _shared.pop(str(path.absolute()), None)
+        return _shared.setdefault(str(path.absolute()), Sqlite(path.absolute()))
+    got = f"one that starts {scheme}://" if separator and scheme.isalnum() else "something that is not a URL"
+    raise ConfigError(
+        f"db must be 'postgresql://user:password@host/database' or 'sqlite:///path/to/file.db'; got {got}. "
+        "To save nothing, leave db= out."
+    )
+
+
+def saver_for(db: Postgres | Sqlite) -> OwnSaver:
+    return PostgresCheckpoints(db) if isinstance(db, Postgres) else SqliteCheckpoints(db)

@@ -1,0 +1,70 @@
+"""What the rest of storage needs from a database, Postgres or SQLite."""
+
+import asyncio
+import functools
+import json
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+T = TypeVar("T")
+Row: TypeAlias = dict[str, Any]
+
+
+class Sql(Protocol):
+    """Runs one statement, with `?` for each parameter. `planloom_now()` is the database's clock."""
+
+    def __call__(self, statement: str, /, *params: Any) -> list[Row]: ...
+
+
+class Database(ABC):
+    """Blocking methods, which async code reaches through `call`.
+
+    A statement whose connection drops is sent again, so each one must be safe to repeat.
+    """
+
+    label: str  # names the database in errors, with no password
+    workers: int
+    durable = True
+    for_update = ""
+    for_share = ""
+
+    def __init__(self) -> None:
+        self._opened_in: int | None = None
+        self._opening = threading.Lock()
+
+    @abstractmethod
+    def query(self, statement: str, /, *params: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def transact(self, work: Callable[[Sql], T]) -> T: ...
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Connect, and bring the tables up to date."""
+
+    def open(self) -> None:
+        """Connect on first use, and again in a forked child, which must not share its parent's sockets."""
+        if self._opened_in != os.getpid():
+            with self._opening:
+                if self._opened_in != os.getpid():
+                    self._open()
+                    self._opened_in = os.getpid()
+
+    async def call(self, function: Callable[..., T], /, *args: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(
+            _executor(os.getpid(), self.workers), function, *args
+        )
+
+
+@functools.cache
+def _executor(process: int, workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4 * workers, thread_name_prefix="planloom-db")
+
+
+def to_json(value: Any) -> str:
+    """ASCII only, because a Postgres text column cannot hold a raw NUL."""
+    return json.dumps(value, separators=(",", ":"))

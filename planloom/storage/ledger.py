@@ -1,0 +1,105 @@
+"""The ledger: each write is claimed before it starts, and its result recorded after it ends."""
+
+import json
+import uuid
+from dataclasses import dataclass, replace
+from typing import Any
+
+from planloom.state.actions import UNKNOWN_OUTCOME, Result
+from planloom.storage.database import Database, Row, to_json
+from planloom.storage.leases import Lease
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    run_id: str
+    ns: str
+    checkpoint_id: str  # the top graph's, which tells on which branch of the thread this ran
+    agent: str
+    name: str
+    args: dict[str, Any]
+    fingerprint: str
+    keyed: bool = False
+    undoes: str | None = None
+    attempt: int = 0
+    result: Result | None = None
+    happened: bool | None = None  # None: nobody knows
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether no answer ever came back, as opposed to an error."""
+        return self.result is None or (
+            not self.result["ok"] and self.result["value"]["type"] == UNKNOWN_OUTCOME
+        )
+
+
+def find(db: Database, action_id: str) -> Entry | None:
+    rows = db.query("SELECT * FROM planloom_ledger WHERE id = ?", action_id)
+    return _read(rows[0]) if rows else None
+
+
+def twins(db: Database, thread_id: str, fingerprint: str) -> list[Entry]:
+    """The thread's actions with this tool and these arguments that happened, or may have."""
+    rows = db.query(
+        """SELECT * FROM planloom_ledger WHERE thread_id = ? AND fingerprint = ? AND coalesce(happened, 1) = 1
+        ORDER BY seq""",
+        thread_id,
+        fingerprint,
+    )
+    return [_read(row) for row in rows]
+
+
+def of_run(db: Database, thread_id: str, run_id: str, within: str = "") -> list[Entry]:
+    """The run's entries in the order they started, from one namespace down."""
+    rows = db.query(
+        "SELECT * FROM planloom_ledger WHERE thread_id = ? AND run_id = ? ORDER BY seq", thread_id, run_id
+    )
+    return [_read(row) for row in rows if row["ns"].startswith(within)]
+
+
+def claim(lease: Lease, entry: Entry) -> Entry | None:
+    """Claim the next attempt at an action. None if the run has been cancelled."""
+    entry, token = replace(entry, attempt=entry.attempt + 1, result=None, happened=None), uuid.uuid4().hex
+    if lease.db.query(
+        f"""INSERT INTO planloom_ledger AS old (id, thread_id, run_id, ns, checkpoint_id, agent, name, args,
+            fingerprint, keyed, undoes, attempt, claim, started_at)
+        SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, planloom_now() WHERE {lease.fence}
+            AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE holder = ? AND cancelled = 1)
+        ON CONFLICT (id) DO UPDATE SET attempt = excluded.attempt, claim = excluded.claim, result = NULL,
+            happened = NULL
+        WHERE old.claim = excluded.claim
+            OR (old.attempt = excluded.attempt - 1 AND (old.result IS NULL OR old.happened = 0))
+        RETURNING id""",
+        *(entry.id, lease.thread_id, entry.run_id, entry.ns, entry.checkpoint_id, entry.agent, entry.name),
+        *(to_json(entry.args), entry.fingerprint, int(entry.keyed), entry.undoes, entry.attempt, token),
+        *(lease.holder, lease.holder),
+    ):
+        return entry
+    lease.check()
+    # A process that lost the lease may have just recorded the result after all.
+    current = find(lease.db, entry.id)
+    return current if current and current.result else None
+
+
+def record(db: Database, entry: Entry, result: Result, happened: bool | None) -> Entry:
+    """Record how an attempt ended. No lease is needed: what happened is true whoever reports it."""
+    db.query(
+        """UPDATE planloom_ledger SET result = ?, happened = ?, finished_at = planloom_now()
+        WHERE id = ? AND attempt = ? AND result IS NULL""",
+        *(to_json(result), None if happened is None else int(happened), entry.id, entry.attempt),
+    )
+    return replace(entry, result=result, happened=happened)
+
+
+def _read(row: Row) -> Entry:
+    text = {key: row[key] for key in ("id", "run_id", "ns", "checkpoint_id", "agent", "name", "fingerprint")}
+    return Entry(
+        **text,
+        args=json.loads(row["args"]),
+        keyed=bool(row["keyed"]),
+        undoes=row["undoes"],
+        attempt=row["attempt"],
+        result=row["result"] and json.loads(row["result"]),
+        happened=None if row["happened"] is None else bool(row["happened"]),
+    )

@@ -1,0 +1,74 @@
+"""The tables, as numbered migrations. A released migration is never edited: add another."""
+
+from planloom.errors import IncompatibleThreadError
+from planloom.storage.database import Sql
+
+MIGRATIONS = [
+    """
+    CREATE TABLE planloom_leases (
+        thread_id TEXT NOT NULL, ns TEXT NOT NULL, holder TEXT NOT NULL UNIQUE, expires_at {time} NOT NULL,
+        PRIMARY KEY (thread_id, ns)
+    );
+    CREATE TABLE planloom_runs (
+        seq {serial}, id TEXT NOT NULL, thread_id TEXT NOT NULL, ns TEXT NOT NULL,
+        agent TEXT NOT NULL, pattern TEXT NOT NULL, task TEXT NOT NULL,
+        status TEXT NOT NULL, reason TEXT, answer TEXT, cancelled INTEGER NOT NULL DEFAULT 0,
+        limits TEXT NOT NULL, spent TEXT NOT NULL, holder TEXT,
+        created_at {time} NOT NULL, saved_at {time} NOT NULL, seen_at {time} NOT NULL,
+        UNIQUE (thread_id, id)
+    );
+    CREATE INDEX planloom_runs_held ON planloom_runs (holder) WHERE holder IS NOT NULL;
+    CREATE TABLE planloom_requests (
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, run_id TEXT NOT NULL,
+        agent TEXT NOT NULL, status TEXT NOT NULL, expires_at {time}, ticket TEXT NOT NULL
+    );
+    CREATE INDEX planloom_requests_by_run ON planloom_requests (thread_id, run_id);
+    CREATE INDEX planloom_requests_pending ON planloom_requests (seq) WHERE status = 'pending';
+    CREATE INDEX planloom_requests_by_agent ON planloom_requests (agent, seq) WHERE status = 'pending';
+    CREATE INDEX planloom_requests_expiring ON planloom_requests (expires_at)
+        WHERE status = 'pending' AND expires_at IS NOT NULL;
+    CREATE TABLE planloom_audit (
+        seq {serial}, at {time} NOT NULL, thread_id TEXT NOT NULL, request_id TEXT NOT NULL,
+        event TEXT NOT NULL, detail TEXT NOT NULL, write_id TEXT NOT NULL
+    );
+    CREATE INDEX planloom_audit_by_thread ON planloom_audit (thread_id, seq);
+    CREATE INDEX planloom_audit_by_request ON planloom_audit (request_id, seq);
+    CREATE TABLE planloom_ledger (
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, run_id TEXT NOT NULL,
+        ns TEXT NOT NULL, checkpoint_id TEXT NOT NULL, agent TEXT NOT NULL,
+        name TEXT NOT NULL, args TEXT NOT NULL, fingerprint TEXT NOT NULL, keyed INTEGER NOT NULL,
+        undoes TEXT, attempt INTEGER NOT NULL, claim TEXT NOT NULL, result TEXT, happened INTEGER,
+        started_at {time} NOT NULL, finished_at {time}
+    );
+    CREATE INDEX planloom_ledger_by_call ON planloom_ledger (thread_id, fingerprint);
+    CREATE TABLE planloom_results (
+        thread_id TEXT NOT NULL, id TEXT NOT NULL, is_json INTEGER NOT NULL, body {bytes} NOT NULL,
+        PRIMARY KEY (thread_id, id)
+    );
+    CREATE TABLE planloom_daily (
+        tenant TEXT NOT NULL, day TEXT NOT NULL, steps BIGINT NOT NULL, tokens BIGINT NOT NULL,
+        usd DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (tenant, day)
+    )
+    """,
+]
+
+
+def applied(sql: Sql) -> int:
+    version: int = sql("SELECT coalesce(max(version), 0) AS version FROM planloom_migrations")[0]["version"]
+    if version > len(MIGRATIONS):
+        raise IncompatibleThreadError(
+            f"This database is at migration {version}, and this Planloom knows only {len(MIGRATIONS)}. "
+            "Upgrade Planloom."
+        )
+    return version
+
+
+def migrate(sql: Sql, *, serial: str, blob: str) -> None:
+    """Apply what is missing. The caller holds a lock and a transaction."""
+    sql("CREATE TABLE IF NOT EXISTS planloom_migrations (version INTEGER PRIMARY KEY)")
+    for version in range(applied(sql), len(MIGRATIONS)):
+        script = MIGRATIONS[version].format(serial=serial, bytes=blob, time="DOUBLE PRECISION")
+        for statement in script.split(";"):
+            sql(statement)
+        sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)

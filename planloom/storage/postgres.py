@@ -1,0 +1,186 @@
+"""Postgres: a pool that outlives restarts, and keeps no session state so that PgBouncer can front it."""
+
+import functools
+import re
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
+
+from planloom.errors import ConfigError, StorageError
+from planloom.storage import migrations
+from planloom.storage.database import Database, Row, Sql, T
+
+OUTAGE_SECONDS = 30.0  # how long a statement waits for a database that has gone away
+_MIGRATION_LOCK = 0x706C616E6C6F6F6D  # "planloom"
+_NOW = "extract(epoch FROM statement_timestamp())::float8"
+
+Connection = psycopg.Connection[Row]
+
+
+class Postgres(Database):
+    for_update = " FOR UPDATE"
+    for_share = " FOR KEY SHARE"
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        url, schema = _take_parameter(url, "schema")
+        url, pool_size = _take_parameter(url, "pool_size")
+        if schema is not None and not re.fullmatch(r"[A-Za-z_][\w-]{0,62}", schema):
+            raise ConfigError("The URL's schema= must be a name of letters, digits, _ and -.")
+        if pool_size is not None and not (pool_size.isdecimal() and int(pool_size) > 0):
+            raise ConfigError("The URL's pool_size= must be a whole number, 1 or more.")
+        self._schema = schema and f'"{schema}"'
+        self.workers = int(pool_size or 10)
+        self._settings = {"connect_timeout": "5", "application_name": "planloom"} | _parse(url)
+        place = ":".join(filter(None, (self._settings.get(key) for key in ("host", "port"))))
+        self.label = f"postgresql://{place}/{self._settings.get('dbname', '')}"
+
+    def query(self, statement: str, /, *params: Any) -> list[Row]:
+        def work() -> list[Row]:
+            with self.connection() as connection:
+                return _execute(connection, statement, *params)
+
+        return self.retrying(work)
+
+    def transact(self, work: Callable[[Sql], T]) -> T:
+        def attempt() -> T:
+            with self._pool.connection() as connection, self._transaction(connection):
+                return work(functools.partial(_execute, connection))
+
+        return self.retrying(attempt)
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        connection = self._pool.getconn()
+        try:
+            if self._schema:
+                with self._transaction(connection):
+                    yield connection
+            else:
+                yield connection
+        finally:
+            self._pool.putconn(connection)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        self.open()
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return work()
+            except psycopg.Error as error:
+                if not _is_outage(error) or time.monotonic() > deadline:
+                    raise self._failed(error) from None
+                time.sleep(0.05)
+                self._pool.check()  # after a restart, the idle connections are dead too
+
+    @contextmanager
+    def _transaction(self, connection: Connection) -> Iterator[None]:
+        with connection.transaction():
+            # A process that freezes in here must not keep its row locks for longer than its lease.
+            settings = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            connection.execute(
+                f"{settings}; SET LOCAL search_path = {self._schema}" if self._schema else settings
+            )
+            yield
+
+    def _open(self) -> None:
+        # Transaction poolers refuse prepared statements.
+        options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None, "row_factory": dict_row}
+        options |= self._settings
+        try:
+            with Connection.connect(**options) as connection:
+                self._migrate(connection)
+        except psycopg.Error as error:
+            raise self._failed(error) from None
+        self._pool = ConnectionPool[Connection](
+            kwargs=options,
+            min_size=0,
+            max_size=self.workers,
+            max_idle=60,
+            timeout=2,
+            reconnect_timeout=2,
+            open=True,
+        )
+        weakref.finalize(self, self._pool.close, 0.1)
+
+    def _migrate(self, connection: Connection) -> None:
+        sql = functools.partial(_execute, connection)
+        library = PostgresSaver.MIGRATIONS
+        library_version = "SELECT coalesce(max(v), -1) + 1 AS next FROM checkpoint_migrations"
+        try:
+            with self._transaction(connection):
+                ours_are_current = migrations.applied(sql) == len(migrations.MIGRATIONS)
+                if ours_are_current and sql(library_version)[0]["next"] >= len(library):
+                    return
+        except psycopg.errors.UndefinedTable:
+            pass
+        with self._transaction(connection):
+            sql("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+            if self._schema and not sql("SELECT to_regnamespace(?) AS found", self._schema)[0]["found"]:
+                sql(f"CREATE SCHEMA {self._schema}")
+            # The library's own setup() takes no lock, and cannot run inside ours.
+            sql(library[0])
+            for version in range(sql(library_version)[0]["next"], len(library)):
+                sql(library[version].replace("CONCURRENTLY", ""))
+                sql("INSERT INTO checkpoint_migrations VALUES (?)", version)
+            migrations.migrate(sql, serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", blob="BYTEA")
+
+    def _failed(self, error: psycopg.Error) -> StorageError:
+        cause = " ".join(str(error).split())
+        if password := self._settings.get("password"):
+            cause = cause.replace(password, "***")
+        return StorageError(
+            f"Cannot use {self.label}: {cause}. Check that the server is running, that the database exists, "
+            "and the URL's user and password."
+        )
+
+
+def _execute(connection: Connection, statement: str, /, *params: Any) -> list[Row]:
+    cursor = connection.execute(_translate(statement), params or None)
+    return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+@functools.lru_cache(maxsize=512)
+def _translate(statement: str) -> str:
+    return statement.replace("?", "%s").replace("planloom_now()", _NOW)
+
+
+def _is_outage(error: psycopg.Error) -> bool:
+    if isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout):
+        return True
+    # No code at all, or: connection, deadlock, shutdown.
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(
+        ("08", "40", "57P")
+    )
+
+
+def _take_parameter(url: str, name: str) -> tuple[str, str | None]:
+    base, _, query = url.partition("?")
+    pairs = query.split("&")
+    ours = [pair.partition("=")[2] for pair in pairs if pair.startswith(f"{name}=")]
+    rest = "&".join(pair for pair in pairs if not pair.startswith(f"{name}="))
+    return (f"{base}?{rest}" if rest else base), (unquote(ours[-1]) if ours else None)
+
+
+def _parse(url: str) -> dict[str, str]:
+    """Parse the URL, and never repeat any of a bad one: a password may be anywhere in it."""
+    try:
+        settings = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+    except psycopg.Error:
+        settings = {"port": "bad"}
+    strays = any("@" in settings.get(key, "") for key in ("host", "dbname"))
+    if strays or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
+        raise ConfigError(
+            "The database URL is malformed. Write postgresql://user:password@host:5432/database, with any "
+            "of @ : / ? % in the password percent-encoded, and only libpq's parameters, schema or pool_size."
+        )
+    return settings

@@ -1,0 +1,20 @@
+"""Large tool results, stored once, outside the checkpoints."""
+
+import json
+from typing import Any
+
+from planloom.storage.database import Database
+
+
+def put(db: Database, thread_id: str, result_id: str, text: str, is_json: bool) -> None:
+    statement = "INSERT INTO planloom_results VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    db.query(statement, thread_id, result_id, int(is_json), text.encode())
+
+
+def get(db: Database, thread_id: str, result_id: str, as_value: bool = False) -> Any:
+    """The result's text, or the value that the tool returned. None if there is no such result."""
+    statement = "SELECT is_json, body FROM planloom_results WHERE thread_id = ? AND id = ?"
+    if not (result_id.isalnum() and (rows := db.query(statement, thread_id, result_id))):
+        return None
+    text = bytes(rows[0]["body"]).decode()
+    return json.loads(text) if as_value and rows[0]["is_json"] else text

@@ -1,0 +1,43 @@
+"""Deleting finished threads. The ledger, the requests and the audit trail are never deleted."""
+
+from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
+from planloom.storage.connect import saver_for
+from planloom.storage.database import Sql
+from planloom.storage.postgres import Postgres
+from planloom.storage.runs import UNFINISHED
+from planloom.storage.sqlite import Sqlite
+
+_IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
+    HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
+
+
+def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0) -> None:
+    def work(sql: Sql) -> None:
+        # Taking the lease's row keeps a new run from starting halfway through.
+        sql("DELETE FROM planloom_leases WHERE thread_id = ? AND expires_at < planloom_now()", thread_id)
+        take = "INSERT INTO planloom_leases VALUES (?, '', ?, 0) ON CONFLICT DO NOTHING RETURNING holder"
+        if not sql(take, thread_id, f"delete {thread_id}"):
+            raise ThreadBusyError(
+                f"Thread {thread_id!r} is busy. Let it finish or cancel it, then delete it."
+            )
+        if not sql("SELECT 1 FROM planloom_runs WHERE thread_id = ?", thread_id):
+            raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
+        if not sql(_IDLE.format(where="WHERE thread_id = ?"), thread_id, idle_seconds):
+            raise ThreadWaitingError(
+                f"Thread {thread_id!r} has an unfinished run. Cancel it, then delete it."
+            )
+        for table in (*saver_for(db).tables, "planloom_results", "planloom_runs", "planloom_leases"):
+            sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+
+    db.transact(work)
+
+
+def prune(db: Postgres | Sqlite, idle_seconds: float) -> list[str]:
+    deleted = []
+    for row in db.query(_IDLE.format(where=""), idle_seconds):
+        try:
+            delete_thread(db, row["thread_id"], idle_seconds)
+        except (ThreadBusyError, ThreadWaitingError, UnknownThreadError):
+            continue  # it came back to life, or another pruner took it
+        deleted.append(row["thread_id"])
+    return deleted

@@ -1,0 +1,101 @@
+"""One row a run: its status, its limits and what it has spent."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from planloom.plumbing.data import shorten
+from planloom.state.agent import RunInfo
+from planloom.state.budget import Limits
+from planloom.storage.database import Database, Row, to_json
+from planloom.storage.leases import Lease
+
+UNFINISHED_STATUSES = ("running", "waiting", "failed")
+UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
+Spent = dict[str, dict[str, Any]]  # usage by namespace: the run's under "", and each unfinished child's
+
+
+@dataclass(frozen=True)
+class RunRow:
+    id: str
+    ns: str
+    status: str
+    cancelled: bool
+    limits: Limits
+    spent: Spent
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.spent.get("", {}).get("steps"))
+
+
+def find(db: Database, thread_id: str, run_id: str) -> RunRow | None:
+    rows = db.query("SELECT * FROM planloom_runs WHERE thread_id = ? AND id = ?", thread_id, run_id)
+    return _read(rows[0]) if rows else None
+
+
+def latest(db: Database, thread_id: str) -> RunRow | None:
+    rows = db.query("SELECT * FROM planloom_runs WHERE thread_id = ? ORDER BY seq DESC LIMIT 1", thread_id)
+    return _read(rows[0]) if rows else None
+
+
+def begin(lease: Lease, run: RunInfo, agent: str, pattern: str, limits: Limits, spent: Spent) -> None:
+    """Mark the run as running under this lease, whether it is new or resumed."""
+    lease.db.query(
+        """INSERT INTO planloom_runs
+            (id, thread_id, ns, agent, pattern, task, status, limits, spent, holder,
+            created_at, saved_at, seen_at)
+        VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
+        ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
+            spent = excluded.spent, holder = excluded.holder,
+            saved_at = planloom_now(), seen_at = planloom_now()""",
+        *(run["id"], lease.thread_id, lease.ns, agent, pattern, to_json(shorten(run["task"], 2000))),
+        *(to_json(limits), to_json(spent), lease.holder),
+    )
+
+
+def save_spent(lease: Lease, spent: Spent) -> bool:
+    """Record the spending, and say whether the run has been cancelled."""
+    rows = lease.db.query(
+        f"""UPDATE planloom_runs SET spent = ?, saved_at = planloom_now(), seen_at = planloom_now()
+        WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
+        to_json(spent),
+        lease.holder,
+        lease.holder,
+    )
+    if not rows:
+        raise lease.loss()
+    return bool(rows[0]["cancelled"])
+
+
+def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bool:
+    """Record how the run stands, and say whether it has been cancelled."""
+    rows = lease.db.query(
+        f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, holder = NULL,
+            saved_at = planloom_now(),
+            status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
+        WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
+        *(to_json(reason), to_json(answer), to_json(spent), status, status, lease.holder, lease.holder),
+    )
+    return bool(rows and rows[0]["cancelled"])
+
+
+def cancel(db: Database, thread_id: str, *, ns: str | None = None, sparing: str = "") -> list[str]:
+    """Flag the thread's unfinished runs as cancelled, and return their ids."""
+    rows = db.query(
+        f"""UPDATE planloom_runs SET cancelled = 1, status = 'cancelled'
+        WHERE thread_id = ? AND ns = coalesce(?, ns) AND id <> ? AND {UNFINISHED} RETURNING id""",
+        thread_id,
+        ns,
+        sparing,
+    )
+    return [row["id"] for row in rows]
+
+
+def _read(row: Row) -> RunRow:
+    spent: Spent = json.loads(row["spent"])
+    if row["holder"] and "" in spent:  # its process died; it was alive until its last heartbeat
+        spent[""]["seconds"] += max(0, row["seen_at"] - row["saved_at"])
+    return RunRow(
+        row["id"], row["ns"], row["status"], bool(row["cancelled"]), json.loads(row["limits"]), spent
+    )

@@ -1,0 +1,1 @@
+"""Declaring tools, and the kits of tools that ship with Planloom."""

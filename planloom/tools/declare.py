@@ -1,0 +1,122 @@
+"""`tool()`: the one way to declare a tool."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
+
+from planloom.errors import ConfigError
+from planloom.plumbing import threads
+from planloom.plumbing.data import choices
+from planloom.state.brief import Brief
+from planloom.tools import parameters
+from planloom.tools.tool import Conduct, Effect, P, R, Tool
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    effect: Effect
+    approval: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    approvers: int
+    expires: float | timedelta | None
+    on_expiry: Literal["reject", "approve"]
+    timeout: float | None
+    undo: Callable[[dict[str, Any], Any], Any] | None
+    cache: float | None
+
+
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+@overload
+def tool(
+    target: BaseTool | Pregel[Any, Any, Any, Any], /, **options: Unpack[ToolOptions]
+) -> Tool[..., Any]: ...
+@overload
+def tool(target: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+def tool(target: Any = None, /, **options: Any) -> Any:
+    """Declare a function, a LangChain tool or an agent as a tool.
+
+    Args:
+        name, description: What the model sees. By default, the function's name and docstring.
+        schema: A JSON Schema for the arguments, in place of the signature.
+        effect: "read", "write" (the default) or "irreversible", which always needs approval.
+        approval: Whether a person must approve: a bool, or a function of the validated arguments.
+        approvers: How many distinct people must approve. More than one implies `approval=True`.
+        expires: Seconds after which an undecided request is settled by `on_expiry`.
+        on_expiry: "reject" (the default) or "approve".
+        timeout: Seconds for each attempt, 120 by default. A sync function is abandoned, not killed.
+        undo: `undo(args, result)` compensates for a finished call.
+        cache: Seconds for which a read's result is reused.
+    """
+    for name in options.keys() - ToolOptions.__annotations__.keys():
+        raise ConfigError(f"tool() has no option {name!r}. {choices(name, ToolOptions.__annotations__)}")
+    if target is None:
+        return functools.partial(tool, **options)
+    labels = {key: options.pop(key) for key in ("name", "description") if key in options}
+    schema = options.pop("schema", None)
+    declared = _declare(target, labels.get("name"), schema)
+    if declared.agent and options:
+        raise ConfigError(
+            f"tool(agent) takes only name= and description=, not {', '.join(options)}. "
+            "Delegating is not an action: declare these on the child's own tools."
+        )
+    declared = dataclasses.replace(
+        declared, **labels, conduct=dataclasses.replace(declared.conduct, **options)
+    )
+    if inspect.isroutine(declared.function) and not declared.agent:
+        functools.update_wrapper(declared, declared.function, updated=())
+    return declared
+
+
+def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> Tool[..., Any]:
+    if isinstance(target, Tool):
+        return target
+    if isinstance(target, BaseTool):
+        return _from_langchain(target)
+    if isinstance(target, Pregel) and hasattr(target, "harness"):
+        return _from_agent(target)
+    if not callable(target):
+        raise ConfigError(f"A tool is a function, a LangChain tool or a Planloom agent; got {target!r}.")
+    if not (name := name or getattr(target, "__name__", None)) or name == "<lambda>":
+        raise ConfigError(f"{target!r} has no name to show the model. Use tool(function, name=...).")
+    return Tool(
+        name=name,
+        description=inspect.getdoc(target) or name,
+        parameters=parameters.of_function(target, name, schema),
+        conduct=Conduct(),
+        function=target,
+        run=lambda sent, validated, hidden: threads.call(target, **validated | hidden),
+    )
+
+
+def _from_langchain(target: BaseTool) -> Tool[..., Any]:
+    async def run(sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]) -> Any:
+        is_async = getattr(target, "coroutine", type(target)._arun is not BaseTool._arun)
+        return await threads.call(target.ainvoke if is_async else target.invoke, sent | hidden)
+
+    return Tool(
+        name=target.name,
+        description=target.description or target.name,
+        parameters=parameters.of_langchain_tool(target),
+        conduct=Conduct(),
+        function=lambda **args: target.invoke(args),
+        run=run,
+    )
+
+
+def _from_agent(agent: Any) -> Tool[..., Any]:
+    return Tool(
+        name=agent.name,
+        description=agent.harness.description or f"Hand a self-contained task to the {agent.name} agent.",
+        parameters=parameters.of_model(Brief),
+        conduct=Conduct(effect="read", timeout=None),
+        function=agent.run,
+        agent=agent,
+    )

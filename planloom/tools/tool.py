@@ -1,0 +1,97 @@
+"""A declared tool."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, get_args
+
+from planloom.errors import ConfigError
+from planloom.plumbing.data import choices
+from planloom.tools.parameters import Parameters
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Effect: TypeAlias = Literal["read", "write", "irreversible"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conduct:
+    """How the harness treats a tool. `tool()` documents each field."""
+
+    effect: Effect = "write"
+    approval: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] | None = None
+    approvers: int = 1
+    expires: float | timedelta | None = None
+    on_expiry: Literal["reject", "approve"] = "reject"
+    timeout: float | None = 120.0
+    undo: Callable[[dict[str, Any], Any], Any] | None = None
+    cache: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.effect not in get_args(Effect):
+            raise ConfigError(f"Unknown effect {self.effect!r}. {choices(self.effect, get_args(Effect))}")
+        for name in ("expires", "timeout", "cache"):
+            seconds = self.expires_after if name == "expires" else getattr(self, name)
+            if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+                raise ConfigError(f"{name}={seconds!r} must be a positive number of seconds, or None.")
+        for broken, message in self._rules():
+            if broken:
+                raise ConfigError(message)
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        irreversible = self.effect == "irreversible"
+        return [
+            (
+                not (self.approval is None or isinstance(self.approval, bool) or callable(self.approval)),
+                f"approval={self.approval!r} must be a bool, or a function of the arguments.",
+            ),
+            (
+                irreversible and self.approval not in (None, True),
+                "An irreversible tool always needs approval. Drop approval=, or use effect='write'.",
+            ),
+            (
+                not isinstance(self.approvers, int) or self.approvers < 1,
+                f"approvers={self.approvers!r} must be a whole number, 1 or more.",
+            ),
+            (self.on_expiry not in ("reject", "approve"), "on_expiry must be 'reject' or 'approve'."),
+            (
+                self.on_expiry == "approve" and (irreversible or self.approvers != 1 or not self.expires),
+                "on_expiry='approve' needs expires=, and is never for an irreversible tool or two approvers.",
+            ),
+            (
+                self.undo is not None and (self.effect == "read" or not callable(self.undo)),
+                "undo= takes a function undo(args, result), on a tool that is not a read.",
+            ),
+            (self.cache is not None and self.effect != "read", "Only effect='read' tools can take cache=."),
+        ]
+
+    @property
+    def expires_after(self) -> float | None:
+        return self.expires.total_seconds() if isinstance(self.expires, timedelta) else self.expires
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Tool(Generic[P, R]):
+    """A function that agents may call. It stays callable with its own signature."""
+
+    name: str
+    description: str
+    parameters: Parameters
+    conduct: Conduct
+    function: Callable[P, R]
+    # Takes the arguments as sent, as validated, and the hidden ones. None where the harness does the work.
+    run: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Awaitable[Any]] | None = None
+    agent: Any = None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}: {'agent' if self.agent else self.conduct.effect}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @property
+    def writes(self) -> bool:
+        return self.conduct.effect != "read"

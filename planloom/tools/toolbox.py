@@ -1,0 +1,103 @@
+"""An agent's tools, by the names that the model knows them by."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import TTLCache
+
+from planloom.errors import ConfigError
+from planloom.plumbing.data import as_text, choices, digest, plain
+from planloom.state.actions import Result, failure
+from planloom.tools.breaker import Breaker
+from planloom.tools.builtin import read_result
+from planloom.tools.declare import tool
+from planloom.tools.parameters import InvalidArgumentsError
+from planloom.tools.tool import Tool
+
+CACHED_RESULTS_PER_TOOL = 1024
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that names a real tool and has valid arguments."""
+
+    tool: Tool[..., Any]
+    args: dict[str, Any]
+    validated: dict[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for two calls that would do the same thing."""
+        return digest(self.tool.name, plain(self.validated))
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Any]) -> None:
+        if isinstance(tools, str) or not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
+            raise ConfigError(f"tools must be a list, as in [find_order, refund]; got {tools!r}.")
+        self._tools: dict[str, Tool[..., Any]] = {}
+        for declared in (item if isinstance(item, Tool) else tool(item) for item in tools):
+            if self._tools.setdefault(declared.name, declared) is not declared:
+                raise ConfigError(f"Two tools are named {declared.name!r}. Rename one with tool(..., name=).")
+        self._by_wire_name: dict[str, Tool[..., Any]] = {}
+        for declared in self:
+            self._by_wire_name[self._wire_name(declared.name)] = declared
+        self.specs = [_spec(name, declared) for name, declared in self._by_wire_name.items()]
+        self.spec_size = len(as_text(self.specs))
+        pager_name = self._wire_name(read_result.name + "_" * (read_result.name in self._tools))
+        self._by_wire_name[pager_name] = read_result
+        self.pager_name = pager_name
+        self.specs_with_pager = [*self.specs, _spec(pager_name, read_result)]
+        self.breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
+        self._caches: dict[str, TTLCache[str, Result]] = {
+            t.name: TTLCache(CACHED_RESULTS_PER_TOOL, t.conduct.cache) for t in self if t.conduct.cache
+        }
+        self._cache_lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        return iter(self._tools.values())
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._tools)
+
+    def get(self, name: str) -> Tool[..., Any] | None:
+        return self._tools.get(name) or self._by_wire_name.get(name)
+
+    def check(self, name: str, args: dict[str, Any]) -> Call | Result:
+        """The call, or the error result that tells the model what would be valid."""
+        if not (declared := self.get(name)):
+            valid = [spec["function"]["name"] for spec in self.specs]
+            return failure("unknown_tool", f"There is no tool named {name!r}.", choices(name, valid))
+        try:
+            return Call(declared, args, declared.parameters.validate(args))
+        except InvalidArgumentsError as error:
+            return failure("invalid_arguments", f"Invalid arguments for {name}: {error}", self.usage(name))
+
+    def usage(self, name: str) -> str:
+        if not (declared := self.get(name)):
+            return choices(name, self.names)
+        return f"Call it again with a JSON object that fits: {as_text(declared.parameters.schema)}"
+
+    def cached(self, name: str, key: str) -> Result | None:
+        with self._cache_lock:
+            return self._caches[name].get(key)
+
+    def remember(self, name: str, key: str, result: Result) -> None:
+        with self._cache_lock:
+            self._caches[name][key] = result
+
+    def _wire_name(self, name: str) -> str:
+        """Providers accept only `[A-Za-z0-9_-]{1,64}`."""
+        safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        taken = safe != name and (safe in self._tools or safe in self._by_wire_name)
+        return f"{safe[:55]}_{digest(name)[:8]}" if taken or len(safe) > 64 else safe
+
+
+def _spec(name: str, declared: Tool[..., Any]) -> dict[str, Any]:
+    function = {"name": name, "description": declared.description, "parameters": declared.parameters.schema}
+    return {"type": "function", "function": function}
