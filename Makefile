@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-live lint
+.PHONY: demo studio test test-install test-live lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
@@ -16,6 +16,9 @@ studio: .venv/.dev
 
 test: .venv/.dev
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-install: .venv/.dev
+	$(BIN)/pytest -m install $(ARGS)
 
 test-live: .venv/.dev
 	$(BIN)/pytest -m live -s --timeout 2400 $(ARGS)

@@ -1,0 +1,26 @@
+"""The manual's examples run. The blocks of one page share a namespace, in order."""
+
+import re
+import sys
+import types
+
+import pytest
+
+from tests.support.system import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_run_and_check_their_own_results(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
+
+    for example in examples(page):
+        exec(compile(example, page, "exec"), vars(module))
+
+    assert any("assert " in example for example in examples(page))

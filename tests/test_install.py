@@ -1,0 +1,32 @@
+"""The wheel and a git URL each work in an empty environment."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.system import ROOT
+
+UV = Path(sys.executable).with_name("uv")
+
+pytestmark = pytest.mark.install
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs_from_a_clean_install(source, tmp_path):
+    if source == "wheel":
+        run(UV, "build", "--wheel", "--out-dir", tmp_path, cwd=ROOT)
+        [requirement] = tmp_path.glob("*.whl")
+    else:
+        requirement = f"git+{ROOT.as_uri()}"
+    shutil.copy(ROOT / "constraints.txt", tmp_path)
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", "--constraint", "constraints.txt", requirement, cwd=tmp_path)
+
+    assert "Refunded $249.00" in run(tmp_path / "env/bin/planloom", "demo", "--yes", cwd=tmp_path)
