@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-install test-live lint
+.PHONY: demo studio test test-install test-live chaos lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
@@ -22,6 +22,9 @@ test-install: .venv/.dev
 
 test-live: .venv/.dev
 	$(BIN)/pytest -m live -s --timeout 2400 $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

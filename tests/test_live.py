@@ -28,12 +28,11 @@ def test_the_status_is_truthful(pattern, sqlite, tmp_path):
             inbox.approve(request.id, by="test")
             decided.append((request.name, request.args, request.warnings))
         run = agent.resume(run.thread_id)
-    print(
-        f"\n{pattern}: {run.status} ({run.reason}); {run.usage}\n  approved: {decided}\n  answer: {run.answer!r}"
-    )
+    print(f"\n{pattern}: {run.status} ({run.reason}); {run.usage}")
+    print(f"  approved: {decided}\n  answer: {run.answer!r}")
 
     assert 0 < run.usage.steps <= BUDGET.steps
-    assert run.usage.input_tokens > 0
+    assert run.usage.input_tokens > 0 or run.reason == "seconds"
     if run.status == "completed":
         assert run.answer
     else:

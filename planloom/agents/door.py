@@ -82,6 +82,7 @@ async def enter(
             errand.scope = scope = await _begin(harness, lease, saver, admitted)
             conf |= {pregel.SCOPE: scope, pregel.LEASE: lease, pregel.CALL: None}
             conf[keys.CONFIG_KEY_CHECKPOINTER] = saver
+            conf |= dict.fromkeys(inputs.CALLER_KEYS)  # saved once, with the run, not with each checkpoint
             if ns:
                 conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
             failure: BaseException | None = None

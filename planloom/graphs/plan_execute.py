@@ -7,11 +7,10 @@ from langgraph.types import Send
 
 from planloom.graphs.wiring import Blueprint, edge, emptied, node
 from planloom.harness.hooks import Hook
-from planloom.harness.scope import Scope
 from planloom.nodes.plan.answer import answer
 from planloom.nodes.plan.collect import collect
 from planloom.nodes.plan.plan import plan
-from planloom.nodes.plan.progress import failures, halted_by, partial_answer
+from planloom.nodes.plan.progress import partial_answer
 from planloom.nodes.plan.review import review
 from planloom.nodes.plan.step import fan_out, step
 from planloom.state.agent import Update
@@ -36,15 +35,12 @@ def build(*, planner: Hook | None, executor: Any, reviewed: bool, replans: int) 
     def after_steps(state: PlanState) -> str:
         if state["outcome"]:
             return END
-        may_replan = state["replans"] < replans and not (
-            halted_by(state) or Scope.current().meter.last_call_by()
-        )
-        return "plan" if failures(state) and may_replan else "answer"
+        return "plan" if state["must_replan"] else "answer"
 
     graph = StateGraph(PlanState)
     graph.add_node("plan", node(plan, partial_answer, hook=planner))
     graph.add_node("step", node(step, executor=executor))
-    graph.add_node("collect", node(collect, partial_answer))
+    graph.add_node("collect", node(collect, partial_answer, most_replans=replans))
     graph.add_node("answer", node(answer, partial_answer, most_replans=replans))
     work = ["plan", "step", "collect"]
     graph.add_conditional_edges(START, edge(at_start), work)

@@ -6,7 +6,6 @@ from langgraph.types import Send
 
 from planloom.graphs.wiring import Blueprint, edge, node
 from planloom.harness.hooks import Hook
-from planloom.harness.scope import Scope
 from planloom.harness.setup import Harness
 from planloom.models.structured import json_instruction
 from planloom.nodes.loop.act import act, fan_out
@@ -34,7 +33,7 @@ def build(
             return END
         if not isinstance(reply, AIMessage):
             return mind
-        return fan_out(Scope.current(), reply, state["turn"]) or ("verify" if is_checked else mind)
+        return fan_out(harness.toolbox, reply, state["turn"]) or ("verify" if is_checked else mind)
 
     graph = StateGraph(LoopState)
     graph.add_node(mind, node(think, partial_answer, system=system, is_checked=is_checked))

@@ -22,7 +22,7 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
     async with scope.slot():
         await _take_step(scope, reserve)
         async with scope.deadline():
-            reply, cost = await call_model(model, prompt)
+            reply, cost = await call_model(model, prompt, scope.meter.left("seconds"))
         scope.meter.charge(cost)
         if session.harness.daily:
             await session.db.call(

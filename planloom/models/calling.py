@@ -39,12 +39,12 @@ class Prompt:
     streamed: bool = True  # False for the harness's own calls, which a chat window should not show
 
 
-async def call_model(model: Model, prompt: Prompt) -> tuple[AIMessage, Usage]:
+async def call_model(model: Model, prompt: Prompt, seconds: float) -> tuple[AIMessage, Usage]:
     """The first reply from the model or its fallbacks, and what it cost."""
     failures: list[tuple[Model, Exception]] = []
     for candidate in (model, *model.fallbacks):
         try:
-            reply = await _with_retries(candidate, prompt)
+            reply = await _with_retries(candidate, prompt, seconds)
         except (PlanloomError, GraphBubbleUp):
             raise
         except Exception as error:
@@ -55,12 +55,12 @@ async def call_model(model: Model, prompt: Prompt) -> tuple[AIMessage, Usage]:
     raise _explained(failures) from failures[0][1]
 
 
-async def _with_retries(model: Model, prompt: Prompt) -> AIMessage:
+async def _with_retries(model: Model, prompt: Prompt, seconds: float) -> AIMessage:
     shape = providers.json_settings(model.chat, prompt.schema) if prompt.schema else {}
     failures = 0
     while True:
         try:
-            return await _invoke(model, prompt, shape)
+            return await _invoke(model, prompt, shape | providers.timeout_settings(model.chat, seconds))
         except Exception as error:
             if shape and (http_status(error) == 400 or "FinishReason" in type(error).__name__):
                 shape = {}  # not every server that speaks OpenAI's API takes a schema; the prompt has it too
@@ -72,14 +72,14 @@ async def _with_retries(model: Model, prompt: Prompt) -> AIMessage:
             await asyncio.sleep(wait)
 
 
-async def _invoke(model: Model, prompt: Prompt, shape: dict[str, Any]) -> AIMessage:
+async def _invoke(model: Model, prompt: Prompt, extra: dict[str, Any]) -> AIMessage:
     runnable, settings = model.prepared(prompt.tools, may_call=prompt.may_call)
     config: RunnableConfig | None = None if prompt.streamed else {"tags": [TAG_NOSTREAM]}
     kind = type(model.chat)
     is_async = kind._agenerate is not BaseChatModel._agenerate or kind._astream is not BaseChatModel._astream
     # An async HTTP client belongs to one event loop, so sync callers keep to the sync client.
     invoke = runnable.ainvoke if is_async and not threads.CALLER_IS_SYNC.get() else runnable.invoke
-    reply: AIMessage = await threads.call(invoke, list(prompt.messages), config, **settings | shape)
+    reply: AIMessage = await threads.call(invoke, list(prompt.messages), config, **extra | settings)
     return reply
 
 

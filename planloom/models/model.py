@@ -7,7 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
 
 from planloom.errors import ConfigError
-from planloom.models import providers
+from planloom.models import providers, streams
 from planloom.models.prices import Price, pricer
 
 Specs: TypeAlias = Sequence[dict[str, Any]]
@@ -50,7 +50,7 @@ class Model:
         self._options: dict[str, Any] = options
         chat, self._settings = _unwrap(self._chat_as_given)
         quiet = providers.without_own_retries(chat)
-        self.chat = quiet or chat
+        self.chat = streams.guarded(quiet or chat)
         self.retries: int = options.get("retries", 2) if quiet else 0
         self.provider, self.name = providers.identify(chat)
         self.fallbacks = [as_model(fallback) for fallback in options.get("fallbacks", ())]

@@ -1,5 +1,6 @@
 """What differs from one provider to the next."""
 
+import math
 import os
 from typing import Any
 
@@ -112,3 +113,10 @@ def json_settings(chat: BaseChatModel, schema: dict[str, Any]) -> dict[str, Any]
         return {}
     described = {"name": "reply", "schema": schema, "strict": False}
     return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def timeout_settings(chat: BaseChatModel, seconds: float) -> dict[str, Any]:
+    """Hang up soon after the run's deadline, as a sync call that is merely abandoned goes on being billed."""
+    own_limit = getattr(chat, "request_timeout", None) or getattr(chat, "default_request_timeout", None)
+    takes_one = chat._llm_type in ("openai-chat", "anthropic-chat")
+    return {"timeout": seconds + 1} if takes_one and not own_limit and math.isfinite(seconds) else {}

@@ -47,13 +47,14 @@ class PlanState(AgentState):
     earlier_plan: list[Step]
     round: int  # plans accepted so far
     replans: int
+    must_replan: bool
     draft: str
     faults: list[str]  # what the planner must mend before its next draft
     drafts: int  # faulty drafts in a row
     results: Annotated[dict[str, StepResult], deltas(merge_entries)]
 
 
-PLAN = TypeAdapter(Plan)
+_PLAN = TypeAdapter(Plan)
 
 
 def read_steps(draft: Any) -> list[Step]:
@@ -61,7 +62,7 @@ def read_steps(draft: Any) -> list[Step]:
     draft = plain(draft)
     if isinstance(draft, dict) and isinstance(draft.get("steps"), list):
         draft = {"steps": [_without_blanks(step) for step in draft["steps"]]}
-    return PLAN.validate_python(draft)["steps"]
+    return _PLAN.validate_python(draft)["steps"]
 
 
 def _without_blanks(step: Any) -> Any:

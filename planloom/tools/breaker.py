@@ -1,6 +1,6 @@
 """A circuit breaker: stop calling a tool whose service is down."""
 
-import time
+from time import monotonic
 
 FAILURES_TO_OPEN = 3
 COOLDOWN = 30.0
@@ -16,11 +16,11 @@ class Breaker:
     def allows(self) -> bool:
         if self._failures < FAILURES_TO_OPEN:
             return True
-        if time.monotonic() < self._closed_at:
+        if monotonic() < self._closed_at:
             return False
-        self._closed_at = time.monotonic() + COOLDOWN
+        self._closed_at = monotonic() + COOLDOWN
         return True
 
     def record(self, *, answered: bool) -> None:
         self._failures = 0 if answered else self._failures + 1
-        self._closed_at = time.monotonic() + COOLDOWN
+        self._closed_at = monotonic() + COOLDOWN

@@ -11,28 +11,29 @@ from planloom.harness.scope import Scope
 from planloom.harness.tool_calls import WaitTurn, call_tool
 from planloom.nodes.loop.intake import FAULTS
 from planloom.plumbing import pregel
-from planloom.plumbing.data import shorten
+from planloom.plumbing.data import digest, shorten
 from planloom.state.actions import Action, Result, failure
 from planloom.state.agent import Update
 from planloom.state.loop import TurnCall
 from planloom.state.messages import result_message
+from planloom.tools.toolbox import Toolbox
 
 
-def fan_out(scope: Scope, reply: AIMessage, turn: str) -> list[Send]:
-    tools = [scope.harness.toolbox.get(call["name"]) for call in reply.tool_calls]
-    ordered = sum(bool(tool and tool.writes) for tool in tools) > 1
+def fan_out(toolbox: Toolbox, reply: AIMessage, turn: str) -> list[Send]:
+    writes = [bool((tool := toolbox.get(call["name"])) and tool.writes) for call in reply.tool_calls]
+    ordered, turn = sum(writes) > 1, digest(turn, reply.id)
     reason, ranks, sends = shorten(reply.text, 1000), count(), []
-    for index, (call, tool) in enumerate(zip(reply.tool_calls, tools, strict=True)):
+    for index, call in enumerate(reply.tool_calls):
         action: Action = {
-            "id": scope.id_for(turn, reply.id, index, call["name"], call["args"]),
+            "id": digest(turn, index, call["name"], call["args"]),
             "name": call["name"],
             "args": call["args"],
             "tool_call_id": call["id"] or "",
             "reason": reason,
         }
         payload: TurnCall = {"action": action}
-        if ordered and tool and tool.writes:
-            payload["place"] = [scope.id_for(turn, reply.id), next(ranks)]
+        if ordered and writes[index]:
+            payload["place"] = [turn, next(ranks)]
         if fault := reply.response_metadata.get(FAULTS, {}).get(call["id"]):
             payload["fault"] = fault
         sends.append(Send("act", payload))
@@ -64,7 +65,8 @@ async def _result(scope: Scope, call: TurnCall, wait_turn: WaitTurn | None = Non
             "invalid_arguments", call["fault"], scope.harness.toolbox.usage(call["action"]["name"])
         )
     try:
-        return await call_tool(scope, call["action"], wait_turn)
+        # Scoped, so that a copy of the thread shares no actions or requests with the original.
+        return await call_tool(scope, call["action"] | {"id": scope.id_for(call["action"]["id"])}, wait_turn)
     except Halt as halt:
         return failure(
             halt.status, f"The run stopped ({halt.reason}) before this call ended.", "It had no effect."

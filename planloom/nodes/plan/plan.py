@@ -15,8 +15,9 @@ from planloom.nodes.plan.progress import failures, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Update
 from planloom.state.brief import bullets
+from planloom.state.limits import PLAN_STEPS
 from planloom.state.messages import conversation
-from planloom.state.plan import PLAN, PlanState, finished, plan_faults, read_steps
+from planloom.state.plan import PlanState, finished, plan_faults, read_steps
 
 MOST_DRAFTS = 3
 
@@ -78,7 +79,23 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
         )
     model = scope.model("planner", after_failure=bool(state["results"] or state["drafts"]))
     reply = await ask_model(
-        scope, model, Prompt(messages, schema=PLAN.json_schema(), streamed=False), "planner"
+        scope, model, Prompt(messages, schema=_schema(scope.harness.toolbox.names), streamed=False), "planner"
     )
     drafts = [*json_values(reply.text), *(call["args"] for call in reply.tool_calls)]
     return next((draft for draft in drafts if isinstance(draft, dict) and "steps" in draft), reply.text)
+
+
+def _schema(tools: list[str]) -> dict[str, Any]:
+    """The two kinds of step, apart, so that a server which holds the reply to this cannot mix them."""
+    text = {"type": "string"}
+    optional = {"after": {"type": "array", "items": text}, "done_when": text}
+    direct: dict[str, Any] = {
+        "tool": {"enum": tools},
+        "args": {"type": "object", "additionalProperties": True},
+    }
+    kinds = [
+        {"type": "object", "properties": {"id": text} | needed | optional, "required": ["id", *needed]}
+        for needed in ([direct] if tools else []) + [{"goal": text}]
+    ]
+    steps = {"type": "array", "items": {"anyOf": kinds}, "maxItems": PLAN_STEPS}
+    return {"type": "object", "properties": {"steps": steps}, "required": ["steps"]}

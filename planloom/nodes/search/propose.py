@@ -1,9 +1,10 @@
 """Propose the thoughts that could follow one."""
 
+import functools
 from typing import Any
 
 from langchain_core.messages import HumanMessage, SystemMessage
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
 from planloom.harness.delegation import delegate
 from planloom.harness.hooks import call_hook, wrong_shape
@@ -31,6 +32,13 @@ _ACT = (
 
 class Thoughts(BaseModel):
     thoughts: list[str]
+
+
+@functools.cache
+def at_most(breadth: int) -> type[Thoughts]:
+    """Where a server holds the reply to the schema, this stops a small model from listing for ever."""
+    listed = Field(json_schema_extra={"maxItems": breadth})
+    return create_model("Thoughts", __base__=Thoughts, thoughts=(list[str], listed))
 
 
 @branch
@@ -63,7 +71,9 @@ async def propose(scope: Scope, tree: Tree, job: Job, search: Search) -> list[Fi
 async def _ask(scope: Scope, search: Search, question: str, failed: bool) -> list[str]:
     if not search.researcher:
         system, model = f"{scope.harness.prompt}\n\n{INSTRUCTIONS}", scope.model(after_failure=failed)
-        return (await ask_json(scope, "proposer", Thoughts, system, question, model=model)).thoughts
+        return (
+            await ask_json(scope, "proposer", at_most(search.breadth), system, question, model=model)
+        ).thoughts
     report = await delegate(scope, search.researcher, [HumanMessage(question)], reserve=0, escalated=failed)
     if isinstance(report.answer, dict):
         return Thoughts(**report.answer).thoughts

@@ -1,0 +1,56 @@
+"""A bank that other processes can pay through, and agents of every shape that use it."""
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from planloom import plan_execute, react, reflexion, tool
+from planloom.testing import ScriptedModel
+from tests.support.agents import WRITING_PATTERNS, build, one_call_model
+
+SHAPES = [*WRITING_PATTERNS, "agent as a tool", "plan > reflexion > react"]
+
+
+@dataclass(frozen=True)
+class Bank:
+    file: Path
+
+    def pay(self, to, key=None):
+        """Like a real payment service, it ignores a key that it has seen."""
+        if key is None or all(payment["key"] != key for payment in self.payments):
+            line = json.dumps({"to": to, "key": key, "at": time.time()}) + "\n"
+            descriptor = os.open(self.file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+            os.write(descriptor, line.encode())
+            os.close(descriptor)
+        return f"paid {to}"
+
+    @property
+    def payments(self):
+        lines = self.file.read_text().splitlines(keepends=True) if self.file.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    def tool(self, keyed=False):
+        def with_key(to: str, idempotency_key: str):
+            return self.pay(to, idempotency_key)
+
+        def without_key(to: str):
+            return self.pay(to)
+
+        return tool(with_key if keyed else without_key, name="pay", approval=True)
+
+
+def paying_agent(shape, pay, db, to="ann"):
+    model = one_call_model("pay", to=to)
+    if shape in WRITING_PATTERNS:
+        return build(shape, model, [pay], db=db)
+    payer = react(model, [pay], name="payer")
+    if shape == "agent as a tool":
+        return react(one_call_model("payer", goal="Pay."), [tool(payer)], db=db)
+    return plan_execute(
+        ScriptedModel(lambda sent: "done"),
+        planner=lambda task: {"steps": [{"id": "g", "goal": "Pay."}]},
+        executor=reflexion(ScriptedModel(), actor=payer, verify=lambda task, answer: True),
+        db=db,
+    )
