@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-install test-live chaos lint
+.PHONY: demo studio test test-install test-live chaos bench-plans lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
@@ -25,6 +25,9 @@ test-live: .venv/.dev
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench-plans: .venv/.dev
+	$(BIN)/python -m benchmarks.plans
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -82,3 +82,14 @@ def test_writes_are_undone_between_attempts_and_the_actor_hears_of_the_rest(save
     assert held == ["2B"]
     assert 'pay({"to": "ann"})' in model.calls[3].text
     assert "1A" not in model.calls[3].text
+
+
+def test_lessons_persist_across_threads_for_the_same_user_only(db):
+    def act(sent):
+        return "Add\0 one." if "It failed" in sent.text else "42" if "Add\0 one." in sent.text else "41"
+
+    def attempts(user):
+        agent = reflexion(ScriptedModel(act), verify=is_42, remember=True, db=db)
+        return len(agent.run("6 x 7?", user=user).state["attempts"])
+
+    assert [attempts("ann"), attempts("ann"), attempts("bob")] == [2, 1, 2]

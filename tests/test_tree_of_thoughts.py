@@ -199,3 +199,13 @@ def test_mcts_with_tools_acts_observes_and_learns_from_a_failed_path():
     assert (run.status, run.answer, sorted(looked_up)) == ("completed", "Berlin", ["new", "old"])
     assert run.state["best_path"][0] == 'look_up({"page": "new"})\nObservation: It is Berlin.'
     assert run.state["tree"]["0"]["visits"] == 1
+
+
+def test_the_tree_is_drawn_with_scores_and_the_winning_path_and_text_stays_text():
+    run = search(propose=lambda task, path: ['"]<b>', "a"], depth=1).run("Go.")
+
+    assert run.draw().splitlines()[2:] == [
+        '    t0 --> t1["#34;#93;#60;b#62;<br>0"]',
+        '    t0 ==> t2["a<br>0.333"]',
+        "    style t2 stroke-width:4px",
+    ]

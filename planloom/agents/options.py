@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypedDict
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from planloom.agents.agent import Agent
@@ -16,6 +17,7 @@ from planloom.plumbing.data import choices, clean
 from planloom.state.budget import Budget, stated
 from planloom.state.requests import Request
 from planloom.storage.connect import connect, saver_for
+from planloom.storage.store import store_for
 from planloom.tools.toolbox import Toolbox
 
 ROLES = ("judge", "summariser", "stronger")
@@ -30,6 +32,7 @@ class Options(TypedDict, Generic[T], total=False):
     output: type[T] | None
     db: str | None
     checkpointer: BaseCheckpointSaver[Any] | None
+    store: BaseStore | None
     budget: Budget | None
     daily: Budget | None
     concurrency: int
@@ -52,6 +55,7 @@ def make_harness(
         raise ConfigError(f"{pattern}() has no option {name!r}. {choices(name, valid)}")
     given = {name: value for name, value in options.items() if value is not None}
     _check(given)
+    db = connect(given["db"]) if "db" in given else None
     return Harness(
         pattern=pattern,
         name=given.get("name", pattern),
@@ -61,7 +65,8 @@ def make_harness(
         model=None if model is None else as_model(model),
         roles={role: as_model(given[role]) for role in ROLES if role in given},
         toolbox=Toolbox(() if tools is None else tools),
-        db=connect(given["db"]) if "db" in given else None,
+        db=db,
+        store=given.get("store") or (store_for(db) if db else None),
         default_limits=defaults.model_dump(),
         stated_limits=stated(given.get("budget")),
         daily=stated(given.get("daily")),
@@ -76,12 +81,20 @@ def assemble(harness: Harness, blueprint: Blueprint, options: Mapping[str, Any])
     harness.shape = f"{harness.pattern}({', '.join(sorted(blueprint.graph.nodes))})"
     harness.require_prices(harness.stated_limits, harness.daily)
     saver = options.get("checkpointer") or (saver_for(harness.db) if harness.db else None)
-    compiled = blueprint.graph.compile(checkpointer=saver, name=harness.name)
+    compiled = blueprint.graph.compile(checkpointer=saver, store=harness.store, name=harness.name)
     for name, children in blueprint.children.items():
         compiled.nodes[name].subgraphs = children  # so that Studio and get_state can look inside
     # The budget ends a run, with an outcome; LangGraph's own limit would end it with an exception.
     config = {"recursion_limit": 1_000_000, "metadata": {"planloom_pattern": harness.pattern}}
     return Agent(harness=harness, **vars(compiled) | {"config": config})
+
+
+def require_reads_only(pattern: str, *harnesses: Harness) -> None:
+    if writes := [tool.name for harness in harnesses for tool in harness.all_tools() if tool.writes]:
+        raise ConfigError(
+            f"{pattern} drops most of the work that it does, so it takes only read tools, not "
+            f"{', '.join(writes)}. Declare a tool that changes nothing with @tool(effect='read')."
+        )
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -113,5 +126,7 @@ def _check(given: Mapping[str, Any]) -> None:
         raise ConfigError(f"output= must be a pydantic model class; got {output!r}.")
     if "checkpointer" in given and not isinstance(given["checkpointer"], BaseCheckpointSaver):
         raise ConfigError("checkpointer= must be a LangGraph saver. For a database URL, use db=.")
+    if "store" in given and not isinstance(given["store"], BaseStore):
+        raise ConfigError("store= must be a LangGraph store. By default it is kept in db=.")
     if "daily" in given and ("db" not in given or "seconds" in stated(given["daily"])):
         raise ConfigError("daily= takes steps, tokens and usd, and keeps its count in the database: add db=.")

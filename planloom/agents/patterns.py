@@ -7,7 +7,15 @@ from typing import Any, Unpack, get_args
 from pydantic import BaseModel
 
 from planloom.agents.agent import Agent
-from planloom.agents.options import Options, assemble, hook, make_harness, one_of, whole_number
+from planloom.agents.options import (
+    Options,
+    assemble,
+    hook,
+    make_harness,
+    one_of,
+    require_reads_only,
+    whole_number,
+)
 from planloom.agents.run import T
 from planloom.errors import ConfigError
 from planloom.graphs import plan_execute as plan_graph
@@ -108,11 +116,7 @@ def tree_of_thoughts(
         propose, evaluate, key, verify: Hooks; see docs/patterns.md.
     """
     harness = make_harness(tree_of_thoughts, as_model(model), tools, options, _SEARCH)
-    if writes := [tool.name for tool in harness.all_tools() if tool.writes]:
-        raise ConfigError(
-            f"tree_of_thoughts explores paths that it then drops, so it takes only read tools, not "
-            f"{', '.join(writes)}. Declare a tool that changes nothing with @tool(effect='read')."
-        )
+    require_reads_only("tree_of_thoughts", harness)
     if evaluate and (scoring, samples) != ("value", 1):
         raise ConfigError("scoring= and samples= are for the model's scores. Drop them, or drop evaluate=.")
     if not (threshold is None or isinstance(threshold, int | float)):
@@ -148,6 +152,7 @@ def reflexion(
     attempts: int = 3,
     patience: int | None = None,
     actor: Agent[Any] | ModelLike | None = None,
+    remember: bool = False,
     **options: Unpack[Options[T]],
 ) -> Agent[T]:
     """Attempt, check, write a lesson, and attempt again in a clean context. It takes no irreversible tools.
@@ -156,11 +161,13 @@ def reflexion(
         verify: `verify(task, answer)`. Without it the model judges itself, and the outcome says so.
         patience: Also stop after this many attempts with no higher score.
         actor: The agent, or the model, that makes each attempt. By default, ReAct with these tools.
+        remember: Keep the lessons in the store, for later threads of the same user and tenant.
     """
     harness = make_harness(reflexion, as_model(model), tools, options, _NESTED)
     blueprint = reflexion_graph.build(
         actor=_worker(harness, actor, "actor", harness.output),
         verify=hook("verify", verify),
+        remembers=remember,
         attempts=whole_number("attempts", attempts),
         patience=None if patience is None else whole_number("patience", patience),
     )

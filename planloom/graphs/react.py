@@ -4,7 +4,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
 
-from planloom.graphs.wiring import Blueprint, edge, node
+from planloom.graphs.wiring import Blueprint, edge, node, unless_ended
 from planloom.harness.hooks import Hook
 from planloom.harness.setup import Harness
 from planloom.models.structured import json_instruction
@@ -43,7 +43,5 @@ def build(
     graph.add_edge("act", mind)
     if is_checked:
         graph.add_node("verify", node(verify, partial_answer, check=check))
-        graph.add_conditional_edges(
-            "verify", edge(lambda state: END if state["outcome"] else mind), [mind, END]
-        )
+        graph.add_conditional_edges("verify", unless_ended(mind), [mind, END])
     return Blueprint(graph, {"turn": "", "checks": []})

@@ -1,15 +1,17 @@
 """Fitting our nodes and routers to a `StateGraph`."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import StateGraph
+from langgraph.graph import END, StateGraph
 
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.plumbing import pregel
+from planloom.plumbing.data import digest
 from planloom.state.agent import Update
 
 
@@ -50,3 +52,13 @@ def edge(choose: Callable[[Any], Any]) -> Any:
 def emptied(value: Any) -> dict[str, Any]:
     """Replaces a channel's value instead of passing through its reducer. This form of it can be stored."""
     return {pregel.keys.OVERWRITE: value}
+
+
+def unless_ended(target: str) -> Any:
+    return edge(lambda state: END if state["outcome"] else target)
+
+
+def node_name(agent_name: str) -> str:
+    """A name for the node that runs this agent, which cannot clash with a team's own nodes."""
+    safe = re.sub(r"[^\w-]", "_", agent_name)
+    return f"agent_{safe}" if safe == agent_name else f"agent_{safe}_{digest(agent_name)[:4]}"

@@ -45,16 +45,20 @@ async def check_answer(scope: Scope, verify: Hook | None, answer: Any) -> Checke
                 None, f"The answer is not a valid {output.__name__}: {error}. Reply with the JSON only."
             )
         answer = given.model_dump(mode="json", by_alias=True, round_trip=True)
-    verdict = await call_hook(scope, "verify", verify, scope.task, given) if verify else True
+    verdict = await ask_checker(scope, verify, given) if verify else Verdict(True)
+    return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
+
+
+async def ask_checker(scope: Scope, verify: Hook, answer: Any) -> Verdict:
+    """The hook's verdict, as plain data."""
+    verdict = await call_hook(scope, "verify", verify, scope.task, answer)
     if not isinstance(verdict, Verdict):
         if verdict not in (True, False):
             raise wrong_shape("verify", "a bool or a Verdict", verdict)
         verdict = Verdict(verdict)
     passed, feedback = bool(verdict), shorten(clean(str(verdict.feedback)), 8000)
-    if verify:
-        scope.emit({"event": "answer_checked", "passed": passed, "feedback": feedback})
-    score = None if verdict.score is None else float(verdict.score)
-    return {"answer": answer, "passed": passed, "feedback": feedback, "score": score}
+    scope.emit({"event": "answer_checked", "passed": passed, "feedback": feedback})
+    return Verdict(passed, feedback, None if verdict.score is None else float(verdict.score))
 
 
 async def reshape(scope: Scope, answer: Any, *, may_ask: bool = True) -> Any:

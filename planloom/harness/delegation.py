@@ -48,10 +48,10 @@ async def delegate(
     assert errand.scope
     outcome, ns = state["outcome"], errand.scope.ns
     status, reason = outcome["status"], outcome["reason"]
-    ours = (
-        session.daily_ceiling_hit or scope.meter.exhausted(reserve) or scope.meter.last_call_by(reserve - 1)
-    )
-    halted = (status == "budget" and ours) or (status == "cancelled" and session.cancelled)
+    if status == "budget":
+        halted = bool(session.daily_ceiling_hit) or errand.scope.meter.is_bound_by_parent(reason)
+    else:
+        halted = status == "cancelled" and session.cancelled
     entries = []
     if status != "completed":
         entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)

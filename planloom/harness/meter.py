@@ -36,10 +36,10 @@ class Meter:
         return vars(self._spent) | {"seconds": self._used("seconds")}
 
     def left(self, resource: Resource) -> float:
-        own = (self.limits.get(resource) or math.inf) - self._used(resource)
-        if not self.parent:
-            return own
-        return min(own, self.parent.left(resource) - (self.reserve if resource == "steps" else 0))
+        return min(self._own_left(resource), self._inherited_left(resource))
+
+    def is_bound_by_parent(self, resource: Resource) -> bool:
+        return self._inherited_left(resource) <= self._own_left(resource)
 
     def exhausted(self, reserve: int = 0) -> Resource | None:
         return next((r for r in RESOURCES if self.left(r) <= (reserve if r == "steps" else 0)), None)
@@ -67,6 +67,14 @@ class Meter:
             meter._spent.output_tokens += cost.output_tokens
             meter._spent.usd += cost.usd
             meter._spent.estimated |= cost.estimated
+
+    def _own_left(self, resource: Resource) -> float:
+        return (self.limits.get(resource) or math.inf) - self._used(resource)
+
+    def _inherited_left(self, resource: Resource) -> float:
+        if not self.parent:
+            return math.inf
+        return self.parent.left(resource) - (self.reserve if resource == "steps" else 0)
 
     def _used(self, resource: Resource) -> float:
         return time.monotonic() - self._began if resource == "seconds" else getattr(self._spent, resource)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from planloom.errors import ConfigError
@@ -27,6 +28,7 @@ class Harness:
     roles: dict[str, Model]
     toolbox: Toolbox
     db: Postgres | Sqlite | None
+    store: BaseStore | None
     default_limits: Limits
     stated_limits: Limits
     daily: Limits

@@ -33,6 +33,15 @@ def conversation(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     return list(messages[: len(messages) - sum(1 for _ in this_run(messages))])
 
 
+def with_addition(messages: list[AnyMessage], text: str) -> list[AnyMessage]:
+    """The conversation with `text` added to its last message, which keeps any images in that."""
+    if not text:
+        return messages
+    content = messages[-1].content
+    added = content + text if isinstance(content, str) else [*content, {"type": "text", "text": text}]
+    return [*messages[:-1], HumanMessage(added)]
+
+
 def has_media(value: object) -> bool:
     """Whether a tool returned content blocks that the model must get as they are, not as JSON text."""
     if not (isinstance(value, list) and all(isinstance(block, dict) for block in value)):

@@ -1,5 +1,7 @@
 """The tables, as numbered migrations. A released migration is never edited: add another."""
 
+from collections.abc import Sequence
+
 from planloom.errors import IncompatibleThreadError
 from planloom.storage.database import Sql
 
@@ -72,3 +74,16 @@ def migrate(sql: Sql, *, serial: str, blob: str) -> None:
         for statement in script.split(";"):
             sql(statement)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
+
+
+def migrate_library(sql: Sql, table: str, statements: Sequence[str]) -> None:
+    """Apply LangGraph's own migrations. Its `setup()` takes no lock, and cannot run inside ours."""
+    sql(f"CREATE TABLE IF NOT EXISTS {table} (v INTEGER PRIMARY KEY)")
+    for version in range(library_applied(sql, table), len(statements)):
+        sql(statements[version].replace("CONCURRENTLY", ""))
+        sql(f"INSERT INTO {table} VALUES (?)", version)
+
+
+def library_applied(sql: Sql, table: str) -> int:
+    count: int = sql(f"SELECT coalesce(max(v), -1) + 1 AS applied FROM {table}")[0]["applied"]
+    return count

@@ -115,23 +115,20 @@ class Postgres(Database):
     def _migrate(self, connection: Connection) -> None:
         sql = functools.partial(_execute, connection)
         library = PostgresSaver.MIGRATIONS
-        library_version = "SELECT coalesce(max(v), -1) + 1 AS next FROM checkpoint_migrations"
         try:
             with self._transaction(connection):
                 ours_are_current = migrations.applied(sql) == len(migrations.MIGRATIONS)
-                if ours_are_current and sql(library_version)[0]["next"] >= len(library):
+                if ours_are_current and migrations.library_applied(sql, "checkpoint_migrations") >= len(
+                    library
+                ):
                     return
         except psycopg.errors.UndefinedTable:
             pass
         with self._transaction(connection):
-            sql("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+            lock_migrations(sql)
             if self._schema and not sql("SELECT to_regnamespace(?) AS found", self._schema)[0]["found"]:
                 sql(f"CREATE SCHEMA {self._schema}")
-            # The library's own setup() takes no lock, and cannot run inside ours.
-            sql(library[0])
-            for version in range(sql(library_version)[0]["next"], len(library)):
-                sql(library[version].replace("CONCURRENTLY", ""))
-                sql("INSERT INTO checkpoint_migrations VALUES (?)", version)
+            migrations.migrate_library(sql, "checkpoint_migrations", library)
             migrations.migrate(sql, serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", blob="BYTEA")
 
     def _failed(self, error: psycopg.Error) -> StorageError:
@@ -142,6 +139,11 @@ class Postgres(Database):
             f"Cannot use {self.label}: {cause}. Check that the server is running, that the database exists, "
             "and the URL's user and password."
         )
+
+
+def lock_migrations(sql: Sql) -> Sql:
+    sql("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
+    return sql
 
 
 def _execute(connection: Connection, statement: str, /, *params: Any) -> list[Row]:

@@ -82,6 +82,7 @@ class Tool(Generic[P, R]):
     # Takes the arguments as sent, as validated, and the hidden ones. None where the harness does the work.
     run: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Awaitable[Any]] | None = None
     agent: Any = None
+    ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

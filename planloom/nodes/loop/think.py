@@ -1,9 +1,10 @@
 """Ask the model what to do next."""
 
 import uuid
+from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from planloom.harness.meter import Halt
 from planloom.harness.model_calls import ask_model
@@ -29,6 +30,8 @@ _LAST_STEP = (
 
 
 async def think(scope: Scope, state: LoopState, *, system: str, is_checked: bool) -> Update:
+    if _has_handed_off(scope, state):
+        return scope.end("completed", "handed off", None, spoken=True)
     history = scope.memo(History)
     history.catch_up(state["messages"])
     notes: list[AnyMessage] = []
@@ -93,6 +96,14 @@ async def _ask(
         if not await window.compact(window.tokens()):
             raise
         return await once()
+
+
+def _has_handed_off(scope: Scope, state: LoopState) -> bool:
+    results = takewhile(lambda message: isinstance(message, ToolMessage), reversed(state["messages"]))
+    called = (
+        scope.harness.toolbox.get(m.name or "") for m in results if getattr(m, "status", "") == "success"
+    )
+    return any(tool and tool.ends_loop for tool in called)
 
 
 def partial_answer(state: LoopState) -> Any:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage
 
 from planloom.harness.delegation import delegate
 from planloom.harness.scope import Scope
 from planloom.state.agent import Update
 from planloom.state.brief import bullets
-from planloom.state.messages import conversation, transcript
+from planloom.state.messages import conversation, transcript, with_addition
 from planloom.state.reflexion import ReflexionState, Trial
 from planloom.state.verdict import best_answer
 
@@ -41,13 +41,9 @@ async def attempt(scope: Scope, state: ReflexionState, *, actor: Any, reserve: i
 
 
 def _briefing(state: ReflexionState) -> list[AnyMessage]:
-    *earlier, task = conversation(state["messages"])
     sections = {
         "Lessons from earlier attempts": state["lessons"],
         "Earlier attempts did these, which were not undone; do not repeat them": state["standing_writes"],
     }
     extra = "".join(f"\n\n{title}:\n{bullets(items)}" for title, items in sections.items() if items)
-    if not extra:
-        return [*earlier, task]
-    content = task.content
-    return [*earlier, HumanMessage(content + extra if isinstance(content, str) else [*content, extra])]
+    return with_addition(conversation(state["messages"]), extra)

@@ -2,6 +2,7 @@
 
 from planloom.harness.model_calls import ask_text
 from planloom.harness.scope import Scope
+from planloom.nodes.reflexion.memory import remember
 from planloom.plumbing.data import shorten
 from planloom.state.agent import Update
 from planloom.state.brief import bullets
@@ -13,7 +14,7 @@ _INSTRUCTIONS = (
 )
 
 
-async def reflect(scope: Scope, state: ReflexionState) -> Update:
+async def reflect(scope: Scope, state: ReflexionState, *, remembers: bool) -> Update:
     trial, feedback = state["trial"], state["attempts"][-1]["feedback"]
     assert trial
     question = (
@@ -22,5 +23,7 @@ async def reflect(scope: Scope, state: ReflexionState) -> Update:
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
     lesson = shorten(await ask_text(scope, "model", _INSTRUCTIONS, question) or feedback, 2000)
+    if remembers:
+        await remember(scope, lesson)
     scope.emit({"event": "lesson_learned", "lesson": lesson})
     return {"lessons": [*state["lessons"], lesson], "reflected": len(state["attempts"])}

@@ -37,7 +37,7 @@ class Thoughts(BaseModel):
 @functools.cache
 def at_most(breadth: int) -> type[Thoughts]:
     """Where a server holds the reply to the schema, this stops a small model from listing for ever."""
-    listed = Field(json_schema_extra={"maxItems": breadth})
+    listed = Field(json_schema_extra={"minItems": 1, "maxItems": breadth})
     return create_model("Thoughts", __base__=Thoughts, thoughts=(list[str], listed))
 
 

@@ -1,0 +1,1 @@
+"""One team a file: wiring only."""

@@ -1,0 +1,96 @@
+"""Giving a member its piece of work, and passing an answer on. Every team is built from these."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AnyMessage
+
+from planloom.errors import HookError, ModelCallError
+from planloom.harness.checks import reshape
+from planloom.harness.delegation import Report, delegate
+from planloom.harness.meter import Halt
+from planloom.harness.scope import Scope
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text
+from planloom.state.agent import Status, Update
+from planloom.state.brief import Brief
+from planloom.state.team import Contribution, TeamState
+
+Work = Brief | Sequence[AnyMessage]
+
+
+async def assign(
+    scope: Scope, key: str, agent: Any, work: Work, *, reserve: int = 0
+) -> tuple[Report, Update]:
+    """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
+    earlier: Contribution | None = pregel.read_state("contributions").get(key)
+    report = await delegate(scope, agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
+    given = Contribution(
+        agent=agent.name,
+        status=report.status,
+        reason=report.reason,
+        answer=report.answer,
+        resume_from=report.ns if report.halt else None,
+    )
+    return report, {"contributions": {key: given}}
+
+
+async def assign_one_of_many(scope: Scope, key: str, agent: Any, work: Work, *, reserve: int) -> Update:
+    """As `assign`, but only a few run at once, and a failure is filed rather than raised."""
+    turns = scope.memo(dict[str, asyncio.Semaphore]).setdefault(
+        "members", asyncio.Semaphore(scope.harness.concurrency)
+    )
+    async with turns:
+        if scope.session.cancelled or scope.meter.exhausted(reserve):
+            return {}
+        try:
+            return (await assign(scope, key, agent, work, reserve=reserve))[1]
+        except (ModelCallError, HookError) as error:
+            failed = Contribution(
+                agent=agent.name, status="incomplete", reason=str(error), answer=None, resume_from=None
+            )
+            return {"contributions": {key: failed}}
+
+
+def halt_of(scope: Scope, state: TeamState, keys: list[str]) -> Halt | None:
+    """Why some of this work is still owed, after its turn."""
+    scope.session.check()
+    for given in (state["contributions"].get(key) for key in keys):
+        if given is None:
+            return Halt("budget", scope.meter.last_call_by() or "steps")
+        if given["resume_from"]:
+            return Halt(given["status"], given["reason"])
+    return None
+
+
+async def conclude(scope: Scope, status: Status, reason: str, answer: Any) -> Update:
+    """End with a member's answer, as text or in the form that the team's `output=` asks for."""
+    if answer is None:
+        return scope.end(status, reason, None)
+    may_ask = status == "completed" and scope.harness.model is not None
+    shaped = await reshape(scope, as_text(answer), may_ask=may_ask)
+    if shaped is None and status == "completed":
+        return scope.end("incomplete", "the answer does not have the form that output= asks for", None)
+    return scope.end(status, reason, shaped)
+
+
+def latest_answer(state: TeamState) -> str | None:
+    answers = [given["answer"] for given in state["contributions"].values() if given["answer"] is not None]
+    return as_text(answers[-1]) if answers else None
+
+
+def describe(agent: Any) -> str:
+    return f"{agent.name}: {agent.harness.description or _BY_PATTERN.get(agent.harness.pattern, '')}".rstrip(
+        ": "
+    )
+
+
+# What a router is told of an agent that has no description.
+_BY_PATTERN = {
+    "reasoning": "a hard question that one long think can answer. About 1 model call.",
+    "react": "simple questions, or steps that each depend on the last. 1 call, and 1 a tool turn.",
+    "plan_execute": "many tool calls that can be listed in advance. 2 calls in all.",
+    "reflexion": "work that can be checked, and often fails the first time. Up to 3 times the cost of react.",
+    "tree_of_thoughts": "puzzles where early choices are often wrong and must be compared. 20 calls or more.",
+}

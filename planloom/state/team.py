@@ -1,0 +1,50 @@
+"""The state of a team."""
+
+from typing import Annotated, Any
+
+from typing_extensions import TypedDict
+
+from planloom.state.agent import AgentState, Status, deltas, merge_entries
+
+
+class Contribution(TypedDict):
+    """What one member gave back, for one piece of work."""
+
+    agent: str
+    status: Status
+    reason: str
+    answer: Any
+    resume_from: str | None  # set if the team's own limits cut it short
+
+
+class TeamState(AgentState):
+    contributions: Annotated[dict[str, Contribution], deltas(merge_entries)]
+
+
+class RouteState(TeamState):
+    choice: str
+
+
+class PipelineState(TeamState):
+    stage: int
+    tries: int
+    feedback: str
+
+
+class HandoffState(TeamState):
+    owner: str  # kept from one run to the next
+    handoffs: list[str]
+
+
+class MapState(TeamState):
+    items: Annotated[dict[str, Any], deltas(merge_entries)]
+
+
+class DebateState(TeamState):
+    round: int
+
+
+def owed(state: TeamState, keys: list[str]) -> list[str]:
+    """The pieces of work that have no final contribution yet."""
+    given = state["contributions"]
+    return [key for key in keys if key not in given or given[key]["resume_from"]]
