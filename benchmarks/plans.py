@@ -1,13 +1,13 @@
-"""How close a plan's running time comes to its critical path: `make bench-plans`."""
+"""How close a plan's running time comes to its critical path."""
 
 import random
-import statistics
 import time
 from graphlib import TopologicalSorter
 
+from benchmarks.measuring import Table
 from planloom import plan_execute, tool
 from planloom.testing import ScriptedModel
-from tests.support.postgres import own_server
+from tests.support.postgres import new_database
 
 PLANS, STEPS = 10, 16
 
@@ -49,20 +49,16 @@ def measure(steps, effect, db):
     return time.perf_counter() - began
 
 
-def main():
-    dice = random.Random(24)
-    plans = [random_plan(dice) for _ in range(PLANS)]
-    with own_server(durable=True) as server:
-        measure(plans[0][:1], "write", server.url)  # makes the tables
-        times = {
-            effect: [measure(steps, effect, server.url) for steps in plans] for effect in ("read", "write")
-        }
-    for name, taken in (times | {"waves, in theory": list(map(in_waves, plans))}).items():
-        ratios = [seconds / critical_path(steps) for seconds, steps in zip(taken, plans, strict=True)]
-        print(
-            f"{name}: median {statistics.median(ratios):.2f}, worst {max(ratios):.2f} times the critical path"
-        )
-
-
-if __name__ == "__main__":
-    main()
+def plans(server, rounds):
+    table, dice = Table("Time, as a percentage of the critical path"), random.Random(24)
+    with new_database(server) as db:
+        measure(random_plan(dice)[:1], "write", db)  # makes the tables
+        for steps in (random_plan(dice) for _ in range(PLANS)):
+            for effect in ("read", "write"):
+                table.add(
+                    "Planloom", f"16 {effect}s", 100 * measure(steps, effect, db) / critical_path(steps)
+                )
+                table.add(
+                    "Waves, with no overhead", f"16 {effect}s", 100 * in_waves(steps) / critical_path(steps)
+                )
+    return [table]

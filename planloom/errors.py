@@ -16,6 +16,8 @@ class InputError(PlanloomError, ValueError):
 class ModelCallError(PlanloomError):
     """A model call failed, after its retries and fallbacks."""
 
+    is_outage = False  # whether the same call may work later
+
 
 class HookError(PlanloomError):
     """One of your hooks raised, or returned something of the wrong shape."""

@@ -113,9 +113,16 @@ def audit(desk, runs):
         paid = [payment["at"] for payment in desk.bank(thread_id).payments]
         tally["paid twice"] += len(paid) > 1
         tally["paid without approval"] += bool(paid) and not (approved and approved[0] < paid[0])
-        tally["lost"] += desk.agent(thread_id).resume(thread_id).status != "completed" or bool(
-            approved and not paid
+        # A plan whose payment is rejected in every replan rightly ends incomplete.
+        status, rejections = (
+            desk.agent(thread_id).resume(thread_id).status,
+            sum(e.event == "reject" for e in trail),
         )
+        gave_up = status == "incomplete" and rejections == 3
+        if (approved and not paid) or not (status == "completed" or gave_up):
+            tally["lost"] += 1
+            print(f"Thread {thread_id} is {status}: {[entry.event for entry in trail]}")
+        tally["rejected three times"] += gave_up
         tally["paid"] += bool(paid)
         tally["unknown outcomes put to a person"] += len(requests) - len(approvals)
     return tally

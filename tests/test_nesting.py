@@ -108,3 +108,24 @@ def test_a_child_uses_its_parents_database(sqlite, tmp_path):
     run = PLACES["tool"](child, db=sqlite).run("Go.")
 
     assert (Inbox(sqlite).pending(), (tmp_path / "unused.db").exists()) == (run.pending, False)
+
+
+def test_a_child_called_by_a_plan_step_goes_on_with_a_larger_budget(sqlite):
+    pay, paid = payments(approval=False)
+    child = react(ScriptedModel([call("pay", to="a"), "So far.", call("pay", to="b"), "Both."]), [pay])
+    steps = {"steps": [{"id": "s", "tool": "react", "args": {"goal": "Pay."}}]}
+    agent = plan_execute(
+        ScriptedModel(lambda sent: "done"), [tool(child)], planner=lambda task: steps, db=sqlite
+    )
+    assert agent.run("Go.", thread_id="t", budget=Budget(steps=3)).status == "budget"
+
+    assert (agent.resume("t", budget=Budget(steps=9)).status, paid) == ("completed", ["a", "b"])
+    assert child.harness.model.chat.calls[2].messages[3].text == "paid a"
+
+
+def test_a_childs_daily_ceiling_holds(sqlite):
+    agent = PLACES["actor"](
+        react(ScriptedModel(lambda sent: "ok"), db=sqlite, daily=Budget(steps=1)), db=sqlite
+    )
+
+    assert [agent.run("Go.").status for _ in range(2)] == ["completed", "budget"]

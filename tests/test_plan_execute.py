@@ -234,3 +234,44 @@ class TestReview:
         [again] = self.agent.resume("t").pending
 
         assert again.warnings == ["Finished and kept: p.", "Added: q.", "Removed: b."]
+
+
+def test_work_is_kept_when_a_replan_reuses_its_id():
+    pay, paid = payments(approval=False)
+    bad = {"id": "s1", "tool": "broken"}
+    model = ScriptedModel(
+        [plan(pays("s1", "ann"), bad | {"id": "s2"}), plan(bad), plan(pays("s1", "ann")), "Done."]
+    )
+
+    assert (plan_execute(model, [pay, broken]).run("Go.").status, paid) == ("completed", ["ann"])
+    assert "paid ann" in model.calls[2].text
+
+
+def test_a_read_that_a_replan_puts_after_a_write_is_made_again():
+    pay, paid = payments(approval=False)
+    count = tool(lambda: len(paid), name="count", effect="read")
+    read = {"id": "n", "tool": "count"}
+    script = [
+        plan(read, {"id": "b", "tool": "broken"}),
+        plan(pays("p", "ann"), read | {"after": ["p"]}),
+        "Done.",
+    ]
+
+    assert values(plan_execute(ScriptedModel(script), [pay, count, broken]).run("Go."))["n"] == 1
+
+
+def test_an_empty_replan_leaves_the_failure_standing():
+    model = ScriptedModel([plan(say("a", 1), {"id": "b", "tool": "broken"}), plan(), "It failed."])
+
+    assert plan_execute(model, [echo, broken]).run("Go.").status == "incomplete"
+    assert "It is broken." in model.calls[2].text
+
+
+def test_one_of_three_executors_fails_and_the_other_results_are_kept():
+    executor = ScriptedModel(
+        lambda sent: ValueError("no") if sent.messages[-1].text.startswith("b") else "fine"
+    )
+    steps = plan(*({"id": name, "goal": name} for name in "abc"))
+    run = plan_execute(ScriptedModel([steps, "Two of three."]), executor=executor, replans=0).run("Go.")
+
+    assert (run.status, values(run)["a"], values(run)["c"]) == ("incomplete", "fine", "fine")

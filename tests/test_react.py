@@ -141,3 +141,16 @@ def test_reasoning_blocks_stream_and_are_kept_while_tools_are_gated(sqlite):
     assert thought in chunks[0].content
     assert thought in agent.get_state(config).values["messages"][-1].content
     assert (paid, agent.resume("t").status) == ([], "waiting")
+
+
+class Section(BaseModel):
+    title: str
+    parts: list["Section"] = []
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ['{"title": "All", "parts": [{"title": "One"},]}', '{"title": "All", "parts": [{"title": "One"}, {"ti'],
+)
+def test_a_part_of_broken_json_does_not_pass_for_the_answer(broken):
+    assert react(ScriptedModel([broken, {"title": "All"}]), output=Section).run("Go.").answer.title == "All"

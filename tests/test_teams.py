@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from langchain_core.exceptions import ModelInvalidRequestError
+from pydantic import BaseModel
 
 from planloom import Budget, Verdict, react, teams, tool
 from planloom.errors import ConfigError
@@ -201,3 +202,45 @@ def test_teams_that_throw_work_away_take_no_writes():
     for misuse in (lambda: teams.best_of(payer), lambda: teams.debate(ScriptedModel(), [payer])):
         with pytest.raises(ConfigError, match="only read tools"):
             misuse()
+
+
+def test_a_member_that_spends_its_own_budget_is_not_started_again(sqlite):
+    pay, paid = payments(approval=False)
+    member = react(one_call_model("pay", to="ann"), [pay], budget=Budget(steps=2))
+    agent = teams.pipeline([member], db=sqlite)
+    agent.run("Go.", thread_id="t")
+
+    assert (agent.resume("t", budget=Budget(steps=999)).status, paid) == ("incomplete", ["ann"])
+
+
+class Total(BaseModel):
+    dollars: int
+
+
+@pytest.mark.parametrize("team", ["pipeline", "handoffs", "best_of", "map_reduce", "route"])
+def test_a_team_gives_the_output_that_it_was_asked_for(team):
+    def reply(sent):
+        return (
+            {"agent": "worker"}
+            if "Choose" in sent.text
+            else {"dollars": 5}
+            if "dollars" in sent.text
+            else "Five."
+        )
+
+    worker = says("worker", reply)
+    make = {
+        "pipeline": lambda **o: teams.pipeline([worker], **o),
+        "handoffs": lambda **o: teams.handoffs([worker], **o),
+        "route": lambda **o: teams.route(ScriptedModel(reply), [worker], **o),
+    }
+
+    assert make.get(team, lambda **o: TEAMS[team](worker, **o))(output=Total).run("Go.").answer == Total(
+        dollars=5
+    )
+
+
+def test_an_answer_that_breaks_the_checker_only_fails_itself():
+    agent = teams.best_of(says("guess", "four", "4"), 2, verify=lambda task, answer: int(answer) == 4)
+
+    assert agent.run("2 + 2?").answer == "4"

@@ -209,3 +209,19 @@ def test_the_tree_is_drawn_with_scores_and_the_winning_path_and_text_stays_text(
         '    t0 ==> t2["a<br>0.333"]',
         "    style t2 stroke-width:4px",
     ]
+
+
+def test_answers_that_failed_the_check_take_no_place_in_the_beam():
+    def reply(sent):
+        if "Propose up to" not in sent.text:
+            return {"score": 7 if "work" in sent.messages[-1].text else 9}
+        return {"thoughts": ["Answer: 42"] if "1. work" in sent.text else ["Answer: 1", "Answer: 2", "work"]}
+
+    assert (
+        tree_of_thoughts(ScriptedModel(reply), verify=lambda task, answer: answer == "42").run("?").answer
+        == "42"
+    )
+
+
+def test_a_key_that_raises_costs_one_thought():
+    assert search(depth=1, key=lambda task, path: {"b": 1, "c": 2}[path[-1]]).run("Go.").answer == "b"

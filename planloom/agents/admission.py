@@ -19,6 +19,8 @@ from planloom.state.tickets import Ticket
 from planloom.storage import ledger, requests, runs
 from planloom.storage.leases import Lease
 
+_WHERE_TO_LOOK = "Check the id and db=. If the agent is a node of your graph, call graph.invoke(None, config)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Admitted:
@@ -45,6 +47,7 @@ class Admission:
         run = inputs.new_run(self.harness, messages, self.conf, None)
         if head and head.run and not head.outcome:
             await self.lease.db.call(self._require_at_rest, head, head.run)
+            run["replaces"] = [*head.run["replaces"], head.run["id"]]
         return Admitted(
             run=run,
             input=inputs.starting_state(self.harness, run, messages),
@@ -57,7 +60,7 @@ class Admission:
     async def resume(self, given: Any, saved: Saved | None, *, is_nested: bool, is_rewind: bool) -> Admitted:
         db, thread_id = self.lease.db, self.lease.thread_id
         if not (saved and saved.run):
-            hint = "Check the id and db=" if self.saver else "Nothing is saved: build the agent with db="
+            hint = _WHERE_TO_LOOK if self.saver else "Nothing is saved: build the agent with db="
             raise UnknownThreadError(f"There is no run on thread {thread_id!r} to resume. {hint}.")
         run, outcome = saved.run, saved.outcome
         if not (is_nested or is_rewind):
@@ -81,7 +84,11 @@ class Admission:
             tickets = await db.call(requests.current, db, thread_id, run["id"])
         return Admitted(
             run=run,
-            input=inputs.continuing_state(run) if goes_on else Command(resume=answers) if answers else None,
+            input=inputs.continuing_state(run)
+            if goes_on
+            else Command(resume=_for_the_graph(answers, tickets))
+            if answers
+            else None,
             limits=limits,
             spent=spent,
             tickets=tickets,
@@ -92,7 +99,8 @@ class Admission:
 
     def _may_go_on(self, outcome: Outcome | None, limits: Limits, spent: runs.Spent) -> bool:
         has_more = (
-            bool(self.errand.limits or self.harness.daily) and not Meter(limits, spent.get("")).exhausted()
+            bool(self.errand.limits or any(member.daily for member in self.harness.family()))
+            and not Meter(limits, spent.get("")).exhausted()
         )
         return has_more and outcome is not None and outcome["status"] == "budget"
 
@@ -123,7 +131,12 @@ class Admission:
             and latest.status in ("running", "failed")
             and not latest.has_begun
         ):
-            runs.cancel(db, thread_id, ns="", sparing=run["id"])
+            runs.replace_others(self.lease, run["id"])
             raise UnknownThreadError(
                 f"The last message to thread {thread_id!r} was never saved, and nothing ran. Send it again."
             )
+
+
+def _for_the_graph(answers: dict[str, Any], tickets: dict[str, Ticket]) -> dict[str, Any]:
+    """Nodes read our decisions from their rows. Only the answers to a tool's own interrupts travel on."""
+    return {key: "decided" if key in tickets else answer for key, answer in answers.items()}

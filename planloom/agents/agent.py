@@ -97,8 +97,8 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         """The async form of `rollback`."""
         db = self._db("rollback")
         async with door.holding(db, inputs.checked_thread_id(thread_id)) as lease:
-            if not (last := await db.call(runs.latest, db, lease.thread_id)):
-                raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
+            if not (last := await db.call(runs.latest, db, lease.thread_id, self.harness.name)):
+                raise UnknownThreadError(f"{self.name} has no run on thread {thread_id!r} in {db.label}.")
             if last.status in runs.UNFINISHED_STATUSES:
                 raise ThreadWaitingError(
                     f"Thread {thread_id!r} has an unfinished run. Cancel it, then roll back."

@@ -13,6 +13,7 @@ from planloom.harness.scope import Errand, Scope
 from planloom.harness.setup import Harness
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
+from planloom.state.budget import tighter
 
 
 @asynccontextmanager
@@ -21,10 +22,11 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     session, errand = parent.session, conf.get(pregel.CALL)
     # With no errand, a tool or a hook is calling, and already holds one of the parent's slots.
     inherited_slots = parent.slots if errand else []
+    may_be_saved = session.is_resumed or not errand
     errand = errand or Errand()
     ns = pregel.take_namespace(conf)
     ns = errand.continues or ns
-    saved = await Saved.load(session.saver, conf, ns) if session.is_resumed else None
+    saved = await Saved.load(session.saver, conf, ns) if may_be_saved else None
 
     if saved and saved.run:
         saved.require_same_shape(harness, session.thread_id)
@@ -45,6 +47,7 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
         task=run["task"],
         meter=meter,
         slots=[asyncio.Semaphore(harness.concurrency), *inherited_slots],
+        daily=tighter(parent.daily, harness.daily),
         escalated=errand.escalated,
         send_event=parent.send_event or conf[keys.CONFIG_KEY_RUNTIME].stream_writer,
     )

@@ -58,10 +58,19 @@ async def holding(db: Database, thread_id: str, ns: str = "") -> AsyncIterator[L
             await asyncio.sleep(GRACE_SECONDS / 4)
         yield lease
     finally:
+        # One task, shielded: however often the caller is cancelled, the lease outlasts any write under way.
+        await asyncio.shield(_leave(lease))
+
+
+async def _leave(lease: Lease) -> None:
+    try:
+        if lease.before_release:
+            await lease.before_release()
+    finally:
         try:
-            await asyncio.shield(db.call(lease.release))
+            await lease.db.call(lease.release)
         except StorageError as error:
-            log.warning("Could not give thread %r back, so its lease will lapse: %s", thread_id, error)
+            log.warning("Could not give thread %r back, so its lease will lapse: %s", lease.thread_id, error)
 
 
 @asynccontextmanager
@@ -79,20 +88,21 @@ async def enter(
     try:
         async with holding(db, thread_id, ns) as lease:
             admitted = await _admit(Admission(harness, lease, saver, conf, errand), given)
-            errand.scope = scope = await _begin(harness, lease, saver, admitted)
-            conf |= {pregel.SCOPE: scope, pregel.LEASE: lease, pregel.CALL: None}
+            errand.scope = scope = await _begin(
+                harness, lease, saver, admitted, conf.get("checkpoint_map", {}).get("", "") if ns else ""
+            )
+            conf |= {pregel.SCOPE: scope, pregel.OUTBOX: scope.session.outbox, pregel.CALL: None}
             conf[keys.CONFIG_KEY_CHECKPOINTER] = saver
             conf |= dict.fromkeys(inputs.CALLER_KEYS)  # saved once, with the run, not with each checkpoint
             if ns:
                 conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
             failure: BaseException | None = None
+            lease.before_release = lambda: _settle(scope, conf, failure)
             try:
                 yield Entry(admitted.input, conf)
             except BaseException as error:
                 failure = error
                 raise
-            finally:
-                await asyncio.shield(_settle(scope, conf, failure))
     except ThreadBusyError:
         await db.call(resuming.explain_if_decided, db, thread_id, value)
         raise
@@ -132,13 +142,16 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
     return await admission.start(inputs.read_messages(given), None if wanted else head)
 
 
-async def _begin(harness: Harness, lease: Lease, saver: Saver | None, admitted: Admitted) -> Scope:
+async def _begin(
+    harness: Harness, lease: Lease, saver: Saver | None, admitted: Admitted, parent: str
+) -> Scope:
+    """`parent` is the checkpoint of the user's graph, if this agent is a node of one."""
     run, db = admitted.run, lease.db
 
     def mark_running() -> None:
-        for replaced in runs.cancel(db, lease.thread_id, ns=lease.ns, sparing=run["id"]):
+        for replaced in runs.replace_others(lease, run["id"], parent):
             requests.close(db, lease.thread_id, replaced, "another run took its place")
-        runs.begin(lease, run, harness.name, harness.pattern, admitted.limits, admitted.spent)
+        runs.begin(lease, run, parent, harness.name, harness.pattern, admitted.limits, admitted.spent)
 
     if saver or db.durable:
         await db.call(mark_running)
@@ -162,6 +175,7 @@ async def _begin(harness: Harness, lease: Lease, saver: Saver | None, admitted: 
         task=run["task"],
         meter=meter,
         slots=slots,
+        daily=harness.daily,
         outcome=admitted.outcome,
     )
 
@@ -170,6 +184,11 @@ async def _settle(scope: Scope, conf: dict[str, Any], failure: BaseException | N
     session = scope.session
     lease, db, saver = session.lease, session.db, session.saver
     await session.drain()
+    try:
+        await session.outbox.close()
+    except Exception:
+        if failure is None or isinstance(failure, GraphBubbleUp):
+            raise  # the caller must not be shown a pause that was never saved
     if not (saver or db.durable) or isinstance(failure, LeaseLostError):
         return
     try:

@@ -37,9 +37,12 @@ class Inbox:
         requests.expire(self._db)
         return [ticket.shown for ticket in requests.pending(self._db, agent, thread_id, _positive(limit))]
 
-    def approve(self, id: str, *, by: str) -> None:
-        """Let the call run. After an unknown outcome, that runs it again."""
-        self._decide(id, by, type="approve")
+    def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
+        """Let the call run, or after an unknown outcome run again.
+
+        Pass the `args` that the person saw, to be refused if another approver has edited them since.
+        """
+        self._decide(id, by, type="approve", args=args)
 
     def edit(self, id: str, args: dict[str, Any], *, by: str) -> None:
         """Let the call run with these arguments in place of the model's."""
@@ -70,7 +73,7 @@ class Inbox:
             raise DecisionError(
                 f"Pass the request's id, as in request.id; got a {type(request_id).__name__}."
             )
-        requests.decide(self._db, {request_id: parse_decision(decision | {"by": by})})
+        requests.decide(self._db, {request_id: parse_decision(decision | {"by": by, "request": request_id})})
 
 
 def _positive(limit: int) -> int:

@@ -55,6 +55,7 @@ def new_run(
         "user": user,
         "tenant": tenant,
         "context": context,
+        "replaces": [],
         "format": FORMAT,
         "shape": harness.shape,
     }

@@ -77,8 +77,12 @@ def make_harness(
 
 def assemble(harness: Harness, blueprint: Blueprint, options: Mapping[str, Any]) -> Agent[Any]:
     harness.children += [child.harness for children in blueprint.children.values() for child in children]
+    if harness.model is None:
+        if harness.prompt:
+            raise ConfigError(f"{harness.pattern}() has no model of its own. Give prompt= to its members.")
+        harness.model = harness.children[-1].model  # for judging, and for shaping an output
     harness.fresh_state = blueprint.fresh_state
-    harness.shape = f"{harness.pattern}({', '.join(sorted(blueprint.graph.nodes))})"
+    harness.shape = f"{harness.name!r}, {harness.pattern}({', '.join(sorted(blueprint.graph.nodes))})"
     harness.require_prices(harness.stated_limits, harness.daily)
     saver = options.get("checkpointer") or (saver_for(harness.db) if harness.db else None)
     compiled = blueprint.graph.compile(checkpointer=saver, store=harness.store, name=harness.name)

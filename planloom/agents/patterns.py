@@ -130,7 +130,9 @@ def tree_of_thoughts(
         depth=whole_number("depth", depth),
         scoring=one_of("scoring", scoring, get_args(Scoring)),
         samples=whole_number("samples", samples),
-        threshold=0.1 if threshold is None and search == "dfs" and not evaluate else threshold,
+        threshold=0.1
+        if threshold is None and (search, scoring) == ("dfs", "value") and not evaluate
+        else threshold,
         rollouts=whole_number("rollouts", rollouts),
         propose=hook("propose", propose),
         evaluate=hook("evaluate", evaluate),

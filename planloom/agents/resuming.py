@@ -51,14 +51,30 @@ def address(value: Any, tickets: Mapping[str, Ticket], interrupts: list[Interrup
             f"Command(resume={{id: decision}}). The ids: {', '.join(candidates)}."
         )
     ticket = tickets.get(candidates[0])
-    if ticket and ticket.status == "pending" and (ticket.terms.irreversible or len(shown) > 1):
-        parse_decision(value)
-        why = "is irreversible" if ticket.terms.irreversible else "was one of several requests"
+    if ticket and ticket.status == "pending" and (why := _needs_its_id(ticket, value, len(shown), tickets)):
         raise DecisionError(
             f"{ticket.request.name} {why}, so the decision must name it: key it by the interrupt id, "
             f"or add 'request': {ticket.request.id!r}."
         )
-    return {candidates[0]: value}
+    return {candidates[0]: _Bare(value) if ticket and isinstance(value, dict) else value}
+
+
+class _Bare(dict[str, Any]):
+    """A decision that named no request."""
+
+
+def _needs_its_id(ticket: Ticket, value: Any, shown: int, tickets: Mapping[str, Ticket]) -> str | None:
+    decision = parse_decision(value)
+    if ticket.terms.irreversible:
+        return "is irreversible"
+    if shown > 1:
+        return "was one of several requests"
+    could_be_a_duplicate = any(
+        t.decision == decision and not t.decision.request for t in tickets.values() if t.decision
+    )
+    if ticket.request.type == "unknown_outcome" and decision.type == "approve" and could_be_a_duplicate:
+        return "may have happened already"
+    return None
 
 
 def record(
@@ -73,6 +89,8 @@ def record(
     for request_id, value in answers.items():
         if request_id in tickets:
             decisions[request_id] = decision = parse_decision(value)
+            if not isinstance(value, _Bare):
+                decision.request = decision.request or request_id
             tickets[request_id].require_pending()
             _check_edit(harness, tickets[request_id], decision)
         elif not any(request_id == pending.id for pending in interrupts):
@@ -97,6 +115,8 @@ async def from_parent(
     interrupts: list[Interrupt],
 ) -> dict[str, Any]:
     """The answers in a resume that was given to the user's graph above us."""
+    if pregel.node_attempt(conf) > 1:
+        return {}  # the first attempt recorded them
     ours = {*tickets, *(pending.id for pending in interrupts)}
     if (keyed := conf.get(pregel.keys.CONFIG_KEY_RESUME_MAP)) is not None:
         return {request_id: value for request_id, value in keyed.items() if request_id in ours}

@@ -70,8 +70,9 @@ class Saved:
     def require_same_shape(self, harness: Harness, thread_id: str) -> None:
         if self.run and self.run["shape"] != harness.shape:
             raise IncompatibleThreadError(
-                f"Thread {thread_id!r} stopped in a graph of another shape: it was {self.run['shape']}, and "
-                f"this agent is {harness.shape}. Resume it with the agent as it was, or cancel it."
+                f"Thread {thread_id!r} stopped in another agent, or another shape of it: it was "
+                f"{self.run['shape']}, and this is {harness.shape}. Resume it with the agent as it was, "
+                "or cancel it."
             )
 
     def _value(self, channel: str) -> Any:

@@ -38,7 +38,7 @@ def build(*, planner: Hook | None, executor: Any, reviewed: bool, replans: int) 
         return "plan" if state["must_replan"] else "answer"
 
     graph = StateGraph(PlanState)
-    graph.add_node("plan", node(plan, partial_answer, hook=planner))
+    graph.add_node("plan", node(plan, partial_answer, hook=planner, most_replans=replans))
     graph.add_node("step", node(step, executor=executor))
     graph.add_node("collect", node(collect, partial_answer, most_replans=replans))
     graph.add_node("answer", node(answer, partial_answer, most_replans=replans))

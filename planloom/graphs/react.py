@@ -33,7 +33,7 @@ def build(
             return END
         if not isinstance(reply, AIMessage):
             return mind
-        return fan_out(harness.toolbox, reply, state["turn"]) or ("verify" if is_checked else mind)
+        return fan_out(harness.toolbox, reply) or ("verify" if is_checked else mind)
 
     graph = StateGraph(LoopState)
     graph.add_node(mind, node(think, partial_answer, system=system, is_checked=is_checked))
@@ -44,4 +44,4 @@ def build(
     if is_checked:
         graph.add_node("verify", node(verify, partial_answer, check=check))
         graph.add_conditional_edges("verify", unless_ended(mind), [mind, END])
-    return Blueprint(graph, {"turn": "", "checks": []})
+    return Blueprint(graph, {"checks": []})

@@ -10,6 +10,7 @@ from langgraph.graph import END, StateGraph
 
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
+from planloom.models.structured import UnreadableError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import digest
 from planloom.state.agent import Update
@@ -25,12 +26,16 @@ class Blueprint:
 def node(
     work: Callable[..., Awaitable[Update]], partial: Callable[[Any], Any] | None = None, **fixed: Any
 ) -> Any:
-    """Give `work` its scope. If the run halts in it, the run ends with `partial(state)` as its answer."""
+    """Give `work` its scope. If it halts, or gets no usable reply, the run ends with `partial(state)`."""
 
     async def run(state: Any, config: RunnableConfig) -> Update:
         scope: Scope = config["configurable"][pregel.SCOPE]
         try:
             return await work(scope, state, **fixed)
+        except UnreadableError as error:
+            if partial is None:
+                raise
+            return scope.end("incomplete", str(error), partial(state))
         except Halt as halt:
             if partial is None:
                 raise
@@ -46,7 +51,7 @@ def edge(choose: Callable[[Any], Any]) -> Any:
         return choose(state)
 
     route.__name__ = getattr(choose, "__name__", "route")
-    return route
+    return pregel.untraced(route)
 
 
 def emptied(value: Any) -> dict[str, Any]:

@@ -105,8 +105,10 @@ async def _special_reasons(scope: Scope, twins: list[ledger.Entry]) -> list[str]
     for twin in twins:
         if _is_lost(scope, twin):
             return ["The same action was started earlier in this thread, and its outcome is unknown."]
+        if twin.run_id in scope.session.run["replaces"]:
+            return ["The same action has already run, in a run that failed afterwards."]
         if await was_abandoned(scope.session, twin):
-            return ["The same action has already run on a branch of this thread that was rewound or forked."]
+            return ["The same action has already run, before this thread was deleted, rewound or forked."]
     return []
 
 

@@ -11,12 +11,15 @@ from planloom.state.messages import has_media
 from planloom.storage import results
 
 LONGEST_RESULT = 20_000  # characters
+_SHORTEST_LIMIT = 300
 _SNIPPET = 150
 
 
 def longest_result(scope: Scope) -> int:
     window = scope.harness.model and scope.harness.model.window
-    return min(LONGEST_RESULT, window * BYTES_PER_TOKEN // 8) if window else LONGEST_RESULT
+    # An eighth of the window for one result, and half of it for all those of a turn.
+    share = window and window * BYTES_PER_TOKEN // max(8, 2 * scope.turn_width)
+    return min(LONGEST_RESULT, max(share, _SHORTEST_LIMIT)) if share else LONGEST_RESULT
 
 
 async def bounded(scope: Scope, value: Any) -> Result:

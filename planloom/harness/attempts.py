@@ -10,6 +10,7 @@ from planloom.errors import ConfigError, IncompatibleThreadError, LeaseLostError
 from planloom.harness.aside import bounded
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
+from planloom.plumbing import pregel
 from planloom.plumbing.data import clean, shorten
 from planloom.plumbing.failures import LONGEST_WAIT, got_no_answer, is_transient, wait_before_retry
 from planloom.state.actions import Result, failure
@@ -35,14 +36,17 @@ def refusal(scope: Scope, call: Call) -> Result | None:
     return failure("circuit_open", f"{call.tool.name} is unavailable: its last calls all failed.", hint)
 
 
-async def attempt(scope: Scope, call: Call, key: str) -> Ending:
-    """Run the call. Only reads and keyed writes are retried. May raise `Halt`."""
+async def attempt(scope: Scope, call: Call, key: str, *, in_doubt: bool = False) -> Ending:
+    """Run the call. Only reads and keyed writes are retried. May raise `Halt`.
+
+    `in_doubt` says that an earlier attempt got no answer, so that no error now can vouch for the action.
+    """
     tool = call.tool
     assert tool.run
     scope.emit({"event": "tool_started", "name": tool.name, "args": call.args})
     hidden = tool.parameters.hidden(key, scope.session.tool_context)
     breaker = scope.harness.toolbox.breakers[tool.name]
-    failures, in_doubt = 0, False
+    failures = 0
     while True:
         try:
             # A write that has begun is worth seeing through, so a cancel does not cut it off.
@@ -61,6 +65,7 @@ async def attempt(scope: Scope, call: Call, key: str) -> Ending:
                 return Ending(describe(error, call), False if vouched else None, in_doubt)
             async with scope.deadline():
                 await asyncio.sleep(wait)
+            pregel.reuse_namespaces()
         else:
             breaker.record(answered=True)
             return Ending(await bounded(scope, value), happened=True)

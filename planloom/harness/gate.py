@@ -14,6 +14,7 @@ from planloom.state.requests import DECISION_SCHEMA, Decision, Request, RequestT
 from planloom.state.tickets import Terms, Ticket
 from planloom.storage import requests
 
+_GIVE_A_DB = "Build the agent with db=, as in db='sqlite:///agent.db'"
 log = logging.getLogger("planloom")
 
 
@@ -33,13 +34,20 @@ async def ask_person(
     ticket = session.tickets.get(action["id"])
     if ticket is None:
         if session.saver is None:
+            fix = (
+                "Give the graph that this agent is a node of a checkpointer"
+                if session.lease.ns
+                else _GIVE_A_DB
+            )
             raise ConfigError(
-                f"{action['name']} needs a person's decision, but nothing is saved, so the run could "
-                "never go on. Build the agent with db='sqlite:///agent.db'. If it is a node of your own "
-                "graph, give that a checkpointer."
+                f"{action['name']} needs a person's decision, but nothing is saved to go on from. {fix}."
             )
         request = Request(
-            **action,
+            id=action["id"],
+            name=action["name"],
+            args=action["args"],
+            tool_call_id=action["tool_call_id"],
+            reason=action["reason"],
             type=kind,
             thread_id=session.thread_id,
             agent=scope.harness.name,

@@ -1,6 +1,7 @@
 """Every model call in every pattern goes through `ask_model`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
@@ -8,12 +9,13 @@ from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt, call_model
 from planloom.models.model import Model
-from planloom.models.replies import without_calls
+from planloom.models.replies import was_cut_off, without_calls
 from planloom.models.structured import M, UnreadableError, json_instruction, read_as
 from planloom.storage import daily
 from planloom.storage.database import to_json
 
 JSON_TRIES = 3
+_CUT_OFF = "Your reply was cut off by the token limit. Send it again, shorter."
 
 
 async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:
@@ -24,18 +26,29 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
         async with scope.deadline():
             reply, cost = await call_model(model, prompt, scope.meter.left("seconds"))
         scope.meter.charge(cost)
-        if session.harness.daily:
+        if scope.daily:
             await session.db.call(
                 daily.charge, session.db, to_json(session.run["tenant"]), cost.tokens, cost.usd
             )
-    await session.sync()
+    await session.sync_soon()
     scope.emit({"event": "model_called", "role": role, "usage": session.meters[""].usage()})
+    return reply
+
+
+async def ask_whole(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:
+    """Asks again for a reply that was cut off, and raises `UnreadableError` the second time."""
+    reply = await ask_model(scope, model, prompt, role, reserve=reserve)
+    if was_cut_off(reply):
+        again = replace(prompt, messages=[*prompt.messages, without_calls(reply), HumanMessage(_CUT_OFF)])
+        reply = await ask_model(scope, model, again, role, reserve=reserve)
+    if was_cut_off(reply):
+        raise UnreadableError(f"the {role}'s reply was cut off by its token limit, twice")
     return reply
 
 
 async def ask_text(scope: Scope, role: str, instructions: str, question: str, *, reserve: int = 0) -> str:
     prompt = Prompt([SystemMessage(instructions), HumanMessage(question)], streamed=False)
-    return (await ask_model(scope, scope.harness.model_for(role), prompt, role, reserve=reserve)).text.strip()
+    return (await ask_whole(scope, scope.harness.model_for(role), prompt, role, reserve=reserve)).text.strip()
 
 
 async def ask_json(
@@ -57,7 +70,7 @@ async def ask_json(
     fault = ""
     for _ in range(JSON_TRIES):
         prompt = Prompt(messages, schema=shape.model_json_schema(), streamed=False)
-        reply = await ask_model(scope, model, prompt, role, reserve=reserve)
+        reply = await ask_whole(scope, model, prompt, role, reserve=reserve)
         try:
             return read_as(shape, reply.text, also=[call["args"] for call in reply.tool_calls])
         except UnreadableError as error:
@@ -77,7 +90,7 @@ async def _take_step(scope: Scope, reserve: int) -> None:
     if resource := scope.meter.exhausted(reserve):
         raise Halt("budget", resource)
     scope.meter.add_steps(1)
-    if ceiling := session.harness.daily:
+    if ceiling := scope.daily:
         tenant = to_json(session.run["tenant"])
         if resource := await session.db.call(daily.take_step, session.db, tenant, ceiling):
             scope.meter.add_steps(-1)

@@ -35,6 +35,8 @@ class Scope:
     task: str
     meter: Meter
     slots: list[asyncio.Semaphore]
+    daily: Limits
+    turn_width: int = 1  # how many results will share the next prompt
     escalated: bool = False
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
     outcome: Outcome | None = None

@@ -15,6 +15,8 @@ from planloom.state.budget import Resource
 from planloom.state.tickets import Ticket
 from planloom.storage import runs
 from planloom.storage.leases import Lease
+from planloom.storage.outbox import Outbox
+from planloom.storage.saver import OwnSaver
 from planloom.tools.context import ToolContext
 
 T = TypeVar("T")
@@ -46,8 +48,7 @@ class Session:
             self.run["user"], self.run["tenant"], self.run["context"], self.thread_id
         )
         self._protected: set[asyncio.Task[Any]] = set()
-        self._saving = asyncio.Lock()
-        self._saves_asked = self._saves_done = 0
+        self.outbox = Outbox(self.lease, self.all_spent, self._stop)
         loop = asyncio.get_running_loop()
 
         def stop_soon() -> None:
@@ -66,16 +67,16 @@ class Session:
         return self.spent | {ns: meter.usage() for ns, meter in self.meters.items()}
 
     async def sync(self) -> None:
-        """Save the spending, and learn of a cancel. Parallel branches share one write."""
-        if not self.db.durable:
-            return
-        self._saves_asked = turn = self._saves_asked + 1
-        async with self._saving:
-            if self._saves_done < turn:
-                covered = self._saves_asked
-                if await self.db.call(runs.save_spent, self.lease, self.all_spent()):
-                    self._stop()
-                self._saves_done = covered
+        """Save the spending now, and learn of a cancel."""
+        if self.db.durable:
+            await self.outbox.send()
+
+    async def sync_soon(self) -> None:
+        """Save the spending with the next checkpoint, where that goes to the same database."""
+        if isinstance(self.saver, OwnSaver) and self.saver.db is self.db:
+            self.outbox.send_soon()
+        else:
+            await self.sync()
 
     async def protect(self, work: Coroutine[Any, Any, T]) -> T:
         """Let `work` finish even if its caller is cancelled, as when a sibling task fails."""

@@ -52,7 +52,7 @@ async def _fresh(scope: Scope, action: Action, wait_turn: WaitTurn | None) -> Re
             await wait_turn(cleared.by_a_person)
         result = await writes.see_through(scope, action, writes.new_entry(scope, action, call))
     elif call.tool.agent:
-        result = await _delegate(scope, call)
+        result = await _delegate(scope, call, action.get("continues"))
     elif call.tool.run:
         result = await _read(scope, action, call)
     elif call.tool is read_result:
@@ -80,13 +80,20 @@ async def _read(scope: Scope, action: Action, call: Call) -> Result:
     return result
 
 
-async def _delegate(scope: Scope, call: Call) -> Result:
+async def _delegate(scope: Scope, call: Call, continues: str | None) -> Result:
     try:
-        report = await delegate(scope, call.tool.agent, Brief(**call.validated))
+        report = await delegate(scope, call.tool.agent, Brief(**call.validated), continues=continues)
     except ModelCallError as error:
         hint = "It may have acted before it failed. Check before you hand it the same task again."
         return failure("agent_failed", f"{call.tool.name} failed: {error}", hint)
-    return await aside.bounded(scope, report.summary()) | {"ok": report.status == "completed"}
+    result = await aside.bounded(scope, report.summary())
+    if report.status == "completed":
+        return result
+    result["ok"], result["value"] = (
+        False,
+        result["value"] if "aside" not in result else {"error": result["value"]},
+    )
+    return result | {"halted": report.reason, "child_ns": report.ns} if report.halt else result
 
 
 def _with_note(result: Result, note: str | None) -> Result:

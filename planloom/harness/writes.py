@@ -81,7 +81,9 @@ async def _claim_and_run(scope: Scope, call: Call, entry: Entry) -> Entry:
         await session.db.call(session.lease.check)
     session.claimed.add(entry.id)
     try:
-        ending = await attempt(scope, call, key=entry.id)
+        ending = await attempt(
+            scope, call, key=entry.id, in_doubt=entry.keyed and entry.attempt > 0 and not entry.result
+        )
     except Halt:
         return claimed
     except GraphBubbleUp:

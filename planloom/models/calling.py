@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.exceptions import ContextOverflowError, ModelAuthenticationError, ModelNotFoundError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
@@ -79,7 +80,14 @@ async def _invoke(model: Model, prompt: Prompt, extra: dict[str, Any]) -> AIMess
     is_async = kind._agenerate is not BaseChatModel._agenerate or kind._astream is not BaseChatModel._astream
     # An async HTTP client belongs to one event loop, so sync callers keep to the sync client.
     invoke = runnable.ainvoke if is_async and not threads.CALLER_IS_SYNC.get() else runnable.invoke
-    reply: AIMessage = await threads.call(invoke, list(prompt.messages), config, **extra | settings)
+    # A list would be converted and validated again, a message at a time.
+    is_stock = (
+        type(runnable).invoke is BaseChatModel.invoke and type(runnable).ainvoke is BaseChatModel.ainvoke
+    )
+    messages = (
+        ChatPromptValue.model_construct(messages=prompt.messages) if is_stock else list(prompt.messages)
+    )
+    reply: AIMessage = await threads.call(invoke, messages, config, **extra | settings)
     return reply
 
 
@@ -103,4 +111,6 @@ def _explained(failures: list[tuple[Model, Exception]]) -> PlanloomError:
         return providers.missing_key(model.provider, told)
     if isinstance(error, ModelNotFoundError):
         return ConfigError(f"The provider does not know this model ({told}). Check its name.")
-    return ModelCallError(f"The model call failed ({told}). Once that is mended, resume the thread.")
+    failed = ModelCallError(f"The model call failed ({told}). Once that is mended, resume the thread.")
+    failed.is_outage = any(is_transient(cause) for _, cause in failures)
+    return failed

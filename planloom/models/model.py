@@ -59,28 +59,31 @@ class Model:
         self.cost = pricer(self.provider, self.name, options.get("price"))
         if "effort" in options:
             self._settings |= providers.effort_settings(chat, options["effort"])
-        self._bound: dict[tuple[int, bool], tuple[Specs, Runnable[Any, Any]]] = {}
+        self._bound: dict[tuple[int, bool], tuple[Specs, Runnable[Any, Any], dict[str, Any]]] = {}
 
     def __repr__(self) -> str:
         return f"Model({self.provider}:{self.name})"
 
     def prepared(self, tools: Specs, *, may_call: bool) -> tuple[Runnable[Any, Any], dict[str, Any]]:
         """The runnable to call with these tools, and the settings to call it with."""
-        if not tools:
-            return self.chat, self._settings
-        if not may_call and not providers.is_anthropic(self.chat):
+        if not tools or not (may_call or providers.is_anthropic(self.chat)):
             return self.chat, self._settings
         key = (id(tools), may_call)
         if key not in self._bound:
             # Anthropic gets the tools even when it may not call them, which keeps its cached prefix.
             choice: dict[str, Any] = {} if may_call else {"tool_choice": {"type": "none"}}
             try:
-                self._bound[key] = tools, self.chat.bind_tools(tools, **choice)
+                bound = self.chat.bind_tools(tools, **choice)
             except NotImplementedError:
                 raise ConfigError(
                     f"{self.name} cannot call tools. Use a model that has bind_tools."
                 ) from None
-        return self._bound[key][1], providers.cache_settings(self.chat) | self._settings
+            settings = providers.cache_settings(self.chat) | self._settings
+            if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
+                settings = dict(bound.kwargs) | settings
+                bound = bound.bound  # one wrapper fewer at each call
+            self._bound[key] = tools, bound, settings  # holding `tools` keeps its id from being reused
+        return self._bound[key][1:]
 
 
 ModelLike: TypeAlias = Model | Runnable[Any, Any] | str

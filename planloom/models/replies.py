@@ -62,9 +62,21 @@ def json_values(text: str) -> Iterator[Any]:
         try:
             value, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            position = start.end()
+            position = _end_of_broken(text, start.start())
         else:
             yield value
+
+
+def _end_of_broken(text: str, start: int) -> int:
+    """Where to look next. A whole part of a broken object must not pass for the reply."""
+    if not re.compile(r"""[\[\s]*\{\s*["']""").match(text, start):
+        return start + 1
+    depth = 0
+    for token in re.compile(r'"(?:[^"\\]|\\.)*"|[{}\[\]]').finditer(text, start):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if not depth:
+            return token.end()
+    return len(text)
 
 
 def _text_calls(text: str) -> Iterator[tuple[str, dict[str, Any]]]:

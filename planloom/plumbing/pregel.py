@@ -1,12 +1,13 @@
 """Every use of LangGraph's internals, in one place. tests/test_langgraph_facts.py pins them."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
@@ -18,7 +19,7 @@ __all__ = ["ensure_config", "keys", "merge_messages"]
 
 # LangGraph leaves keys with this prefix out of metadata, traces and debug streams.
 SCOPE = "__pregel_planloom_scope"
-LEASE = "__pregel_planloom_lease"
+OUTBOX = "__pregel_planloom_outbox"
 CALL = "__pregel_planloom_call"
 
 
@@ -42,7 +43,7 @@ def hold() -> NoReturn:
 
 def read_state(channel: str) -> Any:
     """Read the graph's state from a `Send` task, whose payload can then stay small."""
-    return get_config()["configurable"][keys.CONFIG_KEY_READ](channel, False)
+    return get_config()["configurable"][keys.CONFIG_KEY_READ]([channel], False).get(channel)
 
 
 def pending_interrupts(saved: CheckpointTuple) -> list[Interrupt]:
@@ -62,18 +63,62 @@ def checkpoint_at(conf: dict[str, Any], ns: str, checkpoint_id: str | None = Non
     return {"configurable": address | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
 
 
+def is_routing(channel: str) -> bool:
+    return channel == keys.TASKS or channel.startswith("branch:to:")
+
+
+def untraced(router: Callable[[Any], Awaitable[Any]]) -> RunnableCallable:
+    """A router that opens no span of its own, which would cost more than the routing."""
+    return RunnableCallable(None, router, name=router.__name__, trace=False)
+
+
 def is_nested(conf: dict[str, Any]) -> bool:
     return keys.CONFIG_KEY_TASK_ID in conf
 
 
+@dataclasses.dataclass
+class _Namespaces:
+    """Those that one task's agents have taken, in order, and how far its current attempt has come."""
+
+    taken: list[str] = dataclasses.field(default_factory=list)
+    used: int = 0
+    attempt: int = 1
+
+
 def take_namespace(conf: dict[str, Any]) -> str:
-    """Settle now, as LangGraph would later, the namespace in which this subgraph is saved."""
+    """Settle now, as LangGraph would later, the namespace in which this subgraph is saved.
+
+    LangGraph would give a retried task new ones, so its agents would start again and repeat their writes.
+    """
     ns: str = conf.get("checkpoint_ns", "")
-    if scratchpad := conf.get(keys.CONFIG_KEY_SCRATCHPAD):
-        if earlier_subgraphs := scratchpad.subgraph_counter():
-            ns = f"{ns}{keys.NS_SEP}{earlier_subgraphs}"
-        conf[keys.CONFIG_KEY_SCRATCHPAD] = dataclasses.replace(scratchpad, subgraph_counter=lambda: 0)
-    return ns
+    if not (scratchpad := conf.get(keys.CONFIG_KEY_SCRATCHPAD)):
+        return ns
+    namespaces = _namespaces(conf)
+    if (attempt := node_attempt(conf)) != namespaces.attempt:
+        namespaces.attempt, namespaces.used = attempt, 0
+    if namespaces.used == len(namespaces.taken):
+        earlier_subgraphs = scratchpad.subgraph_counter()
+        namespaces.taken.append(f"{ns}{keys.NS_SEP}{earlier_subgraphs}" if earlier_subgraphs else ns)
+    namespaces.used += 1
+    conf[keys.CONFIG_KEY_SCRATCHPAD] = dataclasses.replace(scratchpad, subgraph_counter=lambda: 0)
+    return namespaces.taken[namespaces.used - 1]
+
+
+def reuse_namespaces() -> None:
+    """Before we retry a tool ourselves: any agents that it calls go on from where they were."""
+    _namespaces(get_config()["configurable"]).used = 0
+
+
+def node_attempt(conf: dict[str, Any]) -> int:
+    info = getattr(conf.get(keys.CONFIG_KEY_RUNTIME), "execution_info", None)
+    return info.node_attempt if info else 1
+
+
+def _namespaces(conf: dict[str, Any]) -> _Namespaces:
+    # This function is the one thing that lasts exactly as long as the task, and takes an attribute.
+    holder = vars(conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume)
+    namespaces: _Namespaces = holder.setdefault("planloom_namespaces", _Namespaces())
+    return namespaces
 
 
 def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:

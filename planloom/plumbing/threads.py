@@ -1,13 +1,15 @@
 """Crossing between sync and async code. The graphs are async only; sync callers borrow one shared loop."""
 
 import asyncio
+import collections
+import contextlib
 import contextvars
 import functools
 import inspect
 import os
+import queue
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,22 +20,58 @@ _HOME_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("planloom_
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` on a daemon thread, so that one that hangs can be abandoned, even at exit."""
-    result: Future[T] = Future()
+    loop = asyncio.get_running_loop()
+    result: asyncio.Future[T] = loop.create_future()
     context = contextvars.copy_context()
-    context.run(_HOME_LOOP.set, asyncio.get_running_loop())
+    context.run(_HOME_LOOP.set, loop)
+
+    def deliver(setter: Callable[[Any], None], value: Any) -> None:
+        if not result.cancelled():
+            setter(value)
 
     def work() -> None:
-        if not result.set_running_or_notify_cancel():
-            return
+        outcome: tuple[Callable[[Any], None], Any]
         try:
-            result.set_result(context.run(function, *args, **kwargs))
+            outcome = result.set_result, context.run(function, *args, **kwargs)
         except StopIteration as error:  # an asyncio future refuses this one, and would never wake
-            result.set_exception(RuntimeError(f"{error!r} was raised"))
+            outcome = result.set_exception, RuntimeError(f"{error!r} was raised")
         except BaseException as error:
-            result.set_exception(error)
+            outcome = result.set_exception, error
+        with contextlib.suppress(RuntimeError):  # abandoned, and its loop has closed
+            loop.call_soon_threadsafe(deliver, *outcome)
 
-    threading.Thread(target=work, name="planloom-call", daemon=True).start()
-    return await asyncio.wrap_future(result)
+    _workers(os.getpid()).submit(work)
+    return await result
+
+
+class _Workers:
+    """As many daemon threads as there is work for. One that stays idle ends."""
+
+    def __init__(self) -> None:
+        self._idle: collections.deque[queue.SimpleQueue[Callable[[], None]]] = collections.deque()
+
+    def submit(self, work: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._serve, args=[inbox], name="planloom-call", daemon=True).start()
+        inbox.put(work)
+
+    def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+        while True:
+            try:
+                inbox.get(timeout=30)()
+                self._idle.append(inbox)
+            except queue.Empty:
+                with contextlib.suppress(ValueError):  # or else work is on its way
+                    self._idle.remove(inbox)
+                    return
+
+
+@functools.cache
+def _workers(process: int) -> _Workers:
+    return _Workers()
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

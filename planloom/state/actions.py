@@ -15,6 +15,7 @@ class Action(TypedDict):
     args: dict[str, Any]
     tool_call_id: str
     reason: str
+    continues: NotRequired[str]  # a halted child's namespace
 
 
 class Result(TypedDict):
@@ -24,6 +25,8 @@ class Result(TypedDict):
     value: Any
     note: NotRequired[str]  # something the model must know besides, such as an edit by a person
     aside: NotRequired[str]  # the id of the stored whole, when `value` is only its head
+    halted: NotRequired[str]  # the budget that ran out before a child could end
+    child_ns: NotRequired[str]  # where that child goes on from
 
 
 def success(value: Any) -> Result:

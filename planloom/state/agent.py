@@ -38,6 +38,7 @@ class RunInfo(TypedDict):
     user: Any
     tenant: Any
     context: Any
+    replaces: list[str]  # failed runs that a new message cut short just before this one
     format: int
     shape: str
 
@@ -49,6 +50,13 @@ class Outcome(TypedDict):
     usage: dict[str, Any]
 
 
+class Summary(TypedDict):
+    """What the model reads in place of the messages before the one with id `until`."""
+
+    text: str
+    until: str
+
+
 class AgentInput(BaseModel):
     messages: list[AnyMessage]
 
@@ -57,3 +65,4 @@ class AgentState(TypedDict):
     messages: Annotated[list[AnyMessage], deltas(merge_messages)]
     run: RunInfo
     outcome: Outcome | None
+    summary: Summary | None

@@ -57,3 +57,8 @@ class Usage:
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+
+def tighter(first: Limits, second: Limits) -> Limits:
+    names = {name for limits in (first, second) for name, limit in limits.items() if limit}
+    return {name: min(limit for limits in (first, second) if (limit := limits.get(name))) for name in names}

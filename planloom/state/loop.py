@@ -10,17 +10,8 @@ from planloom.state.agent import AgentState
 from planloom.state.verdict import Checked
 
 
-class Summary(TypedDict):
-    """What the model reads in place of the messages before the one with id `until`."""
-
-    text: str
-    until: str
-
-
 class LoopState(AgentState):
-    turn: str  # new with each reply, so that its calls get ids of their own
     checks: list[Checked]
-    summary: Summary | None
     stored_aside: Annotated[bool, operator.or_]
 
 
@@ -28,5 +19,6 @@ class TurnCall(TypedDict):
     """The payload that sends one of a turn's calls to `act`."""
 
     action: Action
+    width: int  # the number of calls in its turn
     place: NotRequired[list[Any]]  # among several writes: the turn's id, and how many come before this one
     fault: NotRequired[str]  # why the model's arguments could not be read

@@ -37,8 +37,6 @@ class StepResult(Result):
     round: int
     work: NotRequired[str]  # a digest of the step with its references filled in
     written: NotRequired[Result]  # what a write returned, even if `done_when` then failed the step
-    halted: NotRequired[str]  # the budget that ran out before the step could end
-    executor_ns: NotRequired[str]  # where a halted executor goes on from
 
 
 class PlanState(AgentState):
@@ -139,7 +137,7 @@ def changes(before: list[Step], after: list[Step], done: Collection[str]) -> lis
     """How a new plan differs from the last, for its reviewer."""
     old, new = ({step["id"]: step for step in steps} for steps in (before, after))
     groups = {
-        "Finished and kept": [i for i in done if new.get(i, old.get(i)) == old.get(i)],
+        "Finished and kept": [i for i in done if "@" not in i and new.get(i, old.get(i)) == old.get(i)],
         "Added": [i for i in new if i not in old],
         "Changed": [i for i in new if i in old and new[i] != old[i]],
         "Removed": [i for i in old if i not in new and i not in done],

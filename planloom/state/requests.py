@@ -56,6 +56,7 @@ class Decision(BaseModel):
     edited_action: EditedAction | None = None
     by: str | None = Field(default=None, pattern=r"\S")
     request: str | None = None
+    args: dict[str, Any] | None = None  # as the person saw them
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

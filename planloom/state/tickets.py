@@ -75,6 +75,7 @@ class Ticket(BaseModel):
 
     def reopen(self, warning: str = "") -> None:
         if warning:
+            self.terms.on_expiry = "reject"  # someone has objected to the call as it stands
             self.request = self.request.model_copy(update={"warnings": [*self.request.warnings, warning]})
         self.status, self.approvals, self.announced = "pending", [], False
         self.edit = self.decision = self.settled_at = None
@@ -101,6 +102,8 @@ class Ticket(BaseModel):
             raise DecisionError(
                 f"The decision names request {decision.request}, but was sent to {request.id}."
             )
+        if decision.args not in (None, self.shown.args):
+            raise DecisionError("The request's arguments are not those in the decision. Read it again.")
         if decision.type not in ALLOWED[request.type]:
             allowed = ", ".join(ALLOWED[request.type])
             raise DecisionError(f"A {request.type} request takes {allowed}; not {decision.type}.")

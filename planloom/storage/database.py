@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 Row: TypeAlias = dict[str, Any]
+Rows: TypeAlias = list[Row]
 
 
 class Sql(Protocol):
@@ -67,4 +69,4 @@ def _executor(process: int, workers: int) -> ThreadPoolExecutor:
 
 def to_json(value: Any) -> str:
     """ASCII only, because a Postgres text column cannot hold a raw NUL."""
-    return json.dumps(value, separators=(",", ":"))
+    return _ENCODER.encode(value)

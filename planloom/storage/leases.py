@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from planloom.errors import LeaseLostError, StorageError
@@ -25,6 +25,7 @@ class Lease:
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
     # Called from another thread when the run was cancelled, or the lease lost.
     on_stop: Callable[[], None] = lambda: None
+    before_release: Callable[[], Awaitable[None]] | None = None
     lost: bool = False
     renewed_at: float = 0.0
 

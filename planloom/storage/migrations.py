@@ -13,7 +13,7 @@ MIGRATIONS = [
     );
     CREATE TABLE planloom_runs (
         seq {serial}, id TEXT NOT NULL, thread_id TEXT NOT NULL, ns TEXT NOT NULL,
-        agent TEXT NOT NULL, pattern TEXT NOT NULL, task TEXT NOT NULL,
+        parent TEXT NOT NULL, agent TEXT NOT NULL, pattern TEXT NOT NULL, task TEXT NOT NULL,
         status TEXT NOT NULL, reason TEXT, answer TEXT, cancelled INTEGER NOT NULL DEFAULT 0,
         limits TEXT NOT NULL, spent TEXT NOT NULL, holder TEXT,
         created_at {time} NOT NULL, saved_at {time} NOT NULL, seen_at {time} NOT NULL,

@@ -1,8 +1,9 @@
 """LangGraph's Postgres saver on our pool. The tables and the reads are the library's.
 
-Each write is ours: one statement that checks the lease too, so a frozen process holds no lock.
+The writes are ours: one statement that checks the lease too, so a frozen process holds no lock.
 """
 
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -23,33 +24,34 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from psycopg import Cursor
 
-from planloom.storage.database import Row, to_json
+from planloom.plumbing.pregel import keys
+from planloom.storage import runs
+from planloom.storage.database import Row, Rows, to_json
+from planloom.storage.leases import Lease
+from planloom.storage.outbox import Batch, NewCheckpoint, TaskWrites
 from planloom.storage.postgres import Postgres
-from planloom.storage.saver import OwnSaver, Writes
+from planloom.storage.saver import OwnSaver, Writes, address_of
 from planloom.storage.serde import StrictSerializer
 
-_PUT = """
-    , blobs AS (
-        INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
-        SELECT thread_id, ns, blob.* FROM allowed, unnest(?::text[], ?::text[], ?::text[], ?::bytea[]) blob
-        ON CONFLICT DO NOTHING
-    ), checkpoint AS (
-        INSERT INTO checkpoints
-            (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint, metadata)
-        SELECT thread_id, ns, ?, ?, ?::jsonb, ?::jsonb FROM allowed
-        ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id)
-        DO UPDATE SET checkpoint = excluded.checkpoint, metadata = excluded.metadata
-    )"""
+# Each takes its rows as one JSON parameter, which costs the driver far less than a parameter a value.
+_BLOBS = """, blobs AS (
+    INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
+    SELECT r->>0, r->>1, r->>2, r->>3, r->>4, decode(r->>5, 'base64')
+    FROM allowed, jsonb_array_elements(?::jsonb) r ON CONFLICT DO NOTHING)"""
+_CHECKPOINTS = """, checkpoints AS (
+    INSERT INTO checkpoints
+        (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint, metadata)
+    SELECT r->>0, r->>1, r->>2, r->>3, r->4, r->5 FROM allowed, jsonb_array_elements(?::jsonb) r
+    ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id)
+    DO UPDATE SET checkpoint = excluded.checkpoint, metadata = excluded.metadata)"""
 # Only the control writes (errors, interrupts, resumes), which have negative indexes, are ever replaced.
-_PUT_WRITES = """
-    , writes AS (
-        INSERT INTO checkpoint_writes AS old
-            (thread_id, checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, blob)
-        SELECT thread_id, ns, ?, ?, ?, write.*
-        FROM allowed, unnest(?::int[], ?::text[], ?::text[], ?::bytea[]) write
-        ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
-        DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0
-    )"""
+_WRITES = """, writes AS (
+    INSERT INTO checkpoint_writes AS old
+        (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, task_path, channel, type, blob)
+    SELECT r->>0, r->>1, r->>2, r->>3, (r->>4)::int, r->>5, r->>6, r->>7, decode(r->>8, 'base64')
+    FROM allowed, jsonb_array_elements(?::jsonb) r
+    ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
+    DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
 
 
 class PostgresCheckpoints(OwnSaver, PostgresSaver):
@@ -80,45 +82,54 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        conf = config["configurable"]
-        inline, blobs = {}, []
-        for channel, value in checkpoint["channel_values"].items():
-            if value is None or isinstance(value, str | int | float):
-                inline[channel] = value
-                continue
-            if isinstance(value, _DeltaSnapshot):
-                inline[channel] = True  # the library's mark for where a history starts
-            if channel in new_versions:
-                blobs.append((channel, str(new_versions[channel]), *self.serde.dumps_typed(value)))
-        self._write(
-            config,
-            _PUT,
-            *_columns(blobs),
-            checkpoint["id"],
-            conf.get("checkpoint_id"),
-            to_json({**checkpoint, "channel_values": inline}),
-            to_json(get_serializable_checkpoint_metadata(config, metadata)),
+        self._insert(
+            Batch(checkpoints=[NewCheckpoint(config, checkpoint, metadata, new_versions)]), "SELECT 1"
         )
-        address = {"thread_id": conf["thread_id"], "checkpoint_ns": conf["checkpoint_ns"]}
-        return {"configurable": address | {"checkpoint_id": checkpoint["id"]}}
+        return address_of(config, checkpoint)
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        by_index = {WRITES_IDX_MAP.get(write[0], i): write for i, write in enumerate(writes)}
-        rows = [(i, channel, *self.serde.dumps_typed(value)) for i, (channel, value) in by_index.items()]
-        self._write(
-            config, _PUT_WRITES, config["configurable"]["checkpoint_id"], task_id, task_path, *_columns(rows)
-        )
+        self._insert(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]), "SELECT 1")
 
-    def _write(self, config: RunnableConfig, inserts: str, *params: Any) -> None:
-        conf, lease = config["configurable"], self.lease(config)
-        fence, holder = (f"WHERE {lease.fence}", [lease.holder]) if lease else ("", [])
-        allowed = f"WITH allowed AS (SELECT ?::text AS thread_id, ?::text AS ns {fence})"
-        address = (str(conf["thread_id"]), conf["checkpoint_ns"])
-        if (
-            not self.db.query(f"{allowed}{inserts} SELECT 1 FROM allowed", *address, *holder, *params)
-            and lease
-        ):
-            raise lease.loss()
+    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
+        return runs.save_spent(lease, spent, partial(self._insert, batch))
+
+    def _insert(self, batch: Batch, condition: str, /, *params: Any) -> Rows:
+        """Insert the batch if the statement `condition` returns a row, and return that."""
+        blobs = [row for new in batch.checkpoints for row in self._blob_rows(new)]
+        checkpoints = [_checkpoint_row(new) for new in batch.checkpoints]
+        # One statement cannot touch a row twice, so a repeated write is settled here.
+        writes: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        for row in (row for task in batch.needed_writes() for row in self._write_rows(task)):
+            if row[4] < 0 or row[:5] not in writes:
+                writes[row[:5]] = row
+        parts = {
+            sql: rows
+            for sql, rows in ((_BLOBS, blobs), (_CHECKPOINTS, checkpoints), (_WRITES, [*writes.values()]))
+            if rows
+        }
+        statement = f"WITH allowed AS ({condition}){''.join(parts)} SELECT * FROM allowed"
+        return self.db.query(statement, *params, *map(to_json, parts.values()))
+
+    def _blob_rows(self, new: NewCheckpoint) -> Iterator[tuple[Any, ...]]:
+        for channel, version in new.new_versions.items():
+            value = new.checkpoint["channel_values"].get(channel)
+            if not _is_inline(value) and (value or channel != keys.TASKS):
+                yield *_place(new.config), channel, str(version), *self._encoded(value)
+
+    def _write_rows(self, task: TaskWrites) -> Iterator[tuple[Any, ...]]:
+        task_key = (*_place(task.config), task.config["configurable"]["checkpoint_id"], task.task_id)
+        for index, (channel, value) in enumerate(task.writes):
+            yield (
+                *task_key,
+                WRITES_IDX_MAP.get(channel, index),
+                task.task_path,
+                channel,
+                *self._encoded(value),
+            )
+
+    def _encoded(self, value: Any) -> tuple[str, str]:
+        kind, blob = self.serde.dumps_typed(value)
+        return kind, b64encode(blob).decode()
 
     @contextmanager
     def _cursor(self, *, pipeline: bool = False) -> Iterator[Cursor[Row]]:
@@ -127,5 +138,25 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
             yield cursor
 
 
-def _columns(rows: list[Any]) -> list[list[Any]]:
-    return [[row[column] for row in rows] for column in range(4)]
+def _checkpoint_row(new: NewCheckpoint) -> tuple[Any, ...]:
+    values = new.checkpoint["channel_values"].items()
+    # `true` in place of a snapshot is the library's mark for where a channel's history starts.
+    inline = {
+        k: v if _is_inline(v) else True for k, v in values if _is_inline(v) or isinstance(v, _DeltaSnapshot)
+    }
+    return (
+        *_place(new.config),
+        new.checkpoint["id"],
+        new.config["configurable"].get("checkpoint_id"),
+        {**new.checkpoint, "channel_values": inline},
+        get_serializable_checkpoint_metadata(new.config, new.metadata),
+    )
+
+
+def _is_inline(value: Any) -> bool:
+    """Whether it can sit in the checkpoint's own JSON, which cannot hold a NUL."""
+    return "\0" not in value if isinstance(value, str) else value is None or isinstance(value, int | float)
+
+
+def _place(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"]["checkpoint_ns"]

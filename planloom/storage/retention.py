@@ -20,8 +20,9 @@ def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0
             raise ThreadBusyError(
                 f"Thread {thread_id!r} is busy. Let it finish or cancel it, then delete it."
             )
-        if not sql("SELECT 1 FROM planloom_runs WHERE thread_id = ?", thread_id):
-            raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
+        # A thread on which agents ran only as nodes belongs to the user's graph, which may itself be paused.
+        if not sql("SELECT 1 FROM planloom_runs WHERE thread_id = ? AND ns = ''", thread_id):
+            raise UnknownThreadError(f"No agent has a thread {thread_id!r} of its own in {db.label}.")
         if not sql(_IDLE.format(where="WHERE thread_id = ?"), thread_id, idle_seconds):
             raise ThreadWaitingError(
                 f"Thread {thread_id!r} has an unfinished run. Cancel it, then delete it."

@@ -7,7 +7,7 @@ from typing import Any
 from planloom.plumbing.data import shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits
-from planloom.storage.database import Database, Row, to_json
+from planloom.storage.database import Database, Row, Sql, to_json
 from planloom.storage.leases import Lease
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
@@ -34,29 +34,34 @@ def find(db: Database, thread_id: str, run_id: str) -> RunRow | None:
     return _read(rows[0]) if rows else None
 
 
-def latest(db: Database, thread_id: str) -> RunRow | None:
-    rows = db.query("SELECT * FROM planloom_runs WHERE thread_id = ? ORDER BY seq DESC LIMIT 1", thread_id)
+def latest(db: Database, thread_id: str, agent: str | None = None) -> RunRow | None:
+    statement = (
+        "SELECT * FROM planloom_runs WHERE thread_id = ? AND agent = coalesce(?, agent) ORDER BY seq DESC"
+    )
+    rows = db.query(f"{statement} LIMIT 1", thread_id, agent)
     return _read(rows[0]) if rows else None
 
 
-def begin(lease: Lease, run: RunInfo, agent: str, pattern: str, limits: Limits, spent: Spent) -> None:
+def begin(
+    lease: Lease, run: RunInfo, parent: str, agent: str, pattern: str, limits: Limits, spent: Spent
+) -> None:
     """Mark the run as running under this lease, whether it is new or resumed."""
     lease.db.query(
         """INSERT INTO planloom_runs
-            (id, thread_id, ns, agent, pattern, task, status, limits, spent, holder,
+            (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
             created_at, saved_at, seen_at)
-        VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
+        VALUES (?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
         ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
             spent = excluded.spent, holder = excluded.holder,
             saved_at = planloom_now(), seen_at = planloom_now()""",
-        *(run["id"], lease.thread_id, lease.ns, agent, pattern, to_json(shorten(run["task"], 2000))),
+        *(run["id"], lease.thread_id, lease.ns, parent, agent, pattern, to_json(shorten(run["task"], 2000))),
         *(to_json(limits), to_json(spent), lease.holder),
     )
 
 
-def save_spent(lease: Lease, spent: Spent) -> bool:
+def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
     """Record the spending, and say whether the run has been cancelled."""
-    rows = lease.db.query(
+    rows = (sql or lease.db.query)(
         f"""UPDATE planloom_runs SET spent = ?, saved_at = planloom_now(), seen_at = planloom_now()
         WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
         to_json(spent),
@@ -80,16 +85,21 @@ def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bo
     return bool(rows and rows[0]["cancelled"])
 
 
-def cancel(db: Database, thread_id: str, *, ns: str | None = None, sparing: str = "") -> list[str]:
+def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any) -> list[str]:
     """Flag the thread's unfinished runs as cancelled, and return their ids."""
     rows = db.query(
         f"""UPDATE planloom_runs SET cancelled = 1, status = 'cancelled'
-        WHERE thread_id = ? AND ns = coalesce(?, ns) AND id <> ? AND {UNFINISHED} RETURNING id""",
+        WHERE thread_id = ? AND {UNFINISHED} AND {condition} RETURNING id""",
         thread_id,
-        ns,
-        sparing,
+        *params,
     )
     return [row["id"] for row in rows]
+
+
+def replace_others(lease: Lease, run_id: str, parent: str = "") -> list[str]:
+    """Cancel the runs that this one follows: in its own place, or at another step of the user's graph."""
+    left_behind = "id <> ? AND (ns = ? OR (parent <> ? AND holder IS NULL))"
+    return cancel(lease.db, lease.thread_id, left_behind, run_id, lease.ns, parent)
 
 
 def _read(row: Row) -> RunRow:

@@ -1,5 +1,7 @@
 """Checkpoint savers that serve sync and async callers alike."""
 
+import secrets
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,16 +19,23 @@ from langgraph.checkpoint.base import (
 from planloom.plumbing import pregel, threads
 from planloom.storage.database import Database, T
 from planloom.storage.leases import Lease
+from planloom.storage.outbox import Batch, NewCheckpoint, Outbox, TaskWrites
+from planloom.storage.runs import Spent
 
 Writes = Sequence[tuple[str, Any]]
 
 
-def lease_of(config: RunnableConfig) -> Lease | None:
-    return config["configurable"].get(pregel.LEASE)
+def outbox_of(config: RunnableConfig) -> Outbox | None:
+    return config["configurable"].get(pregel.OUTBOX)
+
+
+def address_of(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+    conf = config["configurable"]
+    return pregel.checkpoint_at(conf, conf["checkpoint_ns"], checkpoint["id"])
 
 
 class OwnSaver(BaseCheckpointSaver[str]):
-    """Runs the sync methods of a subclass off the loop. Subclasses refuse writes from a lost lease."""
+    """Runs the sync methods of a subclass off the loop. A run's writes go through its outbox."""
 
     db: Database
     tables: tuple[str, ...]
@@ -48,20 +57,45 @@ class OwnSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self.db.call(self.put, config, checkpoint, metadata, new_versions)
+        if not (outbox := self._outbox(config)):
+            return await self.db.call(self.put, config, checkpoint, metadata, new_versions)
+        outbox.batch.checkpoints.append(NewCheckpoint(config, checkpoint, metadata, new_versions))
+        await outbox.send()
+        return address_of(config, checkpoint)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        await self.db.call(self.put_writes, config, writes, task_id, task_path)
+        if not (outbox := self._outbox(config)):
+            await self.db.call(self.put_writes, config, writes, task_id, task_path)
+            return
+        outbox.batch.writes.append(TaskWrites(config, [*writes], task_id, task_path))
+        outbox.send_soon()
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.db.call(self.delete_thread, thread_id)
 
-    def lease(self, config: RunnableConfig) -> Lease | None:
-        """The writer's lease, if it lives in this database."""
-        lease = lease_of(config)
-        return lease if lease and lease.db is self.db else None
+    @abstractmethod
+    def save(self, batch: Batch, lease: Lease, spent: Spent) -> bool:
+        """Save all of this or, if the lease is lost, none. Say whether the run has been cancelled."""
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """A quarter the length of the library's versions, of which each checkpoint holds about ten.
+
+        LangGraph's server writes the long kind whatever the saver does. The "+" parses as a number there, and
+        sorts before it; once a thread has a long version, it keeps to those.
+        """
+        number = int(str(current or 0).partition(".")[0]) + 1
+        digits = f"+{number:07}" if current is None or str(current).startswith("+") else f"{number:032}"
+        return f"{digits}.{secrets.token_urlsafe(5)}"
+
+    def _outbox(self, config: RunnableConfig) -> Outbox | None:
+        """The run's outbox, if its lease lives in this database."""
+        outbox = outbox_of(config)
+        if not (outbox and outbox.lease.db is self.db):
+            return None
+        outbox.batch.save = self.save
+        return outbox
 
 
 class BorrowedSaver(BaseCheckpointSaver[Any]):
@@ -102,8 +136,8 @@ class BorrowedSaver(BaseCheckpointSaver[Any]):
         return BorrowedSaver(self.inner.with_allowlist(extra_allowlist))
 
     async def _check_lease(self, config: RunnableConfig) -> None:
-        if (lease := lease_of(config)) and not lease.is_fresh:
-            await lease.db.call(lease.check)
+        if (outbox := outbox_of(config)) and not outbox.lease.is_fresh:
+            await outbox.lease.db.call(outbox.lease.check)
 
     async def _either(
         self, sync: Callable[..., T], coroutine: Callable[..., Any], *args: Any, **kw: Any

@@ -1,6 +1,7 @@
-"""Reading checkpoints without running code from the database."""
+"""Storing values compactly, and reading them back without running code from the database."""
 
 import functools
+import zlib
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,6 +10,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from planloom.errors import IncompatibleThreadError
 
+_PACKED = "msgpack+zlib"
+_WORTH_PACKING = 1024  # bytes
 _refused = ContextVar[list[str] | None]("planloom_refused_types", default=None)
 
 
@@ -19,7 +22,18 @@ class StrictSerializer(JsonPlusSerializer):
         super().__init__(pickle_fallback=False, allowed_json_modules=None, allowed_msgpack_modules=None)
         _listen()
 
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kind, blob = super().dumps_typed(obj)
+        # Postgres's own compression gains nothing on a few KB of varied text.
+        return (
+            (_PACKED, zlib.compress(blob, 1))
+            if kind == "msgpack" and len(blob) > _WORTH_PACKING
+            else (kind, blob)
+        )
+
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if data[0] == _PACKED:
+            data = "msgpack", zlib.decompress(data[1])
         refused: list[str] = []
         if data[0] in ("null", "bytes", "bytearray", "msgpack"):
             token = _refused.set(refused)

@@ -1,16 +1,18 @@
 """LangGraph's SQLite saver on our connection."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from planloom.storage.database import Sql, T
+from planloom.storage import runs
+from planloom.storage.database import Sql
+from planloom.storage.leases import Lease
+from planloom.storage.outbox import Batch
 from planloom.storage.saver import OwnSaver, Writes
 from planloom.storage.serde import StrictSerializer
 from planloom.storage.sqlite import Sqlite
@@ -37,15 +39,18 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
         return iter([*super().list(config, **filters)])  # a slow reader must not keep the connection
 
     def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return self._fenced(config, partial(super().put, config, *args, **kwargs))
+        return self.db.transact(lambda sql: SqliteSaver.put(self, config, *args, **kwargs))
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        self._fenced(config, partial(super().put_writes, config, writes, task_id, task_path))
+        self.db.transact(lambda sql: SqliteSaver.put_writes(self, config, writes, task_id, task_path))
 
-    def _fenced(self, config: RunnableConfig, write: Callable[[], T]) -> T:
-        def work(sql: Sql) -> T:
-            if lease := self.lease(config):
-                lease.check(sql)
-            return write()
+    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
+        def work(sql: Sql) -> bool:
+            cancelled = runs.save_spent(lease, spent, sql)
+            for task in batch.needed_writes():
+                SqliteSaver.put_writes(self, *task)
+            for new in batch.checkpoints:
+                SqliteSaver.put(self, *new)
+            return cancelled
 
         return self.db.transact(work)

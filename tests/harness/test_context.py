@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessage
 
 from planloom import Budget, Model, react, tool
 from planloom.errors import ModelCallError
 from planloom.testing import ScriptedModel, call
+from tests.support.agents import PATTERNS, build, one_call_model
 
 
 @tool(effect="read")
@@ -85,3 +87,29 @@ def test_each_prompt_starts_with_the_whole_of_the_last():
 
     for earlier, later in zip(model.calls, model.calls[1:], strict=False):
         assert later.messages[: len(earlier.messages)] == earlier.messages
+
+
+def test_a_wide_turn_shares_the_window():
+    model = ScriptedModel([[call("read", n=n, size=2800) for n in range(10)], "ok"])
+    react(Model(model, window=8000), [read]).run("Go.")
+
+    assert len(model.calls[1].text) < 8000 * 3 / 2
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_long_thread_stays_inside_the_window(pattern, sqlite):
+    model, shortener = one_call_model("read", n=1, size=10), summariser()
+    agent = build(pattern, Model(model, window=4000), [read], summariser=shortener, db=sqlite)
+
+    assert {agent.run(f"{turn} " * 1000, thread_id="t").status for turn in range(9)} == {"completed"}
+    assert max(len(sent.text) for sent in model.calls) < 4000 * 3
+    assert 0 < len(shortener.calls) < 9
+
+
+def test_a_summary_that_is_cut_off_is_not_used():
+    cut = ScriptedModel(lambda sent: AIMessage("The user wa", response_metadata={"finish_reason": "length"}))
+    model = ScriptedModel([*(call("read", n=n, size=700) for n in range(8)), "ok"])
+    react(Model(model, window=2000), [read], summariser=cut).run("Go.")
+
+    assert "cut off" in cut.calls[1].text
+    assert "The user wa" not in model.calls[-1].text

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from planloom import Inbox, tree_of_thoughts
+from planloom import Inbox, ToolError, tree_of_thoughts
 from planloom.errors import ThreadWaitingError
 from planloom.testing import ScriptedModel
 from tests.support.agents import results
@@ -95,3 +95,13 @@ def test_a_killed_search_does_not_pay_again_for_finished_calls(db, tmp_path):
     run = search(db, calls, None)
 
     assert (run.status, len(calls.payments), run.usage.steps) == ("completed", 15, 16)
+
+
+def test_an_error_on_a_keyed_retry_does_not_vouch_for_the_attempt_before(db, tmp_path):
+    window = "after the effect"
+    crash("react", Bank(tmp_path / "bank"), True, db, window)
+
+    def pay(to: str, idempotency_key: str):
+        raise ToolError("The service is down.")
+
+    assert paying_agent("react", pay, db).resume(window).reason == "unknown_outcome"

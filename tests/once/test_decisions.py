@@ -233,7 +233,7 @@ def test_an_inbox_edit_is_checked_by_schema_at_once_and_by_the_tools_own_code_on
 def test_a_request_stands_after_its_rule_is_relaxed(db):
     _, request, _ = waiting(db)
     pay, paid = payments(approval=False)
-    relaxed = react(one_call_model("pay", to="ann"), [pay], db=db)
+    relaxed = react(one_call_model("pay", to="ann"), [pay], db=db, name="desk")
     assert relaxed.resume("t").status == "waiting"
 
     decide(relaxed, request, {"type": "reject"})

@@ -89,11 +89,12 @@ def test_a_custom_schema_holds_every_table(postgres):
         ]
 
 
-def test_langgraphs_own_saver_reads_our_threads(postgres):
+def test_langgraphs_own_saver_reads_our_threads_with_our_serializer(postgres):
     assert pays_once(postgres)
 
     with PostgresSaver.from_conn_string(postgres) as saver:
         saver.setup()
+        saver.serde = react(ScriptedModel(), db=postgres).checkpointer.serde
         values = react(ScriptedModel(), checkpointer=saver).get_state(thread()).values
     assert [message.type for message in values["messages"]] == ["human", "ai", "tool", "ai"]
 

@@ -20,7 +20,7 @@ def build(agent: Any, n: int, verify: Hook | None) -> Blueprint:
 
     graph = StateGraph(TeamState)
     graph.add_node("attempt", node(attempt, agent=agent))
-    graph.add_node("choose", node(choose, latest_answer, keys=keys, verify=verify))
+    graph.add_node("choose", node(choose, latest_answer, agent=agent, keys=keys, verify=verify))
     graph.add_conditional_edges(START, edge(to_work), ["attempt", "choose"])
     graph.add_edge("attempt", "choose")
     graph.add_edge("choose", END)

@@ -19,9 +19,9 @@ from planloom.state.messages import result_message
 from planloom.tools.toolbox import Toolbox
 
 
-def fan_out(toolbox: Toolbox, reply: AIMessage, turn: str) -> list[Send]:
+def fan_out(toolbox: Toolbox, reply: AIMessage) -> list[Send]:
     writes = [bool((tool := toolbox.get(call["name"])) and tool.writes) for call in reply.tool_calls]
-    ordered, turn = sum(writes) > 1, digest(turn, reply.id)
+    ordered, turn = sum(writes) > 1, digest(reply.id)
     reason, ranks, sends = shorten(reply.text, 1000), count(), []
     for index, call in enumerate(reply.tool_calls):
         action: Action = {
@@ -31,7 +31,7 @@ def fan_out(toolbox: Toolbox, reply: AIMessage, turn: str) -> list[Send]:
             "tool_call_id": call["id"] or "",
             "reason": reason,
         }
-        payload: TurnCall = {"action": action}
+        payload: TurnCall = {"action": action, "width": len(writes)}
         if ordered and writes[index]:
             payload["place"] = [turn, next(ranks)]
         if fault := reply.response_metadata.get(FAULTS, {}).get(call["id"]):
@@ -41,7 +41,7 @@ def fan_out(toolbox: Toolbox, reply: AIMessage, turn: str) -> list[Send]:
 
 
 async def act(scope: Scope, call: TurnCall) -> Update:
-    action = call["action"]
+    action, scope.turn_width = call["action"], call["width"]
     if "place" not in call:
         return _update(await _result(scope, call), action, action["id"])
     turn, rank = call["place"]

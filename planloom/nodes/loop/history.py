@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
 from planloom.models.tokens import message_tokens
+from planloom.nodes.loop.stalls import StallWatch
 from planloom.state.actions import failure
 from planloom.state.messages import note_kind, result_message
 
@@ -21,6 +22,7 @@ class History:
         self.positions: dict[str | None, int] = {}
         self.call_ids: set[str | None] = set()
         self.told_to_wrap_up = False
+        self.watch = StallWatch()
         self._tokens_before = [0]
         self._read = 0
         self._open_calls: dict[str | None, ToolCall] = {}
@@ -28,10 +30,11 @@ class History:
     def catch_up(self, stored: Sequence[AnyMessage]) -> None:
         for message in stored[self._read :]:
             if isinstance(message, ToolMessage) and message.tool_call_id in self._open_calls:
-                del self._open_calls[message.tool_call_id]
+                self.watch.see(message, self._open_calls.pop(message.tool_call_id))
                 self._append(message)
                 continue
             self._close_calls()
+            self.watch.see(message, None)
             is_late_system = message.type == "system" and self.messages and self.messages[-1].type != "system"
             if message.type == "tool" or is_late_system:
                 message = HumanMessage(f"[{message.type} message] {message.text}", id=message.id)

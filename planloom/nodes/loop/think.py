@@ -1,6 +1,5 @@
 """Ask the model what to do next."""
 
-import uuid
 from itertools import takewhile
 from typing import Any
 
@@ -13,7 +12,7 @@ from planloom.models.calling import Prompt, PromptTooLongError
 from planloom.models.replies import without_calls
 from planloom.nodes.loop.history import History
 from planloom.nodes.loop.intake import admit, why_unusable
-from planloom.nodes.loop.stalls import STOP_AT, find_stall
+from planloom.nodes.loop.stalls import STOP_AT
 from planloom.nodes.loop.window import FULL, Window
 from planloom.state.agent import Update
 from planloom.state.loop import LoopState
@@ -35,7 +34,7 @@ async def think(scope: Scope, state: LoopState, *, system: str, is_checked: bool
     history = scope.memo(History)
     history.catch_up(state["messages"])
     notes: list[AnyMessage] = []
-    if stall := find_stall(state["messages"]):
+    if stall := history.watch.stall():
         if stall.times >= STOP_AT:
             return scope.end("stalled", stall.reason, partial_answer(state))
         notes.append(note("nudge", f"You are stuck: {stall.reason}. Try something different, or answer now."))
@@ -50,7 +49,7 @@ async def think(scope: Scope, state: LoopState, *, system: str, is_checked: bool
         update["summary"] = window.summary
 
     if reply.tool_calls:
-        return update | {"turn": uuid.uuid4().hex}
+        return update
     if forced_by and (unusable or note_kind(reply)):
         ending = scope.end(
             "budget", forced_by, partial_answer({**state, "messages": [*state["messages"], reply]})

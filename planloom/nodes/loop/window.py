@@ -9,10 +9,11 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from planloom.errors import ModelCallError
 from planloom.harness.model_calls import ask_text
 from planloom.harness.scope import Scope
+from planloom.models.structured import UnreadableError
 from planloom.models.tokens import BYTES_PER_TOKEN, text_tokens
 from planloom.nodes.loop.history import History
 from planloom.plumbing.data import shorten
-from planloom.state.loop import Summary
+from planloom.state.agent import Summary
 from planloom.state.messages import transcript
 
 FULL = 0.8  # the share of the window at which older turns are summarised
@@ -73,7 +74,7 @@ class Window:
                 text = shorten(
                     await ask_text(self.scope, "summariser", _SUMMARISE, question, reserve=1), room // 10
                 )
-        except ModelCallError as error:
+        except (ModelCallError, UnreadableError) as error:
             log.warning("The summary failed, so the history stays as it is: %s", error)
             return False
         if not text:

@@ -1,22 +1,22 @@
 """Draft a plan, or the rest of one, and validate it."""
 
 import uuid
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from planloom.harness.aside import longest_result
 from planloom.harness.hooks import Hook, call_hook
-from planloom.harness.model_calls import ask_model
+from planloom.harness.model_calls import ask_whole
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt
 from planloom.models.replies import json_values
+from planloom.nodes.conversation import condense, so_far
 from planloom.nodes.plan.progress import failures, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Update
 from planloom.state.brief import bullets
 from planloom.state.limits import PLAN_STEPS
-from planloom.state.messages import conversation
 from planloom.state.plan import PlanState, finished, plan_faults, read_steps
 
 MOST_DRAFTS = 3
@@ -34,13 +34,20 @@ Steps run in parallel, unless one refers to another or lists it in "after": ["s1
 Add "done_when": "<condition>" only where a result must be checked before other steps use it."""
 
 
-async def plan(scope: Scope, state: PlanState, *, hook: Hook | None) -> Update:
+async def plan(scope: Scope, state: PlanState, *, hook: Hook | None, most_replans: int) -> Update:
+    condensed = await condense(scope, state)
+    return condensed | await _draft(scope, cast(PlanState, state | condensed), hook, most_replans)
+
+
+async def _draft(scope: Scope, state: PlanState, hook: Hook | None, most_replans: int) -> Update:
     draft = await call_hook(scope, "planner", hook, scope.task) if hook else await _ask_planner(scope, state)
     if faults := plan_faults(draft, scope.harness.toolbox.names, finished(state["results"])):
         if state["drafts"] + 1 >= MOST_DRAFTS:
             return scope.end("incomplete", f"no valid plan: {'; '.join(faults)}", partial_answer(state))
         return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
     steps = read_steps(draft)
+    if not steps:  # the planner sees no other way, so the failure stands
+        return {"replans": most_replans, "faults": []}
     scope.emit({"event": "planned", "steps": steps})
     return {
         "plan": steps,
@@ -64,7 +71,7 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
     ]
     messages: list[BaseMessage] = [
         SystemMessage("\n\n".join(filter(None, system))),
-        *conversation(state["messages"]),
+        *so_far(state["messages"], state.get("summary")),
     ]
     if state["results"]:
         progress = report(state, 2 * longest_result(scope))
@@ -78,7 +85,7 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
             HumanMessage(f"This plan was refused:\n{state['draft']}\n\n{faults}\n\nSend it again, mended.")
         )
     model = scope.model("planner", after_failure=bool(state["results"] or state["drafts"]))
-    reply = await ask_model(
+    reply = await ask_whole(
         scope, model, Prompt(messages, schema=_schema(scope.harness.toolbox.names), streamed=False), "planner"
     )
     drafts = [*json_values(reply.text), *(call["args"] for call in reply.tool_calls)]

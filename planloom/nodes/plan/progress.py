@@ -27,9 +27,7 @@ def runnable(state: PlanState) -> list[Step]:
 
 def report(state: PlanState, characters: int) -> str:
     """Each step and how it went, within about this many characters."""
-    results = [
-        r for r in state["results"].values() if r["ok"] or r["round"] == state["round"] or "written" in r
-    ]
+    results = [r for r in state["results"].values() if r["round"] == state["round"] or "work" in r]
     each = max(characters // max(len(results), 1), 200)
     return "\n".join(
         f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: {shorten(result_text(r), each)}"

@@ -4,6 +4,7 @@ from typing import Any, TypedDict, cast
 
 from langgraph.types import Send
 
+from planloom.errors import ModelCallError
 from planloom.harness import aside
 from planloom.harness.board import PAUSED, Board
 from planloom.harness.checks import judge
@@ -54,6 +55,10 @@ async def step(scope: Scope, assignment: Assignment, *, executor: Any) -> Update
         result = await work.result(executor)
     board.post(step_id, result)
     scope.emit({"event": "step_finished", "id": step_id, "ok": result["ok"]})
+    # A new plan may reuse an id for other work. What was done under it is kept, under another.
+    before = earlier.get(step_id)
+    if before and (before["ok"] or "written" in before) and before.get("work") != result.get("work"):
+        return {"results": {f"{step_id}@{before['round']}": before, step_id: result}}
     return {"results": {step_id: result}}
 
 
@@ -66,6 +71,7 @@ class _Work:
         earlier: dict[str, StepResult],
     ) -> None:
         self.scope, self.step, self.inputs, self.earlier = scope, assignment["step"], inputs, earlier
+        self.has_new_inputs = bool(assignment["awaits"])
         self.record: dict[str, Any] = {"step": self.step, "round": assignment["round"]}
 
     async def result(self, executor: Any) -> StepResult:
@@ -73,6 +79,12 @@ class _Work:
             result = await self._carry_out(executor)
         except BadReferenceError as error:
             result = failure("bad_reference", str(error), "Refer to a part that the result has.")
+        except ModelCallError as error:
+            if error.is_outage:
+                raise  # no fault of the plan's: the thread resumes from here
+            result = failure(
+                "model_failed", repr(error.__cause__), "The step may have acted before it failed."
+            )
         except Halt as halt:
             self.record["halted"] = halt.reason
             result = failure(halt.status, f"The run stopped ({halt.reason}) before this step ended.", "")
@@ -111,6 +123,8 @@ class _Work:
                 "tool_call_id": self.step["id"],
                 "reason": self.step.get("goal", f"Step {self.step['id']} of the plan."),
             }
+            if continues := self._halted_child():
+                action["continues"] = continues
             result = await call_tool(self.scope, action)
         if result["ok"] and tool and tool.writes:
             self.record["written"] = result
@@ -125,24 +139,30 @@ class _Work:
         brief = Brief(
             goal=goal or self.step["goal"], why=self.scope.task, decisions=known, done_when=done_when
         )
-        before = self.earlier.get(self.step["id"])
-        continues = before.get("executor_ns") if before and "halted" in before else None
-        report = await delegate(self.scope, executor, brief, continues=continues)
-        self.record["executor_ns"] = report.ns
+        report = await delegate(self.scope, executor, brief, continues=self._halted_child())
+        self.record["child_ns"] = report.ns
         if report.halt:
             self.record["halted"] = report.halt.reason
         if report.status != "completed":
             return failure(report.status, f"The executor stopped: {as_text(report.summary())}", "")
         return await aside.bounded(self.scope, report.answer)
 
+    def _halted_child(self) -> str | None:
+        before = self.earlier.get(self.step["id"])
+        return before.get("child_ns") if before and "halted" in before else None
+
     def _done_before(self, work: str) -> Result | None:
-        """Finished work that a replan repeats: this same step, or the same write under any id."""
+        """Finished work that a replan repeats: the same write under any id, or this step if still fresh."""
         self.record["work"] = work
         for step_id, result in self.earlier.items():
             if result.get("work") == work and result["round"] < self.record["round"]:
                 if "written" in result:
                     return result["written"]
-                if result["ok"] and step_id == self.step["id"]:
+                if (
+                    result["ok"]
+                    and step_id == self.step["id"]
+                    and not ("tool" in self.step and self.has_new_inputs)
+                ):
                     return cast(Result, {k: v for k, v in result.items() if k in Result.__annotations__})
         return None
 

@@ -1,14 +1,16 @@
 """Let the actor try the task, in a clean context that holds only the lessons."""
 
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AnyMessage
 
 from planloom.harness.delegation import delegate
 from planloom.harness.scope import Scope
+from planloom.models.structured import json_instruction
+from planloom.nodes.conversation import condense, so_far
 from planloom.state.agent import Update
 from planloom.state.brief import bullets
-from planloom.state.messages import conversation, transcript, with_addition
+from planloom.state.messages import transcript, with_addition
 from planloom.state.reflexion import ReflexionState, Trial
 from planloom.state.verdict import best_answer
 
@@ -16,11 +18,17 @@ TRACE_CHARACTERS = 8_000
 
 
 async def attempt(scope: Scope, state: ReflexionState, *, actor: Any, reserve: int) -> Update:
-    earlier = state["trial"]
+    condensed = await condense(scope, state)
+    return condensed | await _attempt(scope, cast(ReflexionState, state | condensed), actor, reserve)
+
+
+async def _attempt(scope: Scope, state: ReflexionState, actor: Any, reserve: int) -> Update:
+    earlier, output = state["trial"], scope.harness.output
+    form = f"\n\n{json_instruction(output)}" if output and actor.harness.output is not output else ""
     report = await delegate(
         scope,
         actor,
-        _briefing(state),
+        with_addition(_briefing(state), form),
         reserve=reserve,
         escalated=bool(state["attempts"]),
         continues=earlier["ns"] if earlier and earlier.get("halted") else None,
@@ -46,4 +54,4 @@ def _briefing(state: ReflexionState) -> list[AnyMessage]:
         "Earlier attempts did these, which were not undone; do not repeat them": state["standing_writes"],
     }
     extra = "".join(f"\n\n{title}:\n{bullets(items)}" for title, items in sections.items() if items)
-    return with_addition(conversation(state["messages"]), extra)
+    return with_addition(so_far(state["messages"], state.get("summary")), extra)

@@ -5,15 +5,16 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import NotRequired, TypedDict
 
-from planloom.errors import HookError
+from planloom.errors import HookError, ModelCallError
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.models.structured import UnreadableError
+from planloom.nodes.conversation import so_far
 from planloom.nodes.search.settings import Search
 from planloom.plumbing import pregel
 from planloom.state.agent import Update
-from planloom.state.messages import conversation, transcript
-from planloom.state.tree import Finding, Tree, path
+from planloom.state.messages import transcript
+from planloom.state.tree import ROOT, Finding, Tree, path
 
 log = logging.getLogger("planloom")
 
@@ -38,7 +39,9 @@ def branch(work: Work) -> Callable[..., Awaitable[Update]]:
             findings = await work(scope, pregel.read_state("tree"), job, search)
         except Halt as halt:
             findings = [{"halted": [halt.status, halt.reason]}]
-        except (HookError, UnreadableError) as error:
+        except (HookError, UnreadableError, ModelCallError) as error:
+            if isinstance(error, ModelCallError) and (error.is_outage or job["ids"] == [ROOT]):
+                raise  # no fault of this branch's: the thread resumes from here
             log.warning("A branch of the search failed in %s: %s", work.__name__, error)
             findings = [{"id": thought_id, "facts": {"error": str(error)}} for thought_id in job["ids"]]
         return {"findings": findings}
@@ -47,7 +50,7 @@ def branch(work: Work) -> Callable[..., Awaitable[Update]]:
 
 
 def the_task() -> str:
-    messages = conversation(pregel.read_state("messages"))
+    messages = so_far(pregel.read_state("messages"), pregel.read_state("summary"))
     earlier = f"The conversation so far:\n{transcript(messages[:-1])}\n\n" if len(messages) > 1 else ""
     return f"{earlier}Task:\n{messages[-1].text}"
 

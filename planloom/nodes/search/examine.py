@@ -5,8 +5,8 @@ from planloom.harness.scope import Scope
 from planloom.harness.tool_calls import call_tool
 from planloom.nodes.search.branch import Job, branch
 from planloom.nodes.search.settings import Search
-from planloom.plumbing.data import as_text
 from planloom.state.actions import Action
+from planloom.state.messages import result_text
 from planloom.state.tree import Finding, Tree
 
 
@@ -20,9 +20,7 @@ async def observe(scope: Scope, tree: Tree, job: Job, search: Search) -> list[Fi
         "tool_call_id": thought["id"],
         "reason": "A step in a search.",
     }
-    return [
-        {"id": thought["id"], "facts": {"observation": as_text((await call_tool(scope, action))["value"])}}
-    ]
+    return [{"id": thought["id"], "facts": {"observation": result_text(await call_tool(scope, action))}}]
 
 
 @branch

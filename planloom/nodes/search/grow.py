@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any, cast
 
+from planloom.errors import HookError
 from planloom.harness.checks import reshape
 from planloom.harness.hooks import call_hook, wrong_shape
 from planloom.harness.scope import Scope
@@ -70,7 +71,10 @@ async def _add_children(
     for child in children:
         if not room:
             break
-        key = await _key(scope, search, [*above, child["text"]]) if search.key else child["text"]
+        try:
+            key = await _key(scope, search, [*above, child["text"]]) if search.key else child["text"]
+        except HookError as error:
+            key, child = object(), child | {"error": str(error)}
         if key in seen:
             continue
         seen.add(key)
@@ -89,7 +93,7 @@ async def _known_keys(scope: Scope, tree: Tree, search: Search) -> set[Hashable]
     keys = scope.memo(_Keys)
     if not keys.loaded:
         for thought in tree.values():
-            if (parent := thought["parent"]) is not None:
+            if (parent := thought["parent"]) is not None and "error" not in thought:
                 keys.add(await _key(scope, search, [*path(tree, parent), thought["text"]]))
         keys.loaded = True
     return keys

@@ -8,10 +8,9 @@ from pydantic import BaseModel, Field, create_model
 
 from planloom.harness.delegation import delegate
 from planloom.harness.hooks import call_hook, wrong_shape
-from planloom.harness.model_calls import ask_json, ask_model
+from planloom.harness.model_calls import ask_json, ask_whole
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt
-from planloom.models.replies import was_cut_off
 from planloom.models.structured import UnreadableError
 from planloom.nodes.search.branch import Job, branch, steps_so_far, the_task
 from planloom.nodes.search.settings import Search
@@ -88,10 +87,10 @@ async def _sample_action(
         SystemMessage(f"{scope.harness.prompt}\n\n{_ACT}".strip()),
         HumanMessage(f"{question}\n\n{ask}"),
     ]
-    prompt = Prompt(messages, scope.harness.toolbox.specs, may_call=not is_last, streamed=False)
-    reply = await ask_model(scope, scope.model(after_failure=failed), prompt, "proposer")
-    if was_cut_off(reply):
-        return []
+    toolbox = scope.harness.toolbox
+    tools = toolbox.specs_with_pager if f"call {toolbox.pager_name} with" in question else toolbox.specs
+    prompt = Prompt(messages, tools, may_call=not is_last, streamed=False)
+    reply = await ask_whole(scope, scope.model(after_failure=failed), prompt, "proposer")
     if reply.tool_calls and not is_last:
         name, args = reply.tool_calls[0]["name"], reply.tool_calls[0]["args"]
         return [{"text": f"{name}({as_text(args)})", "call": {"name": name, "args": args}}]

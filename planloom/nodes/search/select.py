@@ -1,6 +1,7 @@
 """Choose where the search goes next, or end it."""
 
 from planloom.harness.scope import Scope
+from planloom.nodes.conversation import condense
 from planloom.nodes.search import mcts
 from planloom.nodes.search.grow import conclude, grow
 from planloom.nodes.search.settings import Search
@@ -17,7 +18,7 @@ async def select(scope: Scope, state: TreeState, *, search: Search) -> Update:
         return update
     tree: Tree = state["tree"] | update["tree"]
     if is_open(tree[ROOT]):
-        return update | {"frontier": [ROOT]}
+        return update | {"frontier": [ROOT]} | await condense(scope, state)
     if search.strategy == "mcts":
         update |= _next_in_mcts(state, tree, update["tree"], search)
     else:

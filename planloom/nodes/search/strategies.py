@@ -9,7 +9,9 @@ from planloom.state.tree import ROOT, Thought, Tree, children_by_parent, ranked,
 def beam(tree: Tree, search: Search) -> list[Thought]:
     """Level by level, keeping the best few."""
     deepest = max(thought["depth"] for thought in tree.values())
-    kept = _promising([t for t in tree.values() if t["depth"] == deepest], search)[: search.beam]
+    kept = _promising([t for t in tree.values() if t["depth"] == deepest and not _is_refuted(t)], search)[
+        : search.beam
+    ]
     return [] if kept and _settles(kept[0], search) else [thought for thought in kept if is_open(thought)]
 
 
@@ -44,6 +46,10 @@ STRATEGIES: dict[str, Callable[[Tree, Search], list[Thought]]] = {
 
 def is_open(thought: Thought) -> bool:
     return not (thought.get("expanded") or thought.get("final") or "error" in thought)
+
+
+def _is_refuted(thought: Thought) -> bool:
+    return thought.get("final", False) and thought.get("passed") is False
 
 
 def _settles(thought: Thought, search: Search) -> bool:

@@ -5,18 +5,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from planloom.harness.checks import check_answer
+from planloom.errors import HookError
+from planloom.harness.checks import ask_checker, failed
 from planloom.harness.hooks import Hook
 from planloom.harness.model_calls import ask_json
 from planloom.harness.scope import Scope
 from planloom.models.structured import UnreadableError
-from planloom.nodes.team.member import assign_one_of_many, conclude, halt_of
+from planloom.nodes.team.member import as_given, assign_one_of_many, conclude, halt_of
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Update
 from planloom.state.messages import conversation
 from planloom.state.team import TeamState
-from planloom.state.verdict import rank
+from planloom.state.verdict import Checked, rank
 
 _COMPARE = "Two answers to a task follow. Choose the better one. Their order and length mean nothing."
 
@@ -30,7 +31,9 @@ async def attempt(scope: Scope, key: str, *, agent: Any) -> Update:
     return await assign_one_of_many(scope, key, agent, conversation(pregel.read_state("messages")), reserve=0)
 
 
-async def choose(scope: Scope, state: TeamState, *, keys: list[str], verify: Hook | None) -> Update:
+async def choose(
+    scope: Scope, state: TeamState, *, agent: Any, keys: list[str], verify: Hook | None
+) -> Update:
     if halt := halt_of(scope, state, keys):
         raise halt
     attempts = [state["contributions"][key] for key in keys]
@@ -39,11 +42,14 @@ async def choose(scope: Scope, state: TeamState, *, keys: list[str], verify: Hoo
         return scope.end("incomplete", f"no attempt completed; the first: {attempts[0]['reason']}", None)
     distinct = list(dict.fromkeys(answers))
     if verify:
-        best = max([await check_answer(scope, verify, answer) for answer in distinct], key=rank)
+        best = max([await _check(scope, verify, agent, answer) for answer in distinct], key=rank)
         if best["passed"]:
             return await conclude(scope, "completed", "", best["answer"])
         return await conclude(
-            scope, "incomplete", f"none of {len(keys)} attempts passed the check", best["answer"]
+            scope,
+            "incomplete",
+            f"none of {len(keys)} attempts passed the check. {best['feedback']}".strip(),
+            best["answer"],
         )
     if "judge" in scope.harness.roles:
         try:
@@ -53,6 +59,14 @@ async def choose(scope: Scope, state: TeamState, *, keys: list[str], verify: Hoo
     winner, votes = Counter(map(_normal, answers)).most_common(1)[0]
     answer = next(answer for answer in answers if _normal(answer) == winner)
     return await conclude(scope, "completed", f"{votes} of {len(keys)} attempts gave this answer", answer)
+
+
+async def _check(scope: Scope, verify: Hook, agent: Any, answer: str) -> Checked:
+    try:
+        verdict = await ask_checker(scope, verify, as_given(agent, answer))
+    except HookError as error:  # an answer that breaks the checker has failed, and the others have not
+        return failed(answer, repr(error.__cause__ or error))
+    return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
 
 
 async def _knockout(scope: Scope, answers: list[str]) -> str:

@@ -4,10 +4,11 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from planloom.harness.model_calls import ask_model
+from planloom.harness.model_calls import ask_whole
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt
 from planloom.models.structured import json_instruction
+from planloom.nodes.conversation import condense, so_far
 from planloom.nodes.team.member import assign_one_of_many, conclude, halt_of
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text
@@ -42,7 +43,7 @@ async def close_round(scope: Scope, state: DebateState, *, agents: list[Any]) ->
         return scope.end(
             "incomplete", f"no debater answered: {state['contributions'][keys[0]]['reason']}", None
         )
-    return {"round": state["round"] + 1}
+    return {"round": state["round"] + 1} | await condense(scope, state)
 
 
 async def judge(scope: Scope, state: DebateState, *, agents: list[Any]) -> Update:
@@ -52,8 +53,8 @@ async def judge(scope: Scope, state: DebateState, *, agents: list[Any]) -> Updat
     )
     form = json_instruction(scope.harness.output) if scope.harness.output else ""
     system = SystemMessage(f"{scope.harness.prompt}\n\n{_JUDGE}\n\n{form}".strip())
-    messages = [system, *conversation(state["messages"]), HumanMessage("\n\n".join(rounds))]
-    reply = await ask_model(
+    messages = [system, *so_far(state["messages"], state.get("summary")), HumanMessage("\n\n".join(rounds))]
+    reply = await ask_whole(
         scope, scope.harness.model_for("judge"), Prompt(messages, streamed=False), "judge"
     )
     if not reply.text.strip():

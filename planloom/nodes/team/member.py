@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AnyMessage
@@ -26,6 +27,8 @@ async def assign(
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
     earlier: Contribution | None = pregel.read_state("contributions").get(key)
     report = await delegate(scope, agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
+    if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
+        report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")
     given = Contribution(
         agent=agent.name,
         status=report.status,
@@ -48,7 +51,11 @@ async def assign_one_of_many(scope: Scope, key: str, agent: Any, work: Work, *, 
             return (await assign(scope, key, agent, work, reserve=reserve))[1]
         except (ModelCallError, HookError) as error:
             failed = Contribution(
-                agent=agent.name, status="incomplete", reason=str(error), answer=None, resume_from=None
+                agent=agent.name,
+                status="incomplete",
+                reason=repr(error.__cause__ or error),
+                answer=None,
+                resume_from=None,
             )
             return {"contributions": {key: failed}}
 
@@ -68,11 +75,16 @@ async def conclude(scope: Scope, status: Status, reason: str, answer: Any) -> Up
     """End with a member's answer, as text or in the form that the team's `output=` asks for."""
     if answer is None:
         return scope.end(status, reason, None)
-    may_ask = status == "completed" and scope.harness.model is not None
-    shaped = await reshape(scope, as_text(answer), may_ask=may_ask)
+    shaped = await reshape(scope, as_text(answer), may_ask=status == "completed")
     if shaped is None and status == "completed":
         return scope.end("incomplete", "the answer does not have the form that output= asks for", None)
     return scope.end(status, reason, shaped)
+
+
+def as_given(agent: Any, answer: Any) -> Any:
+    """A member's answer as its own `Run` would give it: with `output=`, the instance."""
+    output = agent.harness.output
+    return output.model_validate_json(as_text(answer)) if output else answer
 
 
 def latest_answer(state: TeamState) -> str | None:

@@ -1,0 +1,44 @@
+"""`make bench`: print the tables of docs/performance.md, and draw its chart."""
+
+import argparse
+import gc
+import os
+from importlib.metadata import version
+
+PACKAGES = ["langgraph", "langchain", "langchain-core", "deepagents", "pydantic-ai-slim", "openai-agents"]
+
+
+def main():
+    os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
+    from benchmarks import chart, planning, plans, scale, steps
+    from tests.support.postgres import own_server
+    from tests.support.system import ROOT
+
+    parts = [
+        steps.unsaved,
+        steps.saved,
+        steps.resuming,
+        scale.throughput,
+        scale.fan_out,
+        scale.inbox,
+        scale.memory,
+    ]
+    by_name = {part.__name__: part for part in (*parts, planning.planning, plans.plans)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    print(", ".join(f"{package} {version(package)}" for package in PACKAGES), end="\n\n")
+    gc.freeze()  # so that no contender pays for collecting the others' modules
+    tables = {}
+    with own_server(durable=True) as server:
+        for name in options.only:
+            tables[name] = by_name[name](server.url, options.rounds)
+            print(*tables[name], "", sep="\n\n", end="", flush=True)
+    if {"unsaved", "saved"} <= tables.keys():
+        chart.draw([*tables["unsaved"], *tables["saved"]], ROOT / "docs/performance.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""CPU and storage for each ReAct step, and the time to resume a long thread."""
+
+import time
+
+from langgraph.types import Command
+
+from benchmarks.contenders import GRAPHS, UNSAVED_ONLY, start
+from benchmarks.measuring import Table, clocked, stored_bytes
+from benchmarks.work import Script
+from tests.support.postgres import new_database
+
+LENGTHS = (10, 100, 500, 1000)
+
+
+def contests(rounds):
+    """Every contender at every length, once a round, so that drift falls on all alike."""
+    for _ in range(rounds):
+        for steps in LENGTHS:
+            yield from (
+                (steps, name) for name in (*GRAPHS, *UNSAVED_ONLY) if steps < 1000 or name == "Planloom"
+            )
+
+
+def cpu_per_step(run, steps):
+    repeats = max(1, 100 // steps)
+
+    def work():
+        for _ in range(repeats):
+            assert run() == "Done."
+
+    return clocked(work, time.process_time) / (steps * repeats), steps * repeats
+
+
+def answering(graph):
+    return lambda: start(graph)["messages"][-1].text
+
+
+def unsaved(server, rounds):
+    table = Table("CPU ms a step, nothing saved")
+    for steps, name in contests(rounds):
+        if name in GRAPHS:
+            with GRAPHS[name](Script(steps), None) as graph:
+                table.add(name, steps, cpu_per_step(answering(graph), steps)[0])
+        else:
+            table.add(name, steps, cpu_per_step(UNSAVED_ONLY[name](Script(steps)), steps)[0])
+    return [table]
+
+
+def saved(server, rounds):
+    cpu, size = Table("CPU ms a step, Postgres"), Table("KB stored a step")
+    for steps, name in contests(rounds):
+        if name in GRAPHS:
+            with new_database(server) as db, GRAPHS[name](Script(steps), db) as graph:
+                before = stored_bytes(db)
+                milliseconds, taken = cpu_per_step(answering(graph), steps)
+                cpu.add(name, steps, milliseconds)
+                size.add(name, steps, (stored_bytes(db) - before) / taken / 1024)
+    return [cpu, size]
+
+
+def resuming(server, rounds):
+    table, script = Table("ms to approve and finish"), Script(1000, then_pay=True)
+    decisions = {"Planloom": {"type": "approve"}, "Deep Agents": {"decisions": [{"type": "approve"}]}}
+    for _ in range(rounds):
+        for name, decision in decisions.items():
+            with new_database(server) as db, GRAPHS[name](script, db) as graph:
+                assert "__interrupt__" in start(graph, "t")
+
+                def resume(graph=graph, decision=decision):
+                    assert start(graph, "t", Command(resume=decision))["messages"][-1].text == "Done."
+
+                table.add(name, "a 1,000-step thread", clocked(resume))
+    return [table]

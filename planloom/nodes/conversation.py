@@ -1,0 +1,30 @@
+"""The earlier turns of a thread, for patterns that read them rather than loop over them."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from planloom.harness.scope import Scope
+from planloom.nodes.loop.history import History
+from planloom.nodes.loop.window import Window
+from planloom.state.agent import AgentState, Summary, Update
+from planloom.state.messages import conversation
+
+ROOM = 0.4  # the share of the window that they may take; the pattern's own work needs the rest
+
+
+async def condense(scope: Scope, state: AgentState) -> Update:
+    """The update that summarises older turns, if they have grown too long."""
+    if not (size := scope.harness.model and scope.harness.model.window):
+        return {}
+    history = History()
+    history.catch_up(conversation(state["messages"]))
+    window = Window(scope, history, "", state.get("summary"))
+    return {"summary": window.summary} if window.tokens() > ROOM * size and await window.compact(size) else {}
+
+
+def so_far(messages: Sequence[AnyMessage], summary: Summary | None) -> list[AnyMessage]:
+    """The conversation up to this run's task, with its summary in place of what that covers."""
+    turns = conversation(messages)
+    start = next((n for n, message in enumerate(turns) if summary and message.id == summary["until"]), 0)
+    return [HumanMessage(summary["text"]), *turns[start:]] if summary and start else turns

@@ -1,0 +1,109 @@
+"""Group commit. What a run has to save waits here a moment, so that one statement can carry it all.
+
+A checkpoint goes at once, and takes with it its tasks' writes and the run's spending.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+
+from planloom.plumbing import pregel
+from planloom.storage import runs
+from planloom.storage.leases import Lease
+
+LONGEST_WAIT = 0.02  # seconds, for the writes of a task whose siblings are still at work
+
+
+class TaskWrites(NamedTuple):
+    config: RunnableConfig
+    writes: list[tuple[str, Any]]
+    task_id: str
+    task_path: str
+
+
+class NewCheckpoint(NamedTuple):
+    config: RunnableConfig
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    new_versions: ChannelVersions
+
+
+@dataclass
+class Batch:
+    writes: list[TaskWrites] = field(default_factory=list)
+    checkpoints: list[NewCheckpoint] = field(default_factory=list)
+    # Saves the batch and the spending together, and says whether the run has been cancelled.
+    save: Callable[["Batch", Lease, runs.Spent], bool] | None = None
+
+    def needed_writes(self) -> list[TaskWrites]:
+        """Without the routing of supersteps that end in this batch, which their checkpoints hold anyway."""
+        ended = {
+            _checkpoint_id(new.config) for new in self.checkpoints if new.metadata.get("source") == "loop"
+        }
+        return [
+            task._replace(writes=[write for write in task.writes if not pregel.is_routing(write[0])])
+            if _checkpoint_id(task.config) in ended
+            else task
+            for task in self.writes
+        ]
+
+
+class Outbox:
+    def __init__(self, lease: Lease, spent: Callable[[], runs.Spent], on_cancel: Callable[[], None]) -> None:
+        self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
+        self.batch = Batch()
+        self._sending = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
+        self._background: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+
+    def send_soon(self) -> None:
+        def send() -> None:
+            self._background = asyncio.create_task(self.send())
+            self._background.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, send)
+
+    async def send(self) -> None:
+        """Return once everything added so far is saved. Callers that arrive together share one write."""
+        batch = self.batch
+        async with self._sending:
+            if batch is self.batch and not self._failure:
+                self.batch = Batch()
+                if self._timer:
+                    self._timer = self._timer.cancel()  # type: ignore[func-returns-value]
+                saving = asyncio.ensure_future(self._save(batch))
+                try:
+                    await asyncio.shield(saving)
+                except asyncio.CancelledError:
+                    await saving  # others count on this batch, and a later one must not overtake it
+                    raise
+        # It sticks, since a later checkpoint without these writes would be a history with a hole in it.
+        if self._failure:
+            raise self._failure
+
+    async def close(self) -> None:
+        if self.batch.save or self._timer or self._sending.locked() or self._failure:
+            await self.send()
+
+    async def _save(self, batch: Batch) -> None:
+        lease, spent = self.lease, self._spent()
+        try:
+            if batch.save:
+                cancelled = await lease.db.call(batch.save, batch, lease, spent)
+            else:
+                cancelled = await lease.db.call(runs.save_spent, lease, spent)
+        except Exception as error:
+            self._failure = error
+        else:
+            if cancelled:
+                self._on_cancel()
+
+
+def _checkpoint_id(config: RunnableConfig) -> str | None:
+    return config["configurable"].get("checkpoint_id")
