@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-install test-live chaos bench-plans lint
+.PHONY: demo studio test test-install test-live chaos bench lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
@@ -26,8 +26,9 @@ test-live: .venv/.dev
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench-plans: .venv/.dev
-	$(BIN)/python -m benchmarks.plans
+# The peers get an environment of their own, since they hold some of our dependencies back.
+bench: .venv/.dev .venv/bench/.ready
+	.venv/bench/bin/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -45,4 +46,9 @@ lint: .venv/.dev
 .venv/.dev: .venv/.core
 	@$(INSTALL) 'pip>=25.1'
 	@$(INSTALL) --group dev
+	@touch $@
+
+.venv/bench/.ready: pyproject.toml
+	@$(PYTHON) -m venv .venv/bench
+	@$(BIN)/uv pip install --quiet --python .venv/bench --editable . --group bench
 	@touch $@

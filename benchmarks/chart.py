@@ -24,6 +24,6 @@ def draw(tables, file):
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter("{x:g}")
     figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
+        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
     figure.savefig(file, dpi=110, metadata={"Software": None})

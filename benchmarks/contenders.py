@@ -3,6 +3,7 @@
 import json
 import uuid
 from contextlib import contextmanager
+from functools import partial
 
 import agents as openai_agents
 import pydantic_ai
@@ -37,10 +38,10 @@ def stock_saver(db):
 
 
 @contextmanager
-def planloom_react(script, db):
+def planloom_react(script, db, profile=None):
     if db:
         planloom.Inbox(db).pending()  # makes the tables
-    yield planloom.react(InstantModel(script=script), TOOLS, db=db, budget=LONG_ENOUGH)
+    yield planloom.react(InstantModel(script=script, profile=profile), TOOLS, db=db, budget=LONG_ENOUGH)
 
 
 @contextmanager
@@ -72,6 +73,7 @@ def deep(script, db):
 
 GRAPHS = {
     "Planloom": planloom_react,
+    "Planloom, 128k window": partial(planloom_react, profile={"max_input_tokens": 128_000}),
     "create_agent": plain,
     "create_agent + middleware": with_middleware,
     "Deep Agents": deep,

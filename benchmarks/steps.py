@@ -17,7 +17,9 @@ def contests(rounds):
     for _ in range(rounds):
         for steps in LENGTHS:
             yield from (
-                (steps, name) for name in (*GRAPHS, *UNSAVED_ONLY) if steps < 1000 or name == "Planloom"
+                (steps, name)
+                for name in (*GRAPHS, *UNSAVED_ONLY)
+                if steps < 1000 or name.startswith("Planloom")
             )
 
 

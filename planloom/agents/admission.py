@@ -30,6 +30,7 @@ class Admitted:
     spent: runs.Spent
     tickets: dict[str, Ticket]
     is_resuming: bool
+    head: Saved | None = None
     cancelled: bool = False
     outcome: Outcome | None = None  # set if the run has ended already
 

@@ -22,12 +22,15 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     session, errand = parent.session, conf.get(pregel.CALL)
     # With no errand, a tool or a hook is calling, and already holds one of the parent's slots.
     inherited_slots = parent.slots if errand else []
+    if not errand:
+        await session.sync()  # if the tool is being retried, its last attempt's checkpoints must be there
     may_be_saved = session.is_resumed or not errand
     errand = errand or Errand()
     ns = pregel.take_namespace(conf)
     ns = errand.continues or ns
     saved = await Saved.load(session.saver, conf, ns) if may_be_saved else None
 
+    session.outbox.heads[ns] = saved.point if saved else None
     if saved and saved.run:
         saved.require_same_shape(harness, session.thread_id)
         run, outcome = saved.run, saved.outcome
@@ -65,3 +68,4 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
         raise
     finally:
         del session.meters[ns]
+        session.outbox.heads.pop(ns, None)

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -138,8 +138,10 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
         and (lease.ns or (server_run and server_run == saved.point.metadata.get("run_id")))
     )
     if given is None or isinstance(given, Command) or is_repeat:
-        return await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
-    return await admission.start(inputs.read_messages(given), None if wanted else head)
+        admitted = await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
+    else:
+        admitted = await admission.start(inputs.read_messages(given), None if wanted else head)
+    return replace(admitted, head=head)
 
 
 async def _begin(
@@ -149,9 +151,9 @@ async def _begin(
     run, db = admitted.run, lease.db
 
     def mark_running() -> None:
-        for replaced in runs.replace_others(lease, run["id"], parent):
-            requests.close(db, lease.thread_id, replaced, "another run took its place")
-        runs.begin(lease, run, parent, harness.name, harness.pattern, admitted.limits, admitted.spent)
+        if runs.begin(lease, run, parent, harness.name, harness.pattern, admitted.limits, admitted.spent):
+            for replaced in runs.replace_others(lease, run["id"], parent):
+                requests.close(db, lease.thread_id, replaced, "another run took its place")
 
     if saver or db.durable:
         await db.call(mark_running)
@@ -167,6 +169,7 @@ async def _begin(
         is_resumed=admitted.is_resuming or bool(admitted.spent),
         meters={"": meter},
     )
+    session.outbox.heads[lease.ns] = admitted.head.point if admitted.head else None
     slots = [asyncio.Semaphore(harness.concurrency)]
     return Scope(
         session=session,

@@ -1,6 +1,6 @@
 """Group commit. What a run has to save waits here a moment, so that one statement can carry it all.
 
-A checkpoint goes at once, and takes with it its tasks' writes and the run's spending.
+A checkpoint is saved before any more work is done, with its tasks' writes and the run's spending.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from planloom.plumbing import pregel
 from planloom.storage import runs
@@ -56,6 +56,7 @@ class Outbox:
     def __init__(self, lease: Lease, spent: Callable[[], runs.Spent], on_cancel: Callable[[], None]) -> None:
         self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
         self.batch = Batch()
+        self.heads: dict[str, CheckpointTuple | None] = {}  # read by the door, so that LangGraph need not
         self._sending = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._background: asyncio.Task[None] | None = None

@@ -93,12 +93,14 @@ class Postgres(Database):
             yield
 
     def _open(self) -> None:
-        # Transaction poolers refuse prepared statements.
         options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None, "row_factory": dict_row}
         options |= self._settings
         try:
             with Connection.connect(**options) as connection:
                 self._migrate(connection)
+                # A transaction pooler may refuse prepared statements. It gives itself away by a made-up pid.
+                backend = _execute(connection, "SELECT pg_backend_pid() AS pid")[0]["pid"]
+                options["prepare_threshold"] = 2 if backend == connection.info.backend_pid else None
         except psycopg.Error as error:
             raise self._failed(error) from None
         self._pool = ConnectionPool[Connection](

@@ -44,19 +44,22 @@ def latest(db: Database, thread_id: str, agent: str | None = None) -> RunRow | N
 
 def begin(
     lease: Lease, run: RunInfo, parent: str, agent: str, pattern: str, limits: Limits, spent: Spent
-) -> None:
-    """Mark the run as running under this lease, whether it is new or resumed."""
-    lease.db.query(
-        """INSERT INTO planloom_runs
+) -> bool:
+    """Mark the run as running under this lease, and say whether its thread has other unfinished runs."""
+    rows = lease.db.query(
+        f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
             created_at, saved_at, seen_at)
         VALUES (?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
         ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
             spent = excluded.spent, holder = excluded.holder,
-            saved_at = planloom_now(), seen_at = planloom_now()""",
+            saved_at = planloom_now(), seen_at = planloom_now()
+        RETURNING (SELECT count(*) FROM planloom_runs WHERE thread_id = ? AND id <> ? AND {UNFINISHED})
+            AS others""",
         *(run["id"], lease.thread_id, lease.ns, parent, agent, pattern, to_json(shorten(run["task"], 2000))),
-        *(to_json(limits), to_json(spent), lease.holder),
+        *(to_json(limits), to_json(spent), lease.holder, lease.thread_id, run["id"]),
     )
+    return bool(rows[0]["others"])
 
 
 def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:

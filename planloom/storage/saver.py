@@ -23,6 +23,7 @@ from planloom.storage.outbox import Batch, NewCheckpoint, Outbox, TaskWrites
 from planloom.storage.runs import Spent
 
 Writes = Sequence[tuple[str, Any]]
+_BEFORE_THINKING = {"branch:to:think", "branch:to:reason"}
 
 
 def outbox_of(config: RunnableConfig) -> Outbox | None:
@@ -34,6 +35,16 @@ def address_of(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig
     return pregel.checkpoint_at(conf, conf["checkpoint_ns"], checkpoint["id"])
 
 
+def _has_a_lift(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> bool:
+    """Whether another save is sure to follow before any model, tool or hook runs, and can carry this one.
+
+    An input is followed at once by the next checkpoint, and a loop saves its step count before it thinks.
+    """
+    return metadata.get("source") == "input" or not _BEFORE_THINKING.isdisjoint(
+        checkpoint["updated_channels"] or ()
+    )
+
+
 class OwnSaver(BaseCheckpointSaver[str]):
     """Runs the sync methods of a subclass off the loop. A run's writes go through its outbox."""
 
@@ -41,6 +52,9 @@ class OwnSaver(BaseCheckpointSaver[str]):
     tables: tuple[str, ...]
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        outbox, conf = outbox_of(config), config["configurable"]
+        if outbox and not conf.get("checkpoint_id") and (ns := conf.get("checkpoint_ns", "")) in outbox.heads:
+            return outbox.heads.pop(ns)
         return await self.db.call(self.get_tuple, config)
 
     async def alist(self, config: RunnableConfig | None, **filters: Any) -> AsyncIterator[CheckpointTuple]:
@@ -60,7 +74,10 @@ class OwnSaver(BaseCheckpointSaver[str]):
         if not (outbox := self._outbox(config)):
             return await self.db.call(self.put, config, checkpoint, metadata, new_versions)
         outbox.batch.checkpoints.append(NewCheckpoint(config, checkpoint, metadata, new_versions))
-        await outbox.send()
+        if _has_a_lift(checkpoint, metadata):
+            outbox.send_soon()
+        else:
+            await outbox.send()
         return address_of(config, checkpoint)
 
     async def aput_writes(
