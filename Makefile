@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-install test-live chaos bench lint
+.PHONY: demo studio test test-install test-live chaos chaos-workers bench lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
@@ -25,6 +25,9 @@ test-live: .venv/.dev
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+chaos-workers: .venv/.dev
+	$(BIN)/python -m tests.operate.fleet $(ARGS)
 
 # The peers get an environment of their own, since they hold some of our dependencies back.
 bench: .venv/.dev .venv/bench/.ready
@@ -45,7 +48,7 @@ lint: .venv/.dev
 
 .venv/.dev: .venv/.core
 	@$(INSTALL) 'pip>=25.1'
-	@$(INSTALL) --group dev
+	@$(INSTALL) --editable '.[all]' --group dev
 	@touch $@
 
 .venv/bench/.ready: pyproject.toml

@@ -4,12 +4,7 @@ import sys
 import pytest
 
 from planloom.cli.terminal import say
-
-
-def planloom(*args, typed=""):
-    return subprocess.run(
-        [sys.executable, "-m", "planloom", *args], input=typed, capture_output=True, text=True
-    )
+from tests.support.commands import planloom
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class Admitted:
     spent: runs.Spent
     tickets: dict[str, Ticket]
     is_resuming: bool
+    decided: int = 0
     head: Saved | None = None
     cancelled: bool = False
     outcome: Outcome | None = None  # set if the run has ended already
@@ -46,6 +47,7 @@ class Admission:
     async def start(self, messages: list[BaseMessage], head: Saved | None) -> Admitted:
         """`head` is the checkpoint to follow on from, unless the caller is forking an earlier one."""
         run = inputs.new_run(self.harness, messages, self.conf, None)
+        run["id"] = self.errand.run_id or run["id"]
         if head and head.run and not head.outcome:
             await self.lease.db.call(self._require_at_rest, head, head.run)
             run["replaces"] = [*head.run["replaces"], head.run["id"]]
@@ -94,6 +96,7 @@ class Admission:
             spent=spent,
             tickets=tickets,
             is_resuming=not goes_on,
+            decided=row.decided if row else 0,
             cancelled=bool(row and row.cancelled),
             outcome=None if goes_on else outcome,
         )

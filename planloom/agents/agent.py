@@ -16,7 +16,6 @@ from planloom.agents.threads import cancel_thread
 from planloom.errors import (
     ConfigError,
     IncompatibleThreadError,
-    InputError,
     ThreadBusyError,
     ThreadWaitingError,
     UnknownThreadError,
@@ -25,10 +24,10 @@ from planloom.harness.scope import Errand
 from planloom.harness.setup import Harness
 from planloom.harness.undo import Rollback, undo_writes
 from planloom.plumbing import pregel
-from planloom.plumbing.threads import iterate_sync, run_sync
+from planloom.plumbing.threads import in_thread, iterate_sync, run_sync
 from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
-from planloom.storage import runs
+from planloom.storage import queue, runs
 from planloom.storage.database import Database
 from planloom.storage.saver import two_way
 
@@ -51,12 +50,8 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         budget: Budget | None = None,
     ) -> Run[T]:
         """The async form of `run`."""
-        if not isinstance(task, str):
-            raise InputError(
-                f"The task must be text, not a {type(task).__name__}. For messages, use invoke()."
-            )
         caller = {"user": user, "tenant": tenant, "context": context}
-        return await self._drive({"messages": [("user", task)]}, thread_id, budget, caller)
+        return await self._drive(inputs.as_input(task), thread_id, Errand(limits=stated(budget)), caller)
 
     def run(
         self,
@@ -75,11 +70,34 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
 
     async def aresume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
         """The async form of `resume`."""
-        return await self._drive(None, thread_id, budget, {})
+        return await self._drive(None, thread_id, Errand(limits=stated(budget)), {})
 
     def resume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
         """Carry on after a crash, after decisions in the inbox, or with a larger budget."""
         return run_sync(self.aresume(thread_id, budget=budget))
+
+    def submit(
+        self,
+        task: str,
+        *,
+        thread_id: str | None = None,
+        user: Any = None,
+        tenant: Any = None,
+        context: Any = None,
+        budget: Budget | None = None,
+    ) -> str:
+        """Queue a run for a worker, behind any that its thread already has, and return the thread's id."""
+        db, thread_id = self._db("submit"), inputs.checked_thread_id(thread_id)
+        caller = {"user": user, "tenant": tenant, "context": context}
+        run = inputs.new_run(self.harness, inputs.read_messages(inputs.as_input(task)), caller, None)
+        self.harness.require_prices(stated(budget))
+        message = {"task": run["task"], "caller": caller, "limits": stated(budget)}
+        queue.submit(db, thread_id, queue.Submission(run["id"], self.harness.name, message))
+        return thread_id
+
+    async def asubmit(self, task: str, **options: Any) -> str:
+        """The async form of `submit`."""
+        return await in_thread(self.submit, task, **options)
 
     async def acancel(self, thread_id: str) -> None:
         """The async form of `cancel`."""
@@ -159,9 +177,8 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         return AgentInput
 
     async def _drive(
-        self, given: Any, thread_id: str | None, budget: Budget | None, caller: dict[str, Any]
+        self, given: Any, thread_id: str | None, errand: Errand, caller: dict[str, Any]
     ) -> Run[T]:
-        errand = Errand(limits=stated(budget))
         conf = {"thread_id": inputs.checked_thread_id(thread_id), pregel.CALL: errand, **caller}
         state = await self.ainvoke(given, {"configurable": conf})
         assert errand.scope

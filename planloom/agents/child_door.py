@@ -61,7 +61,8 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
         keys.CONFIG_KEY_RESUMING: state is None,
     }
     try:
-        yield Entry(state, conf)
+        with scope.traced(parent):
+            yield Entry(state, conf)
         session.spent.pop(ns, None)
     except BaseException:
         session.spent[ns] = meter.usage()

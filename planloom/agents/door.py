@@ -87,10 +87,9 @@ async def enter(
     db = harness.db or _scratch(harness, saver)
     try:
         async with holding(db, thread_id, ns) as lease:
-            admitted = await _admit(Admission(harness, lease, saver, conf, errand), given)
-            errand.scope = scope = await _begin(
-                harness, lease, saver, admitted, conf.get("checkpoint_map", {}).get("", "") if ns else ""
-            )
+            admission = Admission(harness, lease, saver, conf, errand)
+            admitted = await _admit(admission, given)
+            errand.scope = scope = await _begin(admission, admitted)
             conf |= {pregel.SCOPE: scope, pregel.OUTBOX: scope.session.outbox, pregel.CALL: None}
             conf[keys.CONFIG_KEY_CHECKPOINTER] = saver
             conf |= dict.fromkeys(inputs.CALLER_KEYS)  # saved once, with the run, not with each checkpoint
@@ -99,7 +98,8 @@ async def enter(
             failure: BaseException | None = None
             lease.before_release = lambda: _settle(scope, conf, failure)
             try:
-                yield Entry(admitted.input, conf)
+                with scope.traced(None):
+                    yield Entry(admitted.input, conf)
             except BaseException as error:
                 failure = error
                 raise
@@ -137,6 +137,7 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
         and saved.run
         and (lease.ns or (server_run and server_run == saved.point.metadata.get("run_id")))
     )
+    is_repeat = is_repeat or (saved and saved.run and saved.run["id"] == admission.errand.run_id)
     if given is None or isinstance(given, Command) or is_repeat:
         admitted = await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
     else:
@@ -144,14 +145,24 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
     return replace(admitted, head=head)
 
 
-async def _begin(
-    harness: Harness, lease: Lease, saver: Saver | None, admitted: Admitted, parent: str
-) -> Scope:
-    """`parent` is the checkpoint of the user's graph, if this agent is a node of one."""
+async def _begin(admission: Admission, admitted: Admitted) -> Scope:
+    harness, lease, saver = admission.harness, admission.lease, admission.saver
     run, db = admitted.run, lease.db
+    parent = admission.conf.get("checkpoint_map", {}).get("", "") if lease.ns else ""
+
+    opening = runs.Opening(
+        run=run,
+        parent=parent,
+        agent=harness.name,
+        pattern=harness.pattern,
+        limits=admitted.limits,
+        spent=admitted.spent,
+        decided=admitted.decided,
+        background=admission.errand.background,
+    )
 
     def mark_running() -> None:
-        if runs.begin(lease, run, parent, harness.name, harness.pattern, admitted.limits, admitted.spent):
+        if runs.begin(lease, opening):
             for replaced in runs.replace_others(lease, run["id"], parent):
                 requests.close(db, lease.thread_id, replaced, "another run took its place")
 

@@ -35,7 +35,9 @@ class Inbox:
     ) -> list[Request]:
         """The open requests, oldest first."""
         requests.expire(self._db)
-        return [ticket.shown for ticket in requests.pending(self._db, agent, thread_id, _positive(limit))]
+        return [
+            ticket.shown for ticket in requests.pending(self._db, agent, thread_id, positive_limit(limit))
+        ]
 
     def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
         """Let the call run, or after an unknown outcome run again.
@@ -63,7 +65,7 @@ class Inbox:
         """The latest entries of the audit trail, oldest first."""
         return [
             AuditEntry(**row)
-            for row in requests.audit_trail(self._db, thread_id, request_id, _positive(limit))
+            for row in requests.audit_trail(self._db, thread_id, request_id, positive_limit(limit))
         ]
 
     def _decide(self, request_id: str, by: str, **decision: Any) -> None:
@@ -76,7 +78,7 @@ class Inbox:
         requests.decide(self._db, {request_id: parse_decision(decision | {"by": by, "request": request_id})})
 
 
-def _positive(limit: int) -> int:
+def positive_limit(limit: int) -> int:
     if not isinstance(limit, int) or limit < 1:
         raise ConfigError(f"limit={limit!r} must be a whole number, 1 or more.")
     return limit

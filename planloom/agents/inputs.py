@@ -28,6 +28,12 @@ def checked_thread_id(given: object) -> str:
     return thread_id
 
 
+def as_input(task: object) -> dict[str, Any]:
+    if not isinstance(task, str):
+        raise InputError(f"The task must be text, not a {type(task).__name__}. For messages, use invoke().")
+    return {"messages": [("user", task)]}
+
+
 def read_messages(given: object) -> list[BaseMessage]:
     raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
     try:

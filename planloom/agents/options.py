@@ -12,7 +12,9 @@ from planloom.agents.run import T
 from planloom.errors import ConfigError
 from planloom.graphs.wiring import Blueprint
 from planloom.harness.setup import Harness
+from planloom.harness.tracing import Telemetry
 from planloom.models.model import ModelLike, as_model
+from planloom.plumbing import pregel
 from planloom.plumbing.data import choices, clean
 from planloom.state.budget import Budget, stated
 from planloom.state.requests import Request
@@ -37,6 +39,7 @@ class Options(TypedDict, Generic[T], total=False):
     daily: Budget | None
     concurrency: int
     on_request: Callable[[Request], Any] | None
+    telemetry: Telemetry | None
     judge: ModelLike | None
     summariser: ModelLike | None
     stronger: ModelLike | None
@@ -71,6 +74,7 @@ def make_harness(
         stated_limits=stated(given.get("budget")),
         daily=stated(given.get("daily")),
         concurrency=whole_number("concurrency", given.get("concurrency", 16)),
+        telemetry=given.get("telemetry") or Telemetry(),
         on_request=hook("on_request", given.get("on_request")),
     )
 
@@ -88,6 +92,8 @@ def assemble(harness: Harness, blueprint: Blueprint, options: Mapping[str, Any])
     compiled = blueprint.graph.compile(checkpointer=saver, store=harness.store, name=harness.name)
     for name, children in blueprint.children.items():
         compiled.nodes[name].subgraphs = children  # so that Studio and get_state can look inside
+    for node in compiled.nodes.values():
+        pregel.skip_unheard_callbacks(node)
     # The budget ends a run, with an outcome; LangGraph's own limit would end it with an exception.
     config = {"recursion_limit": 1_000_000, "metadata": {"planloom_pattern": harness.pattern}}
     return Agent(harness=harness, **vars(compiled) | {"config": config})
@@ -132,5 +138,7 @@ def _check(given: Mapping[str, Any]) -> None:
         raise ConfigError("checkpointer= must be a LangGraph saver. For a database URL, use db=.")
     if "store" in given and not isinstance(given["store"], BaseStore):
         raise ConfigError("store= must be a LangGraph store. By default it is kept in db=.")
+    if "telemetry" in given and not isinstance(given["telemetry"], Telemetry):
+        raise ConfigError("telemetry= must be a planloom.otel.OpenTelemetry().")
     if "daily" in given and ("db" not in given or "seconds" in stated(given["daily"])):
         raise ConfigError("daily= takes steps, tokens and usd, and keeps its count in the database: add db=.")

@@ -2,19 +2,29 @@
 
 from datetime import timedelta
 
+from planloom.agents.inbox import positive_limit
 from planloom.agents.inputs import checked_thread_id
 from planloom.errors import ConfigError, UnknownThreadError
-from planloom.storage import requests, retention, runs
+from planloom.storage import listings, queue, requests, retention, runs
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
+from planloom.storage.listings import StoredRun
 
 
 class Threads:
-    """Housekeeping. The ledger and the audit trail outlive everything here."""
+    """Listing and deleting threads. The ledger and the audit trail are never deleted."""
 
     def __init__(self, db: str) -> None:
         self._db = connect(db)
+
+    def runs(
+        self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
+    ) -> list[StoredRun]:
+        """The stored runs, newest first."""
+        return listings.runs(
+            self._db, thread_id and checked_thread_id(thread_id), status, positive_limit(limit)
+        )
 
     def delete(self, thread_id: str) -> None:
         """Delete a thread whose runs have all ended."""
@@ -28,9 +38,10 @@ class Threads:
 
 
 def cancel_thread(db: Database, thread_id: str) -> bool:
-    """Cancel the thread's unfinished run and close its requests. False if it had none."""
+    """Cancel the thread's unfinished and queued runs, and close its requests. False if none had begun."""
+    withdrawn = queue.withdraw(db, thread_id)
     if not (cancelled := runs.cancel(db, thread_id)):
-        if not runs.latest(db, thread_id):
+        if not (withdrawn or runs.latest(db, thread_id)):
             raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
         return False
     stop_local_holders(thread_id, db)

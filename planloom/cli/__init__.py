@@ -1,23 +1,32 @@
 """The `planloom` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import os
+import sys
+
 import typer
 
-from planloom.cli.demo import demo
+from planloom.cli import agents, approvers, db, demo, inbox, init, runs, services
 from planloom.cli.terminal import complain
 from planloom.errors import PlanloomError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-
-
-@app.callback()
-def planloom() -> None:
-    """Planning agents on LangGraph."""
+app = typer.Typer(
+    help="Planning agents on LangGraph.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, init.init, agents.run, agents.chat, agents.graph, services.serve, services.worker):
+    app.command()(command)
+for group in (inbox, runs, approvers, db):
+    app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)
 
 
 def main() -> None:
     try:
         app()
-    except PlanloomError as error:
-        complain(str(error))
-        raise SystemExit(1) from None
+    except Exception as error:
+        if os.environ.get("PLANLOOM_TRACEBACK"):
+            raise
+        surprise = f"{type(error).__name__}: {error} (set PLANLOOM_TRACEBACK=1 to see where)"
+        complain(str(error) if isinstance(error, PlanloomError) else surprise)
+        sys.exit(1)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from planloom.cli.terminal import complain, say
-from planloom.errors import ConfigError, DecisionError
+from planloom.cli.terminal import say
+from planloom.errors import ConfigError
 
 THREAD = "demo"
 
@@ -23,10 +23,9 @@ def demo(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve without asking.")] = False,
 ) -> None:
     """Watch a pattern work. The default is a refund that pauses for your approval."""
-    from langgraph.types import Command
-
-    from planloom.cli.asking import ask_decision, show_request
-    from planloom.cli.progress import follow, show_outcome
+    from planloom.agents.agent import Agent
+    from planloom.agents.inputs import as_input
+    from planloom.cli.asking import converse
     from planloom.demo import EXAMPLES
     from planloom.plumbing.data import choices
 
@@ -43,16 +42,9 @@ def demo(
         stand_in = "none, so a scripted stand-in plays it. All else is real. Set PLANLOOM_MODEL to use one."
         say("model", model or stand_in, "dim")
         say("task", task or example.task, "bold")
-        pending = follow(agent, {"messages": [("user", task or example.task)]}, THREAD)
-        while pending:
-            show_request(request := pending[0])
-            decision = {"type": "approve"} if yes else ask_decision(request)
-            say(decision["type"], "a new agent now resumes the thread that was saved in SQLite", "bold")
-            agent = example.agent(*setting, checked=not task)
-            try:
-                pending = follow(agent, Command(resume={request.id: decision | {"by": "demo"}}), THREAD)
-            except DecisionError as error:
-                if yes:
-                    raise
-                complain(str(error))
-        show_outcome(agent.get_state({"configurable": {"thread_id": THREAD}}).values["outcome"])
+
+        def resumed() -> Agent:
+            say("resuming", "with a new agent, from the thread that was saved in SQLite", "dim")
+            return example.agent(*setting, checked=not task)
+
+        converse(agent, as_input(task or example.task), THREAD, by="demo", approve_all=yes, resumed=resumed)

@@ -1,23 +1,40 @@
 """Printing. Whatever a model, a tool or a user wrote stays text: no markup, and no escape sequences."""
 
-import re
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
-# Control characters, and those that reorder the text around them.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from planloom.plumbing.inert import inert
 
-
-def inert(text: str) -> str:
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+CONSOLE = Console(soft_wrap=True)
 
 
 def say(label: str, text: str = "", style: str = "cyan") -> None:
     # Indenting later lines keeps the text from posing as a line of ours.
     body = inert(text).replace("\n", "\n" + " " * 10)
-    Console(soft_wrap=True).print(Text.assemble((f"{label:>9} ", style), body))
+    CONSOLE.print(Text.assemble((f"{label:>9} ", style), body))
 
 
 def complain(message: str) -> None:
     Console(stderr=True, soft_wrap=True).print(Text.assemble(("Error: ", "bold red"), inert(message)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], whole: str) -> None:
+    """The column called `whole` holds ids, which must stay in one piece to be copied."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading == whole)
+    for row in rows:
+        table.add_row(*(Text(inert(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=100_000)).print(table)
+
+
+def print_json(value: Any) -> None:
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=2))

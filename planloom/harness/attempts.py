@@ -10,6 +10,7 @@ from planloom.errors import ConfigError, IncompatibleThreadError, LeaseLostError
 from planloom.harness.aside import bounded
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
+from planloom.harness.tracing import Facts
 from planloom.plumbing import pregel
 from planloom.plumbing.data import clean, shorten
 from planloom.plumbing.failures import LONGEST_WAIT, got_no_answer, is_transient, wait_before_retry
@@ -41,6 +42,16 @@ async def attempt(scope: Scope, call: Call, key: str, *, in_doubt: bool = False)
 
     `in_doubt` says that an earlier attempt got no answer, so that no error now can vouch for the action.
     """
+    facts: Facts = {"tool_call_id": key, "arguments": call.args}
+    with scope.span("execute_tool", call.tool.name, facts):
+        ending = await _with_retries(scope, call, key, in_doubt)
+        facts["result"] = value = ending.result["value"]
+        if not ending.result["ok"]:
+            facts["error"] = value["type"]
+    return ending
+
+
+async def _with_retries(scope: Scope, call: Call, key: str, in_doubt: bool) -> Ending:
     tool = call.tool
     assert tool.run
     scope.emit({"event": "tool_started", "name": tool.name, "args": call.args})

@@ -57,7 +57,7 @@ async def ask_person(
             created_at=datetime.now(UTC),
             expires_at=None,
         )
-        draft = Ticket(request=request, terms=terms or Terms(), run_id=session.run["id"])
+        draft = Ticket(request=request, terms=terms or Terms(), run_id=session.run["id"], ns=scope.ns)
         ticket = await session.db.call(requests.open_ticket, session.lease, draft, expires_after)
     elif ticket.status == "closed":  # the thread was rewound to a request that had been withdrawn
         ticket = await session.db.call(requests.reopen, session.db, action["id"], "")
@@ -74,7 +74,9 @@ async def ask_again(scope: Scope, request_id: str, why: str) -> Decision:
 async def _decision(scope: Scope, ticket: Ticket) -> Decision:
     session, request = scope.session, ticket.shown
     session.tickets[request.id] = ticket
-    if ticket.decision:
+    if ticket.decision and ticket.settled_at:
+        waited = (ticket.settled_at - request.created_at).total_seconds()
+        session.harness.telemetry.waited(request.type, ticket.decision.type, waited)
         return ticket.decision
     session.waiting_on.add(request.id)
     hook = session.harness.on_request or scope.harness.on_request

@@ -7,9 +7,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
+from planloom.harness.tracing import Facts
 from planloom.models.calling import Prompt, call_model
 from planloom.models.model import Model
-from planloom.models.replies import was_cut_off, without_calls
+from planloom.models.replies import finish_reasons, was_cut_off, without_calls
 from planloom.models.structured import M, UnreadableError, json_instruction, read_as
 from planloom.storage import daily
 from planloom.storage.database import to_json
@@ -23,8 +24,12 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
     session = scope.session
     async with scope.slot():
         await _take_step(scope, reserve)
-        async with scope.deadline():
-            reply, cost = await call_model(model, prompt, scope.meter.left("seconds"))
+        facts: Facts = {"provider": model.provider, "role": role, "input": prompt.messages}
+        with scope.span("chat", model.name, facts):
+            async with scope.deadline():
+                reply, cost = await call_model(model, prompt, scope.meter.left("seconds"))
+            facts |= {"input_tokens": cost.input_tokens, "output_tokens": cost.output_tokens, "usd": cost.usd}
+            facts |= {"output": [reply], "finish_reasons": finish_reasons(reply)}
         scope.meter.charge(cost)
         if scope.daily:
             await session.db.call(

@@ -4,8 +4,8 @@ import asyncio
 import json
 import math
 import uuid
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from planloom.errors import ConfigError
 from planloom.harness.meter import Halt, Meter
 from planloom.harness.session import Session
 from planloom.harness.setup import Harness
+from planloom.harness.tracing import Facts, tag_langsmith_run
 from planloom.models.model import Model
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest
@@ -40,6 +41,7 @@ class Scope:
     escalated: bool = False
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
     outcome: Outcome | None = None
+    facts: Facts = field(default_factory=dict)  # for this agent's span
     _memo: dict[Any, Any] = field(default_factory=dict)
 
     @staticmethod
@@ -69,6 +71,24 @@ class Scope:
 
     def emit(self, event: Event) -> None:
         (self.send_event or get_stream_writer())({**event, "agent": self.harness.name})
+
+    def span(self, operation: str, name: str, facts: Facts) -> AbstractContextManager[Any]:
+        return self.session.harness.telemetry.span(operation, name, facts, self.facts)
+
+    @contextmanager
+    def traced(self, parent: "Scope | None") -> Iterator[None]:
+        """This agent's own span."""
+        self.facts |= {"thread_id": self.session.thread_id, "pattern": self.harness.pattern}
+        telemetry = self.session.harness.telemetry
+        with telemetry.span("invoke_agent", self.harness.name, self.facts, parent.facts if parent else None):
+            try:
+                yield
+            finally:
+                self.facts |= self.meter.usage()
+                if self.outcome or self.session.waiting_on:
+                    self.facts["status"] = self.outcome["status"] if self.outcome else "waiting"
+                if self.outcome and self.outcome["status"] == "budget":
+                    self.facts["limit"] = self.outcome["reason"]
 
     def check(self) -> None:
         """Raise `Halt` if no more work may start."""
@@ -109,6 +129,7 @@ class Scope:
         if status != "completed" and self.harness.output and not _fits(self.harness.output, answer):
             answer = None
         self.outcome = {"status": status, "reason": reason, "answer": answer, "usage": self.meter.usage()}
+        tag_langsmith_run(self.outcome)
         if spoken:
             return {"outcome": self.outcome}
         daily = " of the tenant's daily ceiling" if self.session.daily_ceiling_hit else ""
@@ -138,4 +159,6 @@ class Errand:
     reserve: int = 0
     escalated: bool = False
     continues: str | None = None  # the namespace of a child that the run's budget cut short
+    run_id: str | None = None  # of a queued run: sending its input twice starts it once
+    background: bool = False
     scope: Scope | None = None

@@ -8,6 +8,7 @@ from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from planloom.errors import ConfigError
+from planloom.harness.tracing import Telemetry
 from planloom.models.model import Model
 from planloom.state.budget import Limits
 from planloom.state.requests import Request
@@ -34,6 +35,7 @@ class Harness:
     daily: Limits
     concurrency: int
     on_request: Callable[[Request], Any] | None
+    telemetry: Telemetry
     children: list["Harness"] = field(default_factory=list)
     fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run resets
     shape: str = ""

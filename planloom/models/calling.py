@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError, ModelAuthenticationError, ModelNotFoundError
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
 from planloom.errors import ConfigError, ModelCallError, PlanloomError
 from planloom.models import providers
+from planloom.models.invoking import invoke
 from planloom.models.model import Model, Specs
 from planloom.models.replies import tidy
 from planloom.models.tokens import estimate_usage
-from planloom.plumbing import threads
 from planloom.plumbing.data import shorten
 from planloom.plumbing.failures import LONGEST_WAIT, http_status, is_transient, wait_before_retry
 from planloom.state.budget import Usage
@@ -37,6 +35,7 @@ class Prompt:
     tools: Specs = ()
     may_call: bool = True
     schema: dict[str, Any] | None = None
+    is_plain: bool = False  # known to hold no images or files
     streamed: bool = True  # False for the harness's own calls, which a chat window should not show
 
 
@@ -76,19 +75,7 @@ async def _with_retries(model: Model, prompt: Prompt, seconds: float) -> AIMessa
 async def _invoke(model: Model, prompt: Prompt, extra: dict[str, Any]) -> AIMessage:
     runnable, settings = model.prepared(prompt.tools, may_call=prompt.may_call)
     config: RunnableConfig | None = None if prompt.streamed else {"tags": [TAG_NOSTREAM]}
-    kind = type(model.chat)
-    is_async = kind._agenerate is not BaseChatModel._agenerate or kind._astream is not BaseChatModel._astream
-    # An async HTTP client belongs to one event loop, so sync callers keep to the sync client.
-    invoke = runnable.ainvoke if is_async and not threads.CALLER_IS_SYNC.get() else runnable.invoke
-    # A list would be converted and validated again, a message at a time.
-    is_stock = (
-        type(runnable).invoke is BaseChatModel.invoke and type(runnable).ainvoke is BaseChatModel.ainvoke
-    )
-    messages = (
-        ChatPromptValue.model_construct(messages=prompt.messages) if is_stock else list(prompt.messages)
-    )
-    reply: AIMessage = await threads.call(invoke, messages, config, **extra | settings)
-    return reply
+    return await invoke(runnable, prompt.messages, config, extra | settings, is_plain=prompt.is_plain)
 
 
 def _usage(model: Model, prompt: Prompt, reply: AIMessage) -> Usage:

@@ -32,9 +32,13 @@ def tidy(reply: AIMessage, *, read_text_calls: bool) -> AIMessage:
     )
 
 
-def was_cut_off(reply: AIMessage) -> bool:
+def finish_reasons(reply: AIMessage) -> list[str]:
     stops = (reply.response_metadata.get(key) for key in ("finish_reason", "stop_reason", "status"))
-    return any(str(stop).lower() in _CUT_OFF for stop in stops)
+    return [str(stop).lower() for stop in stops if stop]
+
+
+def was_cut_off(reply: AIMessage) -> bool:
+    return not _CUT_OFF.isdisjoint(finish_reasons(reply))
 
 
 def without_calls(reply: AIMessage) -> AIMessage:

@@ -15,11 +15,11 @@ def guarded(chat: BaseChatModel) -> BaseChatModel:
     if chat._llm_type in ("openai-chat", "anthropic-chat") and chat.require_finish_signal is None:
         changes["require_finish_signal"] = True
     if chat._llm_type == "openai-chat" and isinstance(callbacks := chat.callbacks or [], list):
-        changes["callbacks"] = [_CountUsageOnce(), *callbacks]
+        changes["callbacks"] = [CountUsageOnce(), *callbacks]
     return chat.model_copy(update=changes) if changes else chat
 
 
-class _CountUsageOnce(BaseCallbackHandler):
+class CountUsageOnce(BaseCallbackHandler):
     """Some servers that speak OpenAI's API repeat the usage in every chunk, and LangChain adds them up."""
 
     run_inline = True

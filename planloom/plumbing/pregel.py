@@ -1,5 +1,6 @@
 """Every use of LangGraph's internals, in one place. tests/test_langgraph_facts.py pins them."""
 
+import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -7,11 +8,13 @@ from typing import Any, NoReturn
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
-from langgraph._internal._runnable import RunnableCallable
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph._internal._runnable import RunnableCallable, RunnableSeq, set_config_context
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
+from langgraph.pregel._checkpoint import channels_from_checkpoint
 from langgraph.pregel._messages import _messages_delta_reducer as merge_messages
+from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import Interrupt, interrupt
 
@@ -55,6 +58,14 @@ def pending_values(saved: CheckpointTuple | None, channel: str) -> list[Any]:
     """What the tasks that finished in an unfinished superstep wrote to `channel`."""
     writes: Iterable[Sequence[Any]] = (saved.pending_writes if saved else None) or ()
     return [value for _, written_to, value in writes if written_to == channel]
+
+
+def channel_values(
+    specs: dict[str, Any], saver: BaseCheckpointSaver[Any], saved: CheckpointTuple
+) -> dict[str, Any]:
+    """These channels as they stand at a checkpoint, with no graph to hand."""
+    channels, _ = channels_from_checkpoint(specs, saved.checkpoint, saver=saver, config=saved.config)
+    return {name: channel.get() for name, channel in channels.items() if channel.is_available()}
 
 
 def checkpoint_at(conf: dict[str, Any], ns: str, checkpoint_id: str | None = None) -> RunnableConfig:
@@ -125,3 +136,22 @@ def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:
     """The value of a `Command(resume=value)` with no interrupt id, given to a graph above this one."""
     scratchpad = conf.get(keys.CONFIG_KEY_SCRATCHPAD)
     return scratchpad.get_null_resume(consume) if scratchpad else None
+
+
+def skip_unheard_callbacks(node: PregelNode) -> None:
+    """LangGraph reports each node's start and end even when nobody listens, which is dear."""
+    if isinstance(node.node, RunnableSeq):
+        node.node = _QuietSeq(*node.node.steps, trace_policy=node.trace_policy)
+
+
+class _QuietSeq(RunnableSeq):
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if config is None or getattr(config.get("callbacks"), "handlers", True):
+            return await super().ainvoke(input, config, **kwargs)
+        with set_config_context(config) as context:
+            return await asyncio.create_task(self._run_steps(input, config), context=context)
+
+    async def _run_steps(self, value: Any, config: RunnableConfig) -> Any:
+        for step in self.steps:
+            value = await step.ainvoke(value, config)
+        return value

@@ -42,6 +42,10 @@ def with_addition(messages: list[AnyMessage], text: str) -> list[AnyMessage]:
     return [*messages[:-1], HumanMessage(added)]
 
 
+def is_media(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") in (*_MEDIA, "input_audio")
+
+
 def has_media(value: object) -> bool:
     """Whether a tool returned content blocks that the model must get as they are, not as JSON text."""
     if not (isinstance(value, list) and all(isinstance(block, dict) for block in value)):

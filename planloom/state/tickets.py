@@ -28,6 +28,7 @@ class Ticket(BaseModel):
     request: Request
     terms: Terms
     run_id: str
+    ns: str  # where in the thread the agent that asks is saved
     status: Literal["pending", "decided", "closed"] = "pending"
     approvals: list[str] = []
     edit: Decision | None = None

@@ -16,10 +16,20 @@ MIGRATIONS = [
         parent TEXT NOT NULL, agent TEXT NOT NULL, pattern TEXT NOT NULL, task TEXT NOT NULL,
         status TEXT NOT NULL, reason TEXT, answer TEXT, cancelled INTEGER NOT NULL DEFAULT 0,
         limits TEXT NOT NULL, spent TEXT NOT NULL, holder TEXT,
+        decided INTEGER NOT NULL DEFAULT 0, decided_seen INTEGER NOT NULL DEFAULT 0,
+        background INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0,
         created_at {time} NOT NULL, saved_at {time} NOT NULL, seen_at {time} NOT NULL,
         UNIQUE (thread_id, id)
     );
     CREATE INDEX planloom_runs_held ON planloom_runs (holder) WHERE holder IS NOT NULL;
+    CREATE INDEX planloom_runs_unfinished ON planloom_runs (agent)
+        WHERE status IN ('running', 'waiting', 'failed');
+    CREATE TABLE planloom_submissions (
+        seq {serial}, run_id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, agent TEXT NOT NULL,
+        message TEXT NOT NULL, created_at {time} NOT NULL
+    );
+    CREATE INDEX planloom_submissions_by_thread ON planloom_submissions (thread_id, seq);
+    CREATE TABLE planloom_approvers (name TEXT PRIMARY KEY, token_hash TEXT NOT NULL UNIQUE);
     CREATE TABLE planloom_requests (
         seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, run_id TEXT NOT NULL,
         agent TEXT NOT NULL, status TEXT NOT NULL, expires_at {time}, ticket TEXT NOT NULL

@@ -44,6 +44,12 @@ class Postgres(Database):
         place = ":".join(filter(None, (self._settings.get(key) for key in ("host", "port"))))
         self.label = f"postgresql://{place}/{self._settings.get('dbname', '')}"
 
+    @property
+    def session_settings(self) -> dict[str, Any]:
+        """For a library that opens connections of its own."""
+        options = f"{self._settings.get('options', '')} -csearch_path={self._schema}"
+        return self._settings | {"prepare_threshold": None} | ({"options": options} if self._schema else {})
+
     def query(self, statement: str, /, *params: Any) -> list[Row]:
         def work() -> list[Row]:
             with self.connection() as connection:
@@ -149,13 +155,13 @@ def lock_migrations(sql: Sql) -> Sql:
 
 
 def _execute(connection: Connection, statement: str, /, *params: Any) -> list[Row]:
-    cursor = connection.execute(_translate(statement), params or None)
+    cursor = connection.execute(_translate(statement, bool(params)), params or None)
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 @functools.lru_cache(maxsize=512)
-def _translate(statement: str) -> str:
-    return statement.replace("?", "%s").replace("planloom_now()", _NOW)
+def _translate(statement: str, has_params: bool) -> str:
+    return (statement.replace("?", "%s") if has_params else statement).replace("planloom_now()", _NOW)
 
 
 def _is_outage(error: psycopg.Error) -> bool:

@@ -150,6 +150,9 @@ def _apply(db: Database, changes: Mapping[str, Change]) -> list[Ticket]:
                 continue  # this very change was committed just before the connection dropped
             if event := changes[request_id](ticket, _time(row["now"])):
                 _audit(sql, ticket, *event, write_id)
+                if ticket.status == "decided":  # this is what wakes the run, so it commits with the decision
+                    wake = "UPDATE planloom_runs SET decided = decided + 1 WHERE thread_id = ? AND id = ?"
+                    sql(wake, ticket.request.thread_id, ticket.run_id)
             update = "UPDATE planloom_requests SET status = ?, ticket = ? WHERE id = ?"
             sql(update, ticket.status, ticket.model_dump_json(), request_id)
         return tickets

@@ -12,6 +12,7 @@ from planloom.storage.leases import Lease
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
 UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
+MOST_FAILURES = 3  # in a row, after which workers leave a run alone
 Spent = dict[str, dict[str, Any]]  # usage by namespace: the run's under "", and each unfinished child's
 
 
@@ -23,6 +24,8 @@ class RunRow:
     cancelled: bool
     limits: Limits
     spent: Spent
+    decided: int
+    will_be_retried: bool
 
     @property
     def has_begun(self) -> bool:
@@ -42,22 +45,37 @@ def latest(db: Database, thread_id: str, agent: str | None = None) -> RunRow | N
     return _read(rows[0]) if rows else None
 
 
-def begin(
-    lease: Lease, run: RunInfo, parent: str, agent: str, pattern: str, limits: Limits, spent: Spent
-) -> bool:
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """What a run's row is told each time the run is entered."""
+
+    run: RunInfo
+    parent: str  # the checkpoint of the user's graph, if the agent is a node of one
+    agent: str
+    pattern: str
+    limits: Limits
+    spent: Spent
+    decided: int  # how many decisions it has seen
+    background: bool  # whether a worker is running it, and so must pick it up if it dies
+
+
+def begin(lease: Lease, opening: Opening) -> bool:
     """Mark the run as running under this lease, and say whether its thread has other unfinished runs."""
+    run_id, task = opening.run["id"], to_json(shorten(opening.run["task"], 2000))
     rows = lease.db.query(
         f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
-            created_at, saved_at, seen_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
+            decided_seen, background, created_at, saved_at, seen_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
         ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
-            spent = excluded.spent, holder = excluded.holder,
+            spent = excluded.spent, holder = excluded.holder, decided_seen = excluded.decided_seen,
+            background = planloom_runs.background | excluded.background,
             saved_at = planloom_now(), seen_at = planloom_now()
         RETURNING (SELECT count(*) FROM planloom_runs WHERE thread_id = ? AND id <> ? AND {UNFINISHED})
             AS others""",
-        *(run["id"], lease.thread_id, lease.ns, parent, agent, pattern, to_json(shorten(run["task"], 2000))),
-        *(to_json(limits), to_json(spent), lease.holder, lease.thread_id, run["id"]),
+        *(run_id, lease.thread_id, lease.ns, opening.parent, opening.agent, opening.pattern, task),
+        *(to_json(opening.limits), to_json(opening.spent), lease.holder),
+        *(opening.decided, int(opening.background), lease.thread_id, run_id),
     )
     return bool(rows[0]["others"])
 
@@ -80,10 +98,11 @@ def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bo
     """Record how the run stands, and say whether it has been cancelled."""
     rows = lease.db.query(
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, holder = NULL,
-            saved_at = planloom_now(),
+            saved_at = planloom_now(), failures = (failures + 1) * ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
         WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
-        *(to_json(reason), to_json(answer), to_json(spent), status, status, lease.holder, lease.holder),
+        *(to_json(reason), to_json(answer), to_json(spent), int(status == "failed")),
+        *(status, status, lease.holder, lease.holder),
     )
     return bool(rows and rows[0]["cancelled"])
 
@@ -110,5 +129,14 @@ def _read(row: Row) -> RunRow:
     if row["holder"] and "" in spent:  # its process died; it was alive until its last heartbeat
         spent[""]["seconds"] += max(0, row["seen_at"] - row["saved_at"])
     return RunRow(
-        row["id"], row["ns"], row["status"], bool(row["cancelled"]), json.loads(row["limits"]), spent
+        id=row["id"],
+        ns=row["ns"],
+        status=row["status"],
+        cancelled=bool(row["cancelled"]),
+        limits=json.loads(row["limits"]),
+        spent=spent,
+        decided=row["decided"],
+        will_be_retried=bool(row["background"])
+        and row["status"] == "failed"
+        and row["failures"] < MOST_FAILURES,
     )

@@ -1,11 +1,13 @@
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
 from langchain_core.exceptions import ModelAPIError, ModelInvalidRequestError, ModelRateLimitError
+from langchain_core.messages import AIMessage
 
 from planloom import Model, plan_execute, react, reflexion, tree_of_thoughts
 from planloom.errors import ModelCallError
 from planloom.models import calling
 from planloom.testing import ScriptedModel
-from tests.support.agents import PATTERNS, build, echo, one_call_model
+from tests.support.agents import PATTERNS, ask, build, echo, one_call_model
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +77,30 @@ def test_each_role_may_have_its_own_model_and_effort():
         "low",
         None,
     ]
+
+
+def test_callbacks_hear_every_call_however_they_are_attached():
+    class Listener(BaseCallbackHandler):
+        heard = 0
+
+        def on_llm_end(self, response, **kwargs):
+            self.heard += 1
+
+    listener = Listener()
+    react(ScriptedModel(["ok"])).invoke(ask(), {"callbacks": [listener]})
+    react(ScriptedModel(["ok"], callbacks=[listener])).invoke(ask())
+    reply = AIMessage("ok", response_metadata={"model_name": "m"})
+    with get_usage_metadata_callback() as usage:
+        react(ScriptedModel([reply])).invoke(ask())
+
+    assert (listener.heard, list(usage.usage_metadata)) == (2, ["m"])
+
+
+def test_an_image_in_an_older_form_is_still_converted():
+    model, image = (
+        ScriptedModel(["ok"]),
+        {"type": "image", "source_type": "base64", "data": "AA", "mime_type": "image/png"},
+    )
+    react(model).invoke({"messages": [("user", [image])]})
+
+    assert model.calls[0].messages[-1].content[0]["base64"] == "AA"

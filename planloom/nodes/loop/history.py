@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 from planloom.models.tokens import message_tokens
 from planloom.nodes.loop.stalls import StallWatch
 from planloom.state.actions import failure
-from planloom.state.messages import note_kind, result_message
+from planloom.state.messages import is_media, note_kind, result_message
 
 _UNANSWERED = failure(
     "no_result",
@@ -22,6 +22,7 @@ class History:
         self.positions: dict[str | None, int] = {}
         self.call_ids: set[str | None] = set()
         self.told_to_wrap_up = False
+        self.is_plain = True
         self.watch = StallWatch()
         self._tokens_before = [0]
         self._read = 0
@@ -58,4 +59,5 @@ class History:
     def _append(self, message: AnyMessage) -> None:
         self.positions[message.id] = len(self.messages)
         self.messages.append(message)
+        self.is_plain &= isinstance(message.content, str) or not any(map(is_media, message.content))
         self._tokens_before.append(self._tokens_before[-1] + message_tokens(message))

@@ -81,7 +81,10 @@ async def _ask(
         elif tools and not window.history.told_to_wrap_up and scope.meter.is_nearly_spent():
             told.append(note("wrap_up", _WRAP_UP))
         reply = await ask_model(
-            scope, model, Prompt(window.prompt() + told, tools, may_call=not forced_by), "model"
+            scope,
+            model,
+            Prompt(window.prompt() + told, tools, may_call=not forced_by, is_plain=window.history.is_plain),
+            "model",
         )
         if forced_by:
             reply.response_metadata = reply.response_metadata | {FORCED_BY: forced_by}

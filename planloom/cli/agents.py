@@ -1,0 +1,66 @@
+"""`planloom run`, `chat` and `graph`."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from planloom.cli.common import By, Db, Target, load_agent, on_database, who
+from planloom.cli.terminal import complain, say
+from planloom.errors import ModelCallError
+from planloom.plumbing.inert import inert
+
+if TYPE_CHECKING:
+    from planloom.agents.agent import Agent
+
+OnThread = Annotated[
+    str | None, typer.Option("--thread", help="The thread to add to. By default, a new one.")
+]
+UNSUCCESSFUL = 3  # the exit status of a run that ended in any way but `completed`
+
+
+def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: By = None) -> None:
+    """Run a task, showing its progress and asking for decisions."""
+    from planloom.agents.inputs import as_input
+    from planloom.cli.asking import converse
+
+    with _saved(load_agent(target, db), thread) as (agent, thread_id):
+        exit_by(converse(agent, as_input(task), thread_id, by=who(by)))
+
+
+def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) -> None:
+    """Talk to an agent on one thread. Ctrl-D ends it."""
+    from planloom.agents.inputs import as_input
+    from planloom.cli.asking import converse
+
+    with _saved(load_agent(target, db), thread) as (agent, thread_id):
+        while True:
+            try:
+                said = typer.prompt("you".rjust(9), prompt_suffix=" ")
+                if converse(agent, as_input(said), thread_id, by=who(by)) == "waiting":
+                    return None
+            except ModelCallError as error:
+                complain(str(error))
+            except typer.Abort:
+                return print()
+
+
+def graph(target: Target, db: Db = None) -> None:
+    """Print an agent's graph as Mermaid."""
+    print(inert(load_agent(target, db).get_graph().draw_mermaid()))
+
+
+def exit_by(status: str) -> None:
+    raise typer.Exit(0 if status in ("completed", "waiting") else UNSUCCESSFUL)
+
+
+@contextmanager
+def _saved(agent: "Agent[Any]", thread: str | None) -> Iterator[tuple["Agent[Any]", str]]:
+    """An agent with no database gets one for as long as the command runs, so that it can pause."""
+    thread_id = thread or str(uuid.uuid4())
+    say("thread", thread_id if agent.harness.db else "not kept, as there is no --db", "dim")
+    with tempfile.TemporaryDirectory(prefix="planloom-", ignore_cleanup_errors=True) as folder:
+        yield agent if agent.harness.db else on_database(agent, f"sqlite:///{folder}/threads.db"), thread_id

@@ -1,0 +1,101 @@
+"""`planloom inbox`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import planloom
+from planloom.cli.common import AsJson, By, Db, Limit, required, who
+from planloom.cli.terminal import print_json, print_table, say
+from planloom.errors import DecisionError
+
+app = typer.Typer(help="Read and decide what waits for a person.")
+Id = Annotated[str, typer.Argument(metavar="ID", help="The request's id, from `planloom inbox list`.")]
+
+
+@app.command("list")
+def list_requests(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    thread: Annotated[str | None, typer.Option(help="Only this thread's.")] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """List the open requests, oldest first."""
+    pending = planloom.Inbox(required(db)).pending(agent, thread, limit)
+    if as_json:
+        return print_json(pending)
+    if not pending:
+        return print("Nothing is waiting.")
+    rows = [(r.id, r.type, r.thread_id, r.name, json.dumps(r.args, ensure_ascii=False)) for r in pending]
+    return print_table(("id", "type", "thread", "name", "args"), rows, whole="id")
+
+
+@app.command()
+def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
+    """Show a request in full, with its audit trail."""
+    from planloom.storage import requests
+    from planloom.storage.connect import connect
+
+    request = requests.get(connect(required(db)), id).shown
+    if as_json:
+        return print_json(request)
+    shown = request.model_dump(mode="json", exclude={"warnings", "tool_call_id"}, exclude_none=True)
+    labels = {"thread_id": "thread", "description": "about", "created_at": "opened", "expires_at": "expires"}
+    for field, value in shown.items():
+        say(
+            labels.get(field, field),
+            value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
+        )
+    for warning in request.warnings:
+        say("warning", warning, "red")
+    for entry in planloom.Inbox(required(db)).audit(request_id=id)[1:]:
+        say(
+            entry.event,
+            f"{entry.at:%Y-%m-%d %H:%M:%S} UTC {entry.by or ''} {entry.message or ''}".strip(),
+            "dim",
+        )
+    return None
+
+
+@app.command()
+def approve(id: Id, by: By = None, db: Db = None) -> None:
+    """Let the call run."""
+    planloom.Inbox(required(db)).approve(id, by=who(by))
+    say("approved", id, "green")
+
+
+@app.command()
+def edit(
+    id: Id,
+    args: Annotated[str, typer.Argument(help="All the arguments, as JSON.")],
+    by: By = None,
+    db: Db = None,
+) -> None:
+    """Let the call run with other arguments."""
+    try:
+        edited = json.loads(args)
+    except ValueError as error:
+        raise DecisionError(f"""The arguments must be JSON, as in '{{"amount": 20}}': {error}.""") from None
+    planloom.Inbox(required(db)).edit(id, edited, by=who(by))
+    say("edited", id, "green")
+
+
+@app.command()
+def reject(
+    id: Id,
+    message: Annotated[str | None, typer.Option(help="Why, for the model.")] = None,
+    by: By = None,
+    db: Db = None,
+) -> None:
+    """Refuse the call."""
+    planloom.Inbox(required(db)).reject(id, by=who(by), message=message)
+    say("rejected", id, "green")
+
+
+@app.command()
+def respond(id: Id, message: str, by: By = None, db: Db = None) -> None:
+    """Answer in place of the call."""
+    planloom.Inbox(required(db)).respond(id, message, by=who(by))
+    say("answered", id, "green")

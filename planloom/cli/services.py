@@ -1,0 +1,72 @@
+"""`planloom serve` and `planloom worker`."""
+
+import asyncio
+import logging
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from planloom.cli.common import Db, load_agent, needing, required
+from planloom.cli.terminal import say
+from planloom.plumbing.inert import inert
+
+_AGENTS = "MODULE:AGENT..."
+
+
+def serve(
+    targets: Annotated[
+        list[str] | None, typer.Argument(metavar=_AGENTS, help="Agents to run and resume here.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: int = 8400,
+    allow_host: Annotated[list[str] | None, typer.Option(help="A host name that browsers will use.")] = None,
+    proxy_header: Annotated[
+        str | None, typer.Option(help="Take the approver's name from this header, set by a proxy you trust.")
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Serve the web inbox."""
+    from planloom.storage import approvers
+    from planloom.storage.connect import connect
+    from planloom.workers.advance import Crew
+    from planloom.workers.local import working
+
+    web, uvicorn = needing("web", "planloom.web.app"), needing("web", "uvicorn")
+    crew = Crew([load_agent(target, db) for target in targets]) if targets else None
+    database = crew.db if crew else connect(required(db))
+    if not (approvers.names(database) or proxy_header):
+        say(
+            "sign-in", "Nobody can sign in yet. Make a token with: planloom approvers add YOUR_NAME", "yellow"
+        )
+    app = web.build(
+        database, allow_host or (), proxy_header, lambda app: working(crew) if crew else nullcontext()
+    )
+    say("inbox", f"http://{host}:{port}", "green")
+    _log_to_stderr()
+    uvicorn.run(app, host=host, port=port, log_level="warning", server_header=False)
+
+
+def worker(
+    targets: Annotated[list[str], typer.Argument(metavar=_AGENTS)],
+    concurrency: Annotated[int, typer.Option(min=1, help="Threads to work on at once.")] = 8,
+    db: Db = None,
+) -> None:
+    """Run submitted tasks, and resume decided ones. SIGTERM lets those under way finish."""
+    from planloom.workers.advance import Crew
+
+    queued, crew = needing("workers", "planloom.workers.queued"), Crew([load_agent(t, db) for t in targets])
+    say("worker", f"{', '.join(crew.agents)} on {crew.db.label}", "green")
+    _log_to_stderr()
+    asyncio.run(queued.work(crew, concurrency))
+
+
+class _InertFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_InertFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])

@@ -1,0 +1,61 @@
+"""What workers owe. It is all read from the runs' own rows, so no crash can lose a wake-up."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from planloom.storage.database import Database, to_json
+from planloom.storage.leases import LEASE_SECONDS
+from planloom.storage.runs import MOST_FAILURES, UNFINISHED
+
+RETRY_SECONDS = 10.0  # times the number of failures so far
+
+# Decided since it last looked; or a worker's run whose process died, or that failed a while ago.
+_NEEDS_WAKING = f"""ns = '' AND (
+    (status = 'waiting' AND decided > decided_seen)
+    OR (background = 1 AND status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS})
+    OR (background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}
+        AND saved_at < planloom_now() - failures * ?))"""
+
+
+@dataclass(frozen=True)
+class Submission:
+    run_id: str
+    agent: str
+    message: dict[str, Any]  # the task, the caller's data and the limits
+
+
+def submit(db: Database, thread_id: str, submission: Submission) -> None:
+    db.query(
+        """INSERT INTO planloom_submissions (run_id, thread_id, agent, message, created_at)
+        VALUES (?, ?, ?, ?, planloom_now()) ON CONFLICT DO NOTHING""",
+        *(submission.run_id, thread_id, submission.agent, to_json(submission.message)),
+    )
+
+
+def oldest(db: Database, thread_id: str) -> Submission | None:
+    rows = db.query("SELECT * FROM planloom_submissions WHERE thread_id = ? ORDER BY seq LIMIT 1", thread_id)
+    return Submission(rows[0]["run_id"], rows[0]["agent"], json.loads(rows[0]["message"])) if rows else None
+
+
+def withdraw(db: Database, thread_id: str, run_id: str | None = None) -> int:
+    statement = "DELETE FROM planloom_submissions WHERE thread_id = ? AND run_id = coalesce(?, run_id)"
+    return len(db.query(f"{statement} RETURNING seq", thread_id, run_id))
+
+
+def needs_waking(db: Database, thread_id: str, agent: str) -> bool:
+    statement = f"SELECT 1 FROM planloom_runs WHERE thread_id = ? AND agent = ? AND {_NEEDS_WAKING}"
+    return bool(db.query(statement, thread_id, agent, RETRY_SECONDS))
+
+
+def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
+    """The threads that these agents have work on now, each with its agent. Runs under way come first."""
+    ours = f"agent IN ({', '.join('?' * len(agents))})"
+    waking = f"SELECT thread_id, agent FROM planloom_runs WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING}"
+    starting = f"""SELECT thread_id, agent FROM planloom_submissions s WHERE {ours} AND NOT EXISTS (
+        SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND status IN ('running', 'waiting'))"""
+    rows = db.query(f"{waking} ORDER BY seq", *agents, RETRY_SECONDS) + db.query(
+        f"{starting} ORDER BY seq", *agents
+    )
+    return list(dict.fromkeys((row["thread_id"], row["agent"]) for row in rows))

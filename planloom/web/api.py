@@ -1,0 +1,48 @@
+"""The JSON API."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Query, Request
+
+from planloom.agents.inputs import checked_thread_id
+from planloom.state.requests import parse_decision
+from planloom.storage import listings, requests
+from planloom.web import views
+from planloom.web.signin import Client
+
+router = APIRouter()
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Name = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
+
+
+@router.get("/requests")
+def pending(
+    request: Request, client: Client, agent: Name = None, thread: Name = None, limit: Limit = 100
+) -> Any:
+    requests.expire(db := request.app.state.db)
+    return [ticket.shown for ticket in requests.pending(db, agent, thread, limit)]
+
+
+@router.get("/requests/{request_id}")
+def one_request(request: Request, request_id: str, client: Client) -> Any:
+    view = views.request_view(request.app.state.db, request_id)
+    return {key: value for key, value in view.items() if key != "terms"}
+
+
+@router.post("/requests/{request_id}")
+def decide(
+    request: Request, request_id: str, client: Client, decision: Annotated[dict[str, Any], Body()]
+) -> Any:
+    db = request.app.state.db
+    requests.decide(db, {request_id: parse_decision({"request": request_id} | decision | {"by": client})})
+    return {"status": requests.get(db, request_id).status}
+
+
+@router.get("/runs")
+def run_list(request: Request, client: Client, status: Name = None, limit: Limit = 100) -> Any:
+    return listings.runs(request.app.state.db, None, status, limit)
+
+
+@router.get("/run")
+def one_run(request: Request, thread: str, client: Client) -> Any:
+    return views.run_view(request.app.state.db, checked_thread_id(thread))

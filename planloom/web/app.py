@@ -1,0 +1,47 @@
+"""Putting the inbox together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from planloom.errors import AlreadyDecidedError, DecisionError, InputError, PlanloomError, UnknownThreadError
+from planloom.storage.postgres import Postgres
+from planloom.storage.sqlite import Sqlite
+from planloom.web import api, pages
+from planloom.web.guard import Guard
+from planloom.web.rendering import base, render
+
+_STATUSES: dict[type, int] = {
+    AlreadyDecidedError: 409,
+    DecisionError: 422,
+    InputError: 422,
+    UnknownThreadError: 404,
+}
+
+
+def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None, lifespan: Any) -> FastAPI:
+    app = FastAPI(openapi_url=None, lifespan=lifespan)  # its docs pages would load scripts from elsewhere
+    app.state.db, app.state.proxy_header = db, proxy_header
+    app.include_router(pages.router)
+    app.include_router(api.router, prefix="/api")
+    app.mount("/static", StaticFiles(packages=[("planloom.web", "static")]))
+    app.add_exception_handler(HTTPException, _explain)
+    app.add_exception_handler(PlanloomError, _explain)
+    app.add_middleware(Guard, hosts=[hosts] if isinstance(hosts, str) else hosts)
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    else:
+        status, message = _STATUSES.get(type(error), 503), str(error)
+    if request.url.path.startswith(f"{base(request)}/api/"):
+        return JSONResponse({"error": message}, status)
+    if status == 401 and not request.app.state.proxy_header:
+        return RedirectResponse(f"{base(request)}/sign-in", 303)
+    return render(request, "error.html", status, message=message)

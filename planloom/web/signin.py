@@ -1,0 +1,58 @@
+"""Who is asking. The name comes from here, and never from a form."""
+
+import hmac
+import secrets
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request, Response
+from starlette.datastructures import FormData
+
+from planloom.storage import approvers
+
+SESSION, CSRF = "planloom_session", "planloom_csrf"
+
+
+def _approver(request: Request, token: str) -> str:
+    if header := request.app.state.proxy_header:
+        given = request.headers.getlist(header)
+        name = given[0].strip() if len(given) == 1 else None
+    else:
+        name = approvers.owner_of(request.app.state.db, token)
+    if not name:
+        raise HTTPException(401, f"The proxy sent no {header}." if header else "Sign in with a valid token.")
+    request.state.approver = name
+    return name
+
+
+def _by_cookie(request: Request) -> str:
+    return _approver(request, request.cookies.get(SESSION, ""))
+
+
+def _by_bearer(request: Request) -> str:
+    """The API takes no cookie, so no other site can make a browser call it."""
+    return _approver(request, request.headers.get("authorization", "").removeprefix("Bearer "))
+
+
+async def _checked_form(request: Request) -> FormData:
+    form, expected = await request.form(max_files=0), request.cookies.get(CSRF, "")
+    if not (expected and hmac.compare_digest(str(form.get("csrf", "")).encode(), expected.encode())):
+        raise HTTPException(403, "This form has expired. Go back, reload the page and try again.")
+    return form
+
+
+Person = Annotated[str, Depends(_by_cookie)]
+Client = Annotated[str, Depends(_by_bearer)]
+Form = Annotated[FormData, Depends(_checked_form)]
+
+
+def csrf_token(request: Request) -> str:
+    return request.cookies.get(CSRF) or secrets.token_urlsafe(24)
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str) -> None:
+    """Lax, so that a link in an email opens its request; every change is a POST, which Lax leaves out."""
+    path = request.scope.get("root_path") or "/"
+    secure = request.url.scheme == "https"
+    response.set_cookie(
+        name, value, None if value else 0, path=path, secure=secure, httponly=True, samesite="lax"
+    )

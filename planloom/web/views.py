@@ -1,0 +1,68 @@
+"""What a request's page and a run's page show. The API gives the same."""
+
+from collections import Counter
+from typing import Any
+
+from planloom.agents.inspection import last_run, stored_state, timeline
+from planloom.state.plan import Step, dependencies, in_order
+from planloom.state.tree import best_leaf, children_by_parent, lineage
+from planloom.storage import requests
+from planloom.storage.postgres import Postgres
+from planloom.storage.sqlite import Sqlite
+
+EVIDENCE = 12  # the latest entries of the timeline
+BOX_WIDTH, BOX_HEIGHT, GAP = 168, 52, 28
+
+
+def request_view(db: Postgres | Sqlite, request_id: str) -> dict[str, Any]:
+    requests.expire(db)
+    ticket = requests.get(db, request_id)
+    state = stored_state(db, ticket.request.thread_id, ticket.ns)
+    return {
+        "request": ticket.shown,
+        "status": ticket.status,
+        "terms": ticket.terms,
+        "evidence": timeline(state)[-EVIDENCE:],
+        "audit": requests.audit_trail(db, None, request_id, 100),
+    }
+
+
+def run_view(db: Postgres | Sqlite, thread_id: str) -> dict[str, Any]:
+    run, state = last_run(db, thread_id)
+    return {
+        "run": run,
+        "pending": [ticket.shown for ticket in requests.pending(db, None, thread_id, 100)],
+        "timeline": timeline(state),
+        "plan": state.get("plan", []),
+        "results": state.get("results", {}),
+        "tree": state.get("tree", {}),
+        "audit": requests.audit_trail(db, thread_id, None, 1000),
+    }
+
+
+def plan_layout(plan: list[Step]) -> dict[str, Any]:
+    """A box for each step, one row below the lowest of its inputs."""
+    boxes: dict[str, dict[str, Any]] = {}
+    in_row: Counter[int] = Counter()
+    for step in in_order(plan):
+        inputs = [boxes[needed] for needed in dependencies(step) if needed in boxes]
+        row = max((box["row"] + 1 for box in inputs), default=0)
+        place = {"x": 2 + in_row[row] * (BOX_WIDTH + GAP), "y": 2 + row * (BOX_HEIGHT + GAP)}
+        boxes[step["id"]] = {"step": step, "row": row, "inputs": inputs, **place}
+        in_row[row] += 1
+    width, height = max(in_row.values()) * (BOX_WIDTH + GAP), len(in_row) * (BOX_HEIGHT + GAP)
+    return {
+        "boxes": boxes.values(),
+        "width": width,
+        "height": height - GAP + 4,
+        "w": BOX_WIDTH,
+        "h": BOX_HEIGHT,
+    }
+
+
+def tree_layout(tree: Any) -> dict[str, Any]:
+    best = best_leaf(tree)
+    return {
+        "children": children_by_parent(tree),
+        "best": {t["id"] for t in lineage(tree, best["id"])} if best else (),
+    }

@@ -1,0 +1,1 @@
+"""Running queued and woken threads in the background."""

@@ -1,0 +1,84 @@
+"""The one job there is: take a thread as far as it can go. It is safe to repeat."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from planloom.agents.agent import Agent
+from planloom.agents.inputs import as_input
+from planloom.errors import ConfigError, PlanloomError, ThreadBusyError, UnknownThreadError
+from planloom.harness.scope import Errand
+from planloom.storage import queue, requests, runs
+from planloom.storage.postgres import Postgres
+from planloom.storage.sqlite import Sqlite
+
+SWEEP_SECONDS = 0.5
+REST_SECONDS = 30.0  # for a thread that cannot even be entered, such as one in another shape
+
+log = logging.getLogger("planloom")
+
+
+class Crew:
+    """The agents that one process works for."""
+
+    def __init__(self, agents: Sequence[Agent[Any]]) -> None:
+        self.agents = {agent.harness.name: agent for agent in agents}
+        if len(self.agents) < len(agents):
+            raise ConfigError("Two of these agents have the same name. Give each its own name=.")
+        db, *others = {agent.harness.db for agent in agents}
+        if db is None or others:
+            raise ConfigError("These agents must share one database. Give it with --db or PLANLOOM_DB.")
+        self.db: Postgres | Sqlite = db
+        self._resting: dict[str, float] = {}
+
+    async def due(self) -> list[tuple[str, str]]:
+        await self.db.call(requests.expire, self.db)
+        self._resting = {thread: until for thread, until in self._resting.items() if until > time.monotonic()}
+        return [
+            job for job in await self.db.call(queue.due, self.db, self.agents) if job[0] not in self._resting
+        ]
+
+    async def advance(self, thread_id: str, agent_name: str) -> None:
+        try:
+            while await self._step(self.agents[agent_name], thread_id):
+                pass
+        except ThreadBusyError:
+            pass  # whoever has it will leave it due, if it still is
+        except Exception as error:
+            log.error("Thread %r failed: %s", thread_id, error, exc_info=not isinstance(error, PlanloomError))
+            last = await self.db.call(runs.latest, self.db, thread_id)
+            if not (last and last.status == "failed"):  # a failed run has its own delay
+                self._resting[thread_id] = time.monotonic() + REST_SECONDS
+
+    async def _step(self, agent: Agent[Any], thread_id: str) -> bool:
+        """Do one thing that the thread needs, if it needs any."""
+        db, name = self.db, agent.harness.name
+        if (queued := await db.call(self._ready_to_start, thread_id)) and queued.agent == name:
+            # Under the id that it was given when queued, so that a second try resumes it.
+            errand = Errand(limits=queued.message["limits"], run_id=queued.run_id, background=True)
+            await agent._drive(as_input(queued.message["task"]), thread_id, errand, queued.message["caller"])
+            await db.call(queue.withdraw, db, thread_id, queued.run_id)
+            return True
+        if not await db.call(queue.needs_waking, db, thread_id, name):
+            return False
+        try:
+            await agent._drive(None, thread_id, Errand(background=True), {})
+        except UnknownThreadError:  # its checkpoints were deleted
+            await db.call(runs.cancel, db, thread_id)
+        return True
+
+    def _ready_to_start(self, thread_id: str) -> queue.Submission | None:
+        """The thread's oldest queued message, unless another run must end first."""
+        while queued := queue.oldest(self.db, thread_id):
+            if not (own := runs.find(self.db, thread_id, queued.run_id)):
+                last = runs.latest(self.db, thread_id)
+                return (
+                    None
+                    if last and (last.status in ("running", "waiting") or last.will_be_retried)
+                    else queued
+                )
+            if not own.has_begun and (own.status == "running" or own.will_be_retried):
+                return queued  # it stopped so early that its input may not have been saved
+            queue.withdraw(self.db, thread_id, queued.run_id)
+        return None

@@ -1,0 +1,40 @@
+"""A worker with no queue, for SQLite: `planloom serve` runs it beside the inbox."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from planloom.errors import StorageError
+from planloom.workers.advance import SWEEP_SECONDS, Crew
+
+log = logging.getLogger("planloom")
+
+
+@asynccontextmanager
+async def working(crew: Crew, concurrency: int = 8) -> AsyncIterator[None]:
+    """Work in the background. On the way out, finish what is under way."""
+    running: dict[str, asyncio.Task[None]] = {}
+
+    async def advance(thread_id: str, agent: str) -> None:
+        try:
+            await crew.advance(thread_id, agent)
+        finally:
+            del running[thread_id]
+
+    async def sweep() -> None:
+        while True:
+            try:
+                for thread_id, agent in await crew.due():
+                    if thread_id not in running and len(running) < concurrency:
+                        running[thread_id] = asyncio.create_task(advance(thread_id, agent))
+            except StorageError as error:
+                log.warning("%s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    sweeper = asyncio.create_task(sweep())
+    try:
+        yield
+    finally:
+        sweeper.cancel()
+        await asyncio.gather(sweeper, *running.values(), return_exceptions=True)

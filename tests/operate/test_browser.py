@@ -1,0 +1,106 @@
+"""`planloom serve` in real Chromium. With PLANLOOM_SCREENSHOTS set to a folder, it saves what it sees."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from planloom import Inbox, react
+from planloom.demo import EXAMPLES
+from tests.support.agents import one_call_model, payments
+from tests.support.commands import planloom, serving
+from tests.support.system import install
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+
+@pytest.fixture
+def page(sqlite):
+    if not chromium():
+        install("chromium")
+    token, problems = planloom("approvers", "add", "ops@example.com", "--db", sqlite).stdout.strip(), []
+    with serving("--db", sqlite) as url, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET)
+        page = browser.new_page(base_url=url, viewport={"width": 1100, "height": 760})
+        page.on("console", lambda said: "Content Security" in said.text and problems.append(said.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
+        expect.set_options(timeout=30_000)
+        page.goto("/")
+        page.get_by_label("Your token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        yield page
+    assert problems == []
+
+
+def snap(page, name):
+    assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), (
+        "the page scrolls sideways"
+    )
+    if folder := os.environ.get("PLANLOOM_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
+def test_a_reviewer_sees_a_new_request_edits_it_and_approves_by_keyboard(page, sqlite, tmp_path):
+    agent = EXAMPLES["react"].agent(None, sqlite, tmp_path)
+    agent.run(EXAMPLES["react"].task, thread_id="ticket-7")
+
+    expect(page.get_by_role("link", name="refund")).to_be_visible()
+    snap(page, "inbox")
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    for seen in ("so I will refund it in full", "espresso machine", "249.0"):
+        expect(page.get_by_text(seen).first).to_be_visible()
+    snap(page, "request")
+
+    page.get_by_text("Edit first").press("Enter")
+    page.get_by_label("amount").fill("")
+    page.keyboard.press("Enter")
+    assert page.get_by_label("amount").evaluate("field => field.validity.valueMissing")
+    page.get_by_label("amount").fill("120.5")
+    page.set_viewport_size({"width": 375, "height": 700})
+    snap(page, "phone")
+    page.keyboard.press("Enter")
+
+    expect(page.get_by_text("Your edit is recorded.")).to_be_visible()
+    assert "Refunded $120.50 for order 1042." in agent.resume("ticket-7").answer
+    assert Inbox(sqlite).audit()[-1].by == "ops@example.com"
+
+
+def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sqlite, tmp_path):
+    trip = EXAMPLES["plan_execute"].agent(None, sqlite, tmp_path)
+    [review] = trip.run(EXAMPLES["plan_execute"].task, thread_id="trip").pending
+    page.goto(f"/requests/{review.id}")
+    snap(page, "review")
+    page.get_by_text("Edit first").click()
+    page.get_by_label("steps (JSON)").fill('[{"id": "a", "tool": "fly"}]')
+    page.get_by_role("button", name="Approve with these changes").click()
+    expect(page.get_by_role("alert")).to_contain_text("unknown tool 'fly'")
+    expect(page.get_by_label("steps (JSON)")).to_have_value('[{"id": "a", "tool": "fly"}]')
+    page.get_by_role("button", name="Approve", exact=True).click()
+    expect(page.get_by_text("Your approval is recorded.")).to_be_visible()
+    trip.resume("trip")
+    page.goto("/run?thread=trip")
+    assert [page.locator(part).count() for part in (".plan .done", ".plan path", "progress")] == [3, 2, 4]
+    snap(page, "plan")
+
+    EXAMPLES["tree_of_thoughts"].agent(None, sqlite, tmp_path).run(EXAMPLES["tree_of_thoughts"].task)
+    page.goto("/runs")
+    page.get_by_role("link", name="game24").click()
+    expect(page.locator(".tree .best")).to_have_count(3)
+    snap(page, "tree")
+
+    markup = '</textarea><img src=x onerror="alert(1)">\u202e'
+    react(one_call_model("pay", to=markup), [payments()[0]], db=sqlite).run(markup, thread_id=markup)
+    page.goto("/")
+    for link in ("pay", "the whole run"):
+        page.get_by_role("link", name=link).click()
+        expect(page.get_by_text('onerror="alert(1)">\\u202e').first).to_be_visible()
+        assert page.locator("img").count() == 0
