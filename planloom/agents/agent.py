@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from planloom.agents import door, inputs
 from planloom.agents.child_door import enter_child
+from planloom.agents.holding import holding
 from planloom.agents.run import Run, T, read_run
 from planloom.agents.streaming import PauseBuffer
 from planloom.agents.threads import cancel_thread
@@ -114,7 +115,7 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
     async def arollback(self, thread_id: str) -> Rollback:
         """The async form of `rollback`."""
         db = self._db("rollback")
-        async with door.holding(db, inputs.checked_thread_id(thread_id)) as lease:
+        async with holding(db, inputs.checked_thread_id(thread_id)) as lease:
             if not (last := await db.call(runs.latest, db, lease.thread_id, self.harness.name)):
                 raise UnknownThreadError(f"{self.name} has no run on thread {thread_id!r} in {db.label}.")
             if last.status in runs.UNFINISHED_STATUSES:
@@ -162,7 +163,7 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
         if not self.harness.db:
             return await super().abulk_update_state(config, supersteps)
-        async with door.holding(self.harness.db, str(config["configurable"]["thread_id"])):
+        async with holding(self.harness.db, str(config["configurable"]["thread_id"])):
             return await super().abulk_update_state(config, supersteps)
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:

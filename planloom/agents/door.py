@@ -1,8 +1,6 @@
 """The one door. `invoke`, `stream`, `run`, Studio and parent graphs all enter an agent here."""
 
 import asyncio
-import logging
-import time
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,30 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from planloom.agents import inputs, resuming
 from planloom.agents.admission import Admission, Admitted
+from planloom.agents.holding import holding
 from planloom.agents.saved import Saved
-from planloom.errors import LeaseLostError, StorageError, ThreadBusyError
+from planloom.agents.settling import settle
+from planloom.errors import ThreadBusyError
 from planloom.harness.meter import Meter
 from planloom.harness.scope import Errand, Scope
 from planloom.harness.session import Session
 from planloom.harness.setup import Harness
 from planloom.plumbing import pregel
-from planloom.plumbing.data import clean, shorten
 from planloom.plumbing.pregel import keys
 from planloom.storage import requests, runs
-from planloom.storage.database import Database
-from planloom.storage.leases import LEASE_SECONDS, Lease
 from planloom.storage.saver import two_way
 from planloom.storage.sqlite import Scratch
 
-# A caller that has just walked away from a stream gives its lease back a moment later.
-GRACE_SECONDS = 0.2
-
-log = logging.getLogger("planloom")
 Saver = BaseCheckpointSaver[Any]
 
 
@@ -43,34 +35,6 @@ class Entry:
 
     input: Any
     conf: dict[str, Any]
-
-
-@asynccontextmanager
-async def holding(db: Database, thread_id: str, ns: str = "") -> AsyncIterator[Lease]:
-    lease, deadline = Lease(db, thread_id, ns), time.monotonic() + GRACE_SECONDS
-    try:
-        while not await db.call(lease.acquire):
-            if time.monotonic() > deadline:
-                raise ThreadBusyError(
-                    f"Thread {thread_id!r} is busy: another caller is running it. Try again when that is "
-                    f"done. If its process died, the thread is free within {LEASE_SECONDS:.0f} seconds."
-                )
-            await asyncio.sleep(GRACE_SECONDS / 4)
-        yield lease
-    finally:
-        # One task, shielded: however often the caller is cancelled, the lease outlasts any write under way.
-        await asyncio.shield(_leave(lease))
-
-
-async def _leave(lease: Lease) -> None:
-    try:
-        if lease.before_release:
-            await lease.before_release()
-    finally:
-        try:
-            await lease.db.call(lease.release)
-        except StorageError as error:
-            log.warning("Could not give thread %r back, so its lease will lapse: %s", lease.thread_id, error)
 
 
 @asynccontextmanager
@@ -96,7 +60,7 @@ async def enter(
             if ns:
                 conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
             failure: BaseException | None = None
-            lease.before_release = lambda: _settle(scope, conf, failure)
+            lease.before_release = lambda: settle(scope, conf, failure)
             try:
                 with scope.traced(None):
                     yield Entry(admitted.input, conf)
@@ -192,42 +156,3 @@ async def _begin(admission: Admission, admitted: Admitted) -> Scope:
         daily=harness.daily,
         outcome=admitted.outcome,
     )
-
-
-async def _settle(scope: Scope, conf: dict[str, Any], failure: BaseException | None) -> None:
-    session = scope.session
-    lease, db, saver = session.lease, session.db, session.saver
-    await session.drain()
-    try:
-        await session.outbox.close()
-    except Exception:
-        if failure is None or isinstance(failure, GraphBubbleUp):
-            raise  # the caller must not be shown a pause that was never saved
-    if not (saver or db.durable) or isinstance(failure, LeaseLostError):
-        return
-    try:
-        stopped_cleanly = failure is None or isinstance(failure, GraphBubbleUp)
-        saved = (
-            await Saved.load(saver, conf, lease.ns)
-            if not (scope.outcome and db.durable and stopped_cleanly)
-            else None
-        )
-        is_ours = saved and saved.run and saved.run["id"] == session.run["id"]
-        outcome = saved.outcome if saved and is_ours else scope.outcome if stopped_cleanly else None
-        spent = session.all_spent()
-        if outcome:
-            ending = outcome["status"], outcome["reason"], outcome["answer"], spent | {"": outcome["usage"]}
-        elif stopped_cleanly or (session.waiting_on and not isinstance(failure, Exception)):
-            ending = "waiting", "", None, spent  # type: ignore[assignment]
-        else:
-            ending = "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000), None, spent  # type: ignore[assignment]
-        cancelled = await db.call(runs.end, lease, *ending)
-        if cancelled or (session.tickets and stopped_cleanly):
-            sparing = () if cancelled else session.waiting_on
-            await db.call(
-                requests.close, db, lease.thread_id, session.run["id"], "the run no longer needs it", sparing
-            )
-        if saver and saved and isinstance(db, Scratch) and (not outcome or outcome["status"] == "budget"):
-            await saved.keep_records(saver, await db.call(db.dump))
-    except StorageError as error:
-        log.warning("Could not record how thread %r stands; its next resume will: %s", lease.thread_id, error)

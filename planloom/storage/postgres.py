@@ -1,4 +1,4 @@
-"""Postgres: a pool that outlives restarts, and keeps no session state so that PgBouncer can front it."""
+"""Postgres: a pool that outlives restarts, and works behind PgBouncer in transaction mode."""
 
 import functools
 import re

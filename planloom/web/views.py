@@ -6,7 +6,7 @@ from typing import Any
 from planloom.agents.inspection import last_run, stored_state, timeline
 from planloom.state.plan import Step, dependencies, in_order
 from planloom.state.tree import best_leaf, children_by_parent, lineage
-from planloom.storage import requests
+from planloom.storage import ledger, requests
 from planloom.storage.postgres import Postgres
 from planloom.storage.sqlite import Sqlite
 
@@ -33,10 +33,22 @@ def run_view(db: Postgres | Sqlite, thread_id: str) -> dict[str, Any]:
         "run": run,
         "pending": [ticket.shown for ticket in requests.pending(db, None, thread_id, 100)],
         "timeline": timeline(state),
+        "writes": [_write(entry) for entry in ledger.of_run(db, thread_id, run.id)],
         "plan": state.get("plan", []),
         "results": state.get("results", {}),
         "tree": state.get("tree", {}),
         "audit": requests.audit_trail(db, thread_id, None, 1000),
+    }
+
+
+def _write(entry: ledger.Entry) -> dict[str, Any]:
+    outcome = "unknown" if entry.is_unknown else "done" if entry.happened else "failed"
+    return {
+        "agent": entry.agent,
+        "name": entry.name,
+        "args": entry.args,
+        "is_undo": bool(entry.undoes),
+        "outcome": outcome,
     }
 
 

@@ -72,6 +72,8 @@ def test_a_reviewer_sees_a_new_request_edits_it_and_approves_by_keyboard(page, s
     expect(page.get_by_text("Your edit is recorded.")).to_be_visible()
     assert "Refunded $120.50 for order 1042." in agent.resume("ticket-7").answer
     assert Inbox(sqlite).audit()[-1].by == "ops@example.com"
+    page.goto("/run?thread=ticket-7")
+    expect(page.locator(".writes")).to_contain_text("120.5")
 
 
 def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sqlite, tmp_path):
@@ -84,6 +86,8 @@ def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sq
     page.get_by_role("button", name="Approve with these changes").click()
     expect(page.get_by_role("alert")).to_contain_text("unknown tool 'fly'")
     expect(page.get_by_label("steps (JSON)")).to_have_value('[{"id": "a", "tool": "fly"}]')
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
+    page.get_by_text("Edit first").click()
     page.get_by_role("button", name="Approve", exact=True).click()
     expect(page.get_by_text("Your approval is recorded.")).to_be_visible()
     trip.resume("trip")

@@ -71,6 +71,7 @@ def results(state: MapState) -> list[dict[str, Any]]:
 
 
 def _listed(task: str) -> list[Any]:
+    task = task.removeprefix("\ufeff")  # as when it was read from a file that Windows saved
     try:
         items = json.loads(task)
     except ValueError:
