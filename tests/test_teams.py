@@ -244,3 +244,11 @@ def test_an_answer_that_breaks_the_checker_only_fails_itself():
     agent = teams.best_of(says("guess", "four", "4"), 2, verify=lambda task, answer: int(answer) == 4)
 
     assert agent.run("2 + 2?").answer == "4"
+
+
+@pytest.mark.parametrize("task", ['["a", "b",]', '// items\n["a", "b"]', "['a', 'b']"])
+def test_a_broken_list_of_items_is_refused_rather_than_read_as_lines(task):
+    run = teams.map_reduce(says("mapper", "never")).run(task)
+
+    assert (run.status, run.usage.steps) == ("incomplete", 0)
+    assert "looks like a JSON list" in run.reason

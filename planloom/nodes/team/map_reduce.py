@@ -1,12 +1,14 @@
 """The same work on many items, then one answer from their results."""
 
 import json
+import re
 from typing import Any
 
 from langgraph.pregel import Pregel
 
 from planloom.harness.hooks import Hook, call_hook, wrong_shape
 from planloom.harness.scope import Scope
+from planloom.models.structured import UnreadableError
 from planloom.nodes.team.member import assign, assign_one_of_many, conclude, halt_of
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, plain, shorten
@@ -74,6 +76,8 @@ def _listed(task: str) -> list[Any]:
     task = task.removeprefix("\ufeff")  # as when it was read from a file that Windows saved
     try:
         items = json.loads(task)
-    except ValueError:
+    except ValueError as error:
+        if re.search(r"""^\s*\[\s*(["'{]|\d+\s*,|$)""", task, re.MULTILINE):
+            raise UnreadableError(f"the task looks like a JSON list, but is not one ({error})") from None
         items = None
     return items if isinstance(items, list) else [line.strip() for line in task.splitlines() if line.strip()]
