@@ -51,6 +51,10 @@ class DecisionError(PlanloomError, ValueError):
     """A decision was malformed, stale or misdirected. Nothing was changed."""
 
 
+class UnknownRequestError(DecisionError, LookupError):
+    """No request has this id."""
+
+
 class AlreadyDecidedError(DecisionError):
     """Someone else decided first."""
 

@@ -9,14 +9,14 @@ from langgraph.types import Command
 
 from planloom.agents import inputs, resuming
 from planloom.agents.saved import Saved
-from planloom.errors import ThreadWaitingError, UnknownThreadError
+from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.harness.meter import Meter
 from planloom.harness.scope import Errand
 from planloom.harness.setup import Harness
 from planloom.state.agent import Outcome, RunInfo
 from planloom.state.budget import Limits
 from planloom.state.tickets import Ticket
-from planloom.storage import ledger, requests, runs
+from planloom.storage import ledger, queue, requests, runs
 from planloom.storage.leases import Lease
 
 _WHERE_TO_LOOK = "Check the id and db=. If the agent is a node of your graph, call graph.invoke(None, config)"
@@ -47,7 +47,9 @@ class Admission:
     async def start(self, messages: list[BaseMessage], head: Saved | None) -> Admitted:
         """`head` is the checkpoint to follow on from, unless the caller is forking an earlier one."""
         run = inputs.new_run(self.harness, messages, self.conf, None)
-        run["id"] = self.errand.run_id or run["id"]
+        if self.errand.run_id:
+            run["id"] = self.errand.run_id
+            await self.lease.db.call(self._require_still_queued, run["id"])
         if head and head.run and not head.outcome:
             await self.lease.db.call(self._require_at_rest, head, head.run)
             run["replaces"] = [*head.run["replaces"], head.run["id"]]
@@ -84,6 +86,7 @@ class Admission:
             answers = {}
         if answers:
             await db.call(resuming.record, db, self.harness, answers, tickets, saved.interrupts)
+            row = await db.call(runs.find, db, thread_id, run["id"])
             tickets = await db.call(requests.current, db, thread_id, run["id"])
         return Admitted(
             run=run,
@@ -125,6 +128,13 @@ class Admission:
         raise ThreadWaitingError(
             f"Thread {thread_id!r} {state}, or cancel it, before you send a new message."
         )
+
+    def _require_still_queued(self, run_id: str) -> None:
+        """The worker read the message before it had the thread."""
+        row = runs.find(self.lease.db, self.lease.thread_id, run_id)
+        has_run = row and (row.has_begun or row.status not in ("running", "failed"))
+        if has_run or not queue.is_queued(self.lease.db, run_id):
+            raise ThreadBusyError(f"Queued run {run_id} has been started elsewhere, or cancelled.")
 
     def _require_no_lost_start(self, run: RunInfo) -> None:
         db, thread_id = self.lease.db, self.lease.thread_id

@@ -22,7 +22,7 @@ from planloom.harness.session import Session
 from planloom.harness.setup import Harness
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
-from planloom.storage import requests, runs
+from planloom.storage import queue, requests, runs
 from planloom.storage.saver import two_way
 from planloom.storage.sqlite import Scratch
 
@@ -129,6 +129,8 @@ async def _begin(admission: Admission, admitted: Admitted) -> Scope:
         if runs.begin(lease, opening):
             for replaced in runs.replace_others(lease, run["id"], parent):
                 requests.close(db, lease.thread_id, replaced, "another run took its place")
+        if admission.errand.run_id and not admitted.is_resuming and not queue.is_queued(db, run["id"]):
+            runs.cancel(db, lease.thread_id)  # a cancel came just before there was a run for it to find
 
     if saver or db.durable:
         await db.call(mark_running)

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from planloom.cli import agents, approvers, db, demo, inbox, init, runs, services
-from planloom.cli.terminal import complain
+from planloom.cli.terminal import complain, log_to_stderr
 from planloom.errors import PlanloomError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for group in (inbox, runs, approvers, db):
 
 
 def main() -> None:
+    log_to_stderr()
     try:
         app()
     except Exception as error:

@@ -10,7 +10,7 @@ import typer
 
 from planloom.cli.common import By, Db, Target, load_agent, on_database, who
 from planloom.cli.terminal import complain, say
-from planloom.errors import ModelCallError
+from planloom.errors import ConfigError, ModelCallError
 from planloom.plumbing.inert import inert
 
 if TYPE_CHECKING:
@@ -27,8 +27,11 @@ def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: B
     from planloom.agents.inputs import as_input
     from planloom.cli.asking import converse
 
-    with _saved(load_agent(target, db), thread) as (agent, thread_id):
-        exit_by(converse(agent, as_input(task), thread_id, by=who(by)))
+    with _saved(loaded := load_agent(target, db), thread) as (agent, thread_id):
+        status = converse(agent, as_input(task), thread_id, by=who(by))
+    if status == "waiting" and not loaded.harness.db:
+        raise ConfigError("The run needs a decision, and is not kept. To decide later, run it with --db.")
+    exit_by(status)
 
 
 def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) -> None:

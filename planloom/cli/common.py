@@ -31,6 +31,8 @@ Thread = Annotated[str, typer.Argument(metavar="THREAD")]
 def required(db: str | None) -> str:
     if not db:
         raise ConfigError("Name the database with --db, or set PLANLOOM_DB.")
+    if db.startswith("sqlite:///") and not Path(db.removeprefix("sqlite:///")).expanduser().exists():
+        print(f"Note: {db} did not exist, so it starts empty.", file=sys.stderr)
     return db
 
 

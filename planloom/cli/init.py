@@ -25,4 +25,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
         say("wrote", str(folder / name), "green")
     # A URL may hold a password, so it is never written into the project.
     steps = ['planloom run agent:agent "Refund order 1042"', "pytest", "langgraph dev"]
-    say("next", "\n".join([f"cd {folder}", *(["set PLANLOOM_DB to your database"] if db else []), *steps]))
+    say(
+        "next",
+        "\n".join([f"cd {folder}", f"export PLANLOOM_DB={'...' if db else 'sqlite:///agent.db'}", *steps]),
+    )

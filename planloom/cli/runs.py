@@ -69,7 +69,11 @@ def cancel(thread: Thread, db: Db = None) -> None:
     from planloom.storage.connect import connect
 
     had_begun = cancel_thread(connect(required(db)), thread)
-    say("cancelled", thread if had_begun else f"{thread} had no run under way", "green")
+    say(
+        "cancelled",
+        thread if had_begun else f"{thread} had no run under way; anything queued is withdrawn",
+        "green",
+    )
 
 
 @app.command()

@@ -1,7 +1,6 @@
 """`planloom serve` and `planloom worker`."""
 
 import asyncio
-import logging
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -9,7 +8,6 @@ import typer
 
 from planloom.cli.common import Db, load_agent, needing, required
 from planloom.cli.terminal import say
-from planloom.plumbing.inert import inert
 
 _AGENTS = "MODULE:AGENT..."
 
@@ -37,13 +35,14 @@ def serve(
     database = crew.db if crew else connect(required(db))
     if not (approvers.names(database) or proxy_header):
         say(
-            "sign-in", "Nobody can sign in yet. Make a token with: planloom approvers add YOUR_NAME", "yellow"
+            "sign-in",
+            f"Nobody can yet. Make a token: planloom approvers add NAME --db {database.label}",
+            "yellow",
         )
     app = web.build(
         database, allow_host or (), proxy_header, lambda app: working(crew) if crew else nullcontext()
     )
     say("inbox", f"http://{host}:{port}", "green")
-    _log_to_stderr()
     uvicorn.run(app, host=host, port=port, log_level="warning", server_header=False)
 
 
@@ -57,16 +56,4 @@ def worker(
 
     queued, crew = needing("workers", "planloom.workers.queued"), Crew([load_agent(t, db) for t in targets])
     say("worker", f"{', '.join(crew.agents)} on {crew.db.label}", "green")
-    _log_to_stderr()
     asyncio.run(queued.work(crew, concurrency))
-
-
-class _InertFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_InertFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])

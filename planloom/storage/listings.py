@@ -36,7 +36,9 @@ def runs(db: Database, thread_id: str | None, status: str | None, limit: int) ->
         db.query(f"SELECT * FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?", *given.values(), limit)
         for table in (queued, "planloom_runs")
     )
-    return [*map(_queued, waiting), *map(_started, started)][:limit]
+    # A long queue must not push the runs under way off the list.
+    room = max(limit - len(started), limit // 5)
+    return [*map(_queued, waiting[:room]), *map(_started, started)][:limit]
 
 
 def _started(row: Row) -> StoredRun:

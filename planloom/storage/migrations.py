@@ -30,6 +30,9 @@ MIGRATIONS = [
     );
     CREATE INDEX planloom_submissions_by_thread ON planloom_submissions (thread_id, seq);
     CREATE TABLE planloom_approvers (name TEXT PRIMARY KEY, token_hash TEXT NOT NULL UNIQUE);
+    CREATE TABLE planloom_sessions (
+        id_hash TEXT PRIMARY KEY, token_hash TEXT NOT NULL, expires_at {time} NOT NULL
+    );
     CREATE TABLE planloom_requests (
         seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, run_id TEXT NOT NULL,
         agent TEXT NOT NULL, status TEXT NOT NULL, expires_at {time}, ticket TEXT NOT NULL

@@ -59,38 +59,36 @@ class Outbox:
         self.heads: dict[str, CheckpointTuple | None] = {}  # read by the door, so that LangGraph need not
         self._sending = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
-        self._background: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None  # the one that will take `batch`
         self._failure: Exception | None = None
 
     def send_soon(self) -> None:
-        def send() -> None:
-            self._background = asyncio.create_task(self.send())
-            self._background.add_done_callback(lambda task: task.cancelled() or task.exception())
-
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, send)
+            self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, self._sending_task)
 
     async def send(self) -> None:
         """Return once everything added so far is saved. Callers that arrive together share one write."""
-        batch = self.batch
-        async with self._sending:
-            if batch is self.batch and not self._failure:
-                self.batch = Batch()
-                if self._timer:
-                    self._timer = self._timer.cancel()  # type: ignore[func-returns-value]
-                saving = asyncio.ensure_future(self._save(batch))
-                try:
-                    await asyncio.shield(saving)
-                except asyncio.CancelledError:
-                    await saving  # others count on this batch, and a later one must not overtake it
-                    raise
+        # Shielded: others count on this batch, and a later one must not overtake it.
+        await asyncio.shield(self._sending_task())
         # It sticks, since a later checkpoint without these writes would be a history with a hole in it.
         if self._failure:
             raise self._failure
 
     async def close(self) -> None:
-        if self.batch.save or self._timer or self._sending.locked() or self._failure:
+        if self.batch.save or self._timer or self._task or self._sending.locked() or self._failure:
             await self.send()
+
+    def _sending_task(self) -> "asyncio.Task[None]":
+        self._task = self._task or asyncio.create_task(self._send_in_turn())
+        return self._task
+
+    async def _send_in_turn(self) -> None:
+        async with self._sending:
+            if self._timer:
+                self._timer.cancel()
+            batch, self.batch, self._task, self._timer = self.batch, Batch(), None, None
+            if not self._failure:
+                await self._save(batch)
 
     async def _save(self, batch: Batch) -> None:
         lease, spent = self.lease, self._spent()

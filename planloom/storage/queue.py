@@ -11,10 +11,11 @@ from planloom.storage.runs import MOST_FAILURES, UNFINISHED
 
 RETRY_SECONDS = 10.0  # times the number of failures so far
 
-# Decided since it last looked; or a worker's run whose process died, or that failed a while ago.
+# Decided since it last looked; dead, and a worker's or in a message's way; or a worker's, failed a while ago.
 _NEEDS_WAKING = f"""ns = '' AND (
     (status = 'waiting' AND decided > decided_seen)
-    OR (background = 1 AND status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS})
+    OR (status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS} AND (background = 1
+        OR EXISTS (SELECT 1 FROM planloom_submissions q WHERE q.thread_id = planloom_runs.thread_id)))
     OR (background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}
         AND saved_at < planloom_now() - failures * ?))"""
 
@@ -59,3 +60,7 @@ def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
         f"{starting} ORDER BY seq", *agents
     )
     return list(dict.fromkeys((row["thread_id"], row["agent"]) for row in rows))
+
+
+def is_queued(db: Database, run_id: str) -> bool:
+    return bool(db.query("SELECT 1 FROM planloom_submissions WHERE run_id = ?", run_id))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from planloom.errors import DecisionError
+from planloom.errors import UnknownRequestError
 from planloom.plumbing.data import shorten
 from planloom.state.requests import Decision
 from planloom.state.tickets import Ticket
@@ -164,7 +164,7 @@ def _row(sql: Sql, request_id: str, lock: str = "") -> Row:
     statement = f"SELECT ticket, planloom_now() AS now FROM planloom_requests WHERE id = ?{lock}"
     if isinstance(request_id, str) and request_id.isalnum() and (rows := sql(statement, request_id)):
         return rows[0]
-    raise DecisionError(
+    raise UnknownRequestError(
         f"There is no request {shorten(repr(request_id), 80)}. Take ids from inbox.pending()."
     )
 

@@ -40,9 +40,9 @@ def _has_a_lift(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> bool:
 
     An input is followed at once by the next checkpoint, and a loop saves its step count before it thinks.
     """
-    return metadata.get("source") == "input" or not _BEFORE_THINKING.isdisjoint(
-        checkpoint["updated_channels"] or ()
-    )
+    is_our_loop = {"run", "checks"} <= checkpoint["channel_versions"].keys()
+    thinks_next = is_our_loop and not _BEFORE_THINKING.isdisjoint(checkpoint["updated_channels"] or ())
+    return thinks_next or metadata.get("source") == "input"
 
 
 class OwnSaver(BaseCheckpointSaver[str]):

@@ -8,7 +8,14 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from planloom.errors import AlreadyDecidedError, DecisionError, InputError, PlanloomError, UnknownThreadError
+from planloom.errors import (
+    AlreadyDecidedError,
+    DecisionError,
+    InputError,
+    PlanloomError,
+    UnknownRequestError,
+    UnknownThreadError,
+)
 from planloom.storage.postgres import Postgres
 from planloom.storage.sqlite import Sqlite
 from planloom.web import api, pages
@@ -19,6 +26,7 @@ _STATUSES: dict[type, int] = {
     AlreadyDecidedError: 409,
     DecisionError: 422,
     InputError: 422,
+    UnknownRequestError: 404,
     UnknownThreadError: 404,
 }
 
@@ -43,5 +51,8 @@ def _explain(request: Request, error: Exception) -> Response:
     if request.url.path.startswith(f"{base(request)}/api/"):
         return JSONResponse({"error": message}, status)
     if status == 401 and not request.app.state.proxy_header:
-        return RedirectResponse(f"{base(request)}/sign-in", 303)
+        wanted = request.path_params.get("request_id", "")  # so that a link to a request survives the sign-in
+        return RedirectResponse(
+            f"{base(request)}/sign-in{f'?then={wanted}' if wanted.isalnum() else ''}", 303
+        )
     return render(request, "error.html", status, message=message)

@@ -27,6 +27,8 @@ def fields(schema: Mapping[str, Any] | None, args: Mapping[str, Any]) -> list[Fi
         spec = properties[name] if isinstance(properties.get(name), dict) else {}
         kinds = [part.get("type") for part in spec.get("anyOf", [spec]) if part.get("type") != "null"]
         kind = kinds[0] if kinds in (["string"], ["number"], ["integer"]) else "json"
+        if isinstance(value := args.get(name), str) and inert(value) != value:
+            kind = "json"  # a text box would not give its control characters back
         options = [True, False] if kinds == ["boolean"] else spec.get("enum", ())
         text = "" if args.get(name) is None else _text(args[name], kind)
         listed = [_text(option, kind) for option in options]
@@ -39,7 +41,7 @@ def read(shown: list[Field], args: Mapping[str, Any], form: Mapping[str, Any]) -
     edited = dict(args)
     for number, field in enumerate(shown):
         text = str(form.get(f"arg{number}", "")).replace("\r\n", "\n")  # browsers send CRLF
-        if text == inert(field.text):
+        if text == field.text:
             continue
         if text or (field.required and field.kind == "string"):
             edited[field.name] = text if field.kind == "string" else _parsed(field, text)
@@ -49,11 +51,10 @@ def read(shown: list[Field], args: Mapping[str, Any], form: Mapping[str, Any]) -
 
 
 def _text(value: Any, kind: str) -> str:
-    return (
-        value
-        if isinstance(value, str) and kind != "json"
-        else json.dumps(value, indent=2, ensure_ascii=False)
-    )
+    if isinstance(value, str) and kind != "json":
+        return value
+    readable = json.dumps(value, indent=2, ensure_ascii=False)
+    return readable if inert(readable) == readable else json.dumps(value, indent=2)
 
 
 def _parsed(field: Field, text: str) -> Any:

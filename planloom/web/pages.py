@@ -18,23 +18,29 @@ PAGE = 100
 
 
 @router.get("/sign-in")
-def sign_in_page(request: Request) -> Response:
-    return render(request, "sign_in.html")
+def sign_in_page(request: Request, then: str = "") -> Response:
+    return render(request, "sign_in.html", then=then)
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, form: Form) -> Response:
-    token = str(form.get("token", "")).strip()
+    token, then = str(form.get("token", "")).strip(), str(form.get("then", ""))
     if not approvers.owner_of(request.app.state.db, token):
         return render(
-            request, "sign_in.html", 401, error="That token is not valid. It may have been revoked."
+            request,
+            "sign_in.html",
+            401,
+            then=then,
+            error="That token is not valid. It may have been revoked.",
         )
-    signin.set_cookie(request, response := _to(request, "/"), signin.SESSION, token)
+    response = _to(request, f"/requests/{then}" if then.isalnum() else "/")
+    signin.set_cookie(request, response, signin.SESSION, approvers.open_session(request.app.state.db, token))
     return response
 
 
 @router.post("/sign-out")
 def sign_out(request: Request, form: Form) -> Response:
+    approvers.close_session(request.app.state.db, request.cookies.get(signin.SESSION, ""))
     signin.set_cookie(request, response := _to(request, "/sign-in"), signin.SESSION, "")
     return response
 

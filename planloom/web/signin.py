@@ -2,22 +2,24 @@
 
 import hmac
 import secrets
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request, Response
 from starlette.datastructures import FormData
 
 from planloom.storage import approvers
+from planloom.storage.database import Database
 
 SESSION, CSRF = "planloom_session", "planloom_csrf"
 
 
-def _approver(request: Request, token: str) -> str:
+def _approver(request: Request, owner_of: Callable[[Database, str], str | None], secret: str) -> str:
     if header := request.app.state.proxy_header:
         given = request.headers.getlist(header)
         name = given[0].strip() if len(given) == 1 else None
     else:
-        name = approvers.owner_of(request.app.state.db, token)
+        name = owner_of(request.app.state.db, secret)
     if not name:
         raise HTTPException(401, f"The proxy sent no {header}." if header else "Sign in with a valid token.")
     request.state.approver = name
@@ -25,12 +27,14 @@ def _approver(request: Request, token: str) -> str:
 
 
 def _by_cookie(request: Request) -> str:
-    return _approver(request, request.cookies.get(SESSION, ""))
+    return _approver(request, approvers.owner_of_session, request.cookies.get(SESSION, ""))
 
 
 def _by_bearer(request: Request) -> str:
     """The API takes no cookie, so no other site can make a browser call it."""
-    return _approver(request, request.headers.get("authorization", "").removeprefix("Bearer "))
+    return _approver(
+        request, approvers.owner_of, request.headers.get("authorization", "").removeprefix("Bearer ")
+    )
 
 
 async def _checked_form(request: Request) -> FormData:

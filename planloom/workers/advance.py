@@ -7,14 +7,13 @@ from typing import Any
 
 from planloom.agents.agent import Agent
 from planloom.agents.inputs import as_input
-from planloom.errors import ConfigError, PlanloomError, ThreadBusyError, UnknownThreadError
+from planloom.errors import ConfigError, PlanloomError, ThreadBusyError
 from planloom.harness.scope import Errand
 from planloom.storage import queue, requests, runs
 from planloom.storage.postgres import Postgres
 from planloom.storage.sqlite import Sqlite
 
 SWEEP_SECONDS = 0.5
-REST_SECONDS = 30.0  # for a thread that cannot even be entered, such as one in another shape
 
 log = logging.getLogger("planloom")
 
@@ -47,9 +46,7 @@ class Crew:
             pass  # whoever has it will leave it due, if it still is
         except Exception as error:
             log.error("Thread %r failed: %s", thread_id, error, exc_info=not isinstance(error, PlanloomError))
-            last = await self.db.call(runs.latest, self.db, thread_id)
-            if not (last and last.status == "failed"):  # a failed run has its own delay
-                self._resting[thread_id] = time.monotonic() + REST_SECONDS
+            self._resting[thread_id] = time.monotonic() + queue.RETRY_SECONDS
 
     async def _step(self, agent: Agent[Any], thread_id: str) -> bool:
         """Do one thing that the thread needs, if it needs any."""
@@ -62,10 +59,7 @@ class Crew:
             return True
         if not await db.call(queue.needs_waking, db, thread_id, name):
             return False
-        try:
-            await agent._drive(None, thread_id, Errand(background=True), {})
-        except UnknownThreadError:  # its checkpoints were deleted
-            await db.call(runs.cancel, db, thread_id)
+        await agent._drive(None, thread_id, Errand(background=True), {})
         return True
 
     def _ready_to_start(self, thread_id: str) -> queue.Submission | None:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from planloom.errors import StorageError
 from planloom.workers.advance import SWEEP_SECONDS, Crew
 
 log = logging.getLogger("planloom")
@@ -28,8 +27,8 @@ async def working(crew: Crew, concurrency: int = 8) -> AsyncIterator[None]:
                 for thread_id, agent in await crew.due():
                     if thread_id not in running and len(running) < concurrency:
                         running[thread_id] = asyncio.create_task(advance(thread_id, agent))
-            except StorageError as error:
-                log.warning("%s", error)
+            except Exception as error:
+                log.warning("The sweep failed, and will be tried again: %r", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
     sweeper = asyncio.create_task(sweep())

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+import signal
 from contextlib import suppress
 
 import procrastinate
-from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
+from procrastinate.exceptions import AlreadyEnqueued
 from procrastinate.jobs import Status
 from procrastinate.schema import SchemaManager
 
-from planloom.errors import ConfigError, StorageError
+from planloom.errors import ConfigError
 from planloom.storage.database import Sql
 from planloom.storage.leases import LEASE_SECONDS
 from planloom.storage.postgres import Postgres, lock_migrations
@@ -30,7 +31,18 @@ async def work(crew: Crew, concurrency: int) -> None:
     )
     app.task(name=JOB)(crew.advance)
     async with app.open_async():
-        sweeper = asyncio.create_task(_sweep(app, crew))
+        tasks = [
+            asyncio.create_task(_sweep(app, crew)),
+            asyncio.create_task(_take_jobs(app, crew, concurrency)),
+        ]
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: [task.cancel() for task in tasks])
+        await asyncio.wait(tasks)
+
+
+async def _take_jobs(app: procrastinate.App, crew: Crew, concurrency: int) -> None:
+    """procrastinate's worker drains when cancelled. It gives up in a long outage, so it is started again."""
+    while True:
         try:
             await app.run_worker_async(
                 queues=[_queue(agent) for agent in crew.agents],
@@ -39,9 +51,13 @@ async def work(crew: Crew, concurrency: int) -> None:
                 fetch_job_polling_interval=1,
                 update_heartbeat_interval=2,
                 stalled_worker_timeout=600,
+                install_signal_handlers=False,
             )
-        finally:
-            sweeper.cancel()
+        except Exception as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                return
+            log.warning("The queue failed, and will be tried again: %r", error.__cause__ or error)
+        await asyncio.sleep(1)
 
 
 async def _sweep(app: procrastinate.App, crew: Crew) -> None:
@@ -59,8 +75,8 @@ async def _sweep(app: procrastinate.App, crew: Crew) -> None:
                 with suppress(AlreadyEnqueued):
                     deferrer = app.configure_task(JOB, queue=_queue(agent), lock=lock, queueing_lock=lock)
                     await deferrer.defer_async(thread_id=thread_id, agent_name=agent)
-        except (ConnectorException, StorageError) as error:
-            log.warning("The sweep failed, and will be tried again: %s", error)
+        except Exception as error:
+            log.warning("The sweep failed, and will be tried again: %r", error.__cause__ or error)
         await asyncio.sleep(SWEEP_SECONDS)
 
 

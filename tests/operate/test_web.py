@@ -1,5 +1,6 @@
 """The web inbox over HTTP, mounted in a user's own app."""
 
+import html
 import re
 import threading
 from contextlib import contextmanager
@@ -46,7 +47,7 @@ def request_id(db):
 
 
 def hidden(page):
-    return dict(re.findall(r'name="(csrf|seen)" value="(.*?)"', page.text))
+    return dict(re.findall(r'name="(csrf|seen|then)" value="(.*?)"', page.text))
 
 
 def sign_in(web, db, name="kim"):
@@ -65,7 +66,7 @@ def decisions(db):
 def test_nothing_is_shown_or_decided_without_a_sign_in(web, db, request_id):
     form = hidden(web.get("/sign-in"))
     for path in ("/", f"/requests/{request_id}", "/runs", "/run?thread=t"):
-        assert web.get(path).headers["location"] == "/inbox/sign-in"
+        assert web.get(path).headers["location"].startswith("/inbox/sign-in")
     for path in ("/requests", f"/requests/{request_id}", "/runs", "/run?thread=t"):
         assert web.get(f"/api{path}", headers={"X-User": "kim"}).status_code == 401
 
@@ -152,3 +153,27 @@ def test_a_trusted_proxy_names_the_approver(db, request_id):
         )
 
     assert decisions(db) == [("reject", "kim")]
+
+
+def test_a_link_survives_the_sign_in_and_signing_out_ends_the_session(web, db, request_id):
+    token = approvers.add(connect(db), "kim")
+    form = hidden(web.get(f"/requests/{request_id}", follow_redirects=True))
+    assert web.post("/sign-in", data=form | {"token": token}).headers["location"].endswith(request_id)
+    cookies = dict(web.cookies)
+    assert token not in cookies.values()
+
+    web.post("/sign-out", data=form)
+
+    web.cookies.update(cookies)
+    assert web.get("/").status_code == 303
+
+
+def test_editing_an_argument_keeps_its_control_characters(web, db):
+    [request] = react(one_call_model("pay", to="a\r\nb"), [payments()[0]], db=db).run("Pay.").pending
+    sign_in(web, db)
+    page = web.get(f"/requests/{request.id}")
+    shown = html.unescape(re.search(r'name="arg0".*?>\n(.*?)</textarea>', page.text)[1])
+
+    web.post(f"/requests/{request.id}", data=hidden(page) | {"type": "edit", "arg0": shown.replace("b", "c")})
+
+    assert Inbox(db).audit()[-1].args == {"to": "a\r\nc"}

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from langchain_core.exceptions import ModelInvalidRequestError
+from langgraph.checkpoint.memory import InMemorySaver
 
 from planloom import Inbox, Threads, react
 from planloom.errors import InputError
@@ -122,3 +123,43 @@ def test_submit_checks_its_input_and_cancel_withdraws_it(db):
     agent.cancel(agent.submit("Hi."))
 
     assert sweep(agent) == []
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "ran"), [(sweep, ["one", "two"]), (lambda agent: agent.cancel("t"), [])]
+)
+def test_a_worker_that_read_a_message_long_ago_does_not_run_it_again(meanwhile, ran, db, monkeypatch):
+    model = ScriptedModel(lambda sent: "ok")
+    agent, slow = react(model, db=db), Crew([react(model, db=db)])
+    for task in ("one", "two"):
+        agent.submit(task, thread_id="t")
+    stale = iter([slow._ready_to_start("t")])
+    monkeypatch.setattr(slow, "_ready_to_start", lambda thread_id: next(stale, None))
+    meanwhile(agent)
+
+    asyncio.run(slow.advance("t", "react"))
+
+    assert [sent.messages[-1].text for sent in model.calls] == ran
+
+
+def test_a_run_whose_checkpoints_are_elsewhere_is_left_for_its_owner(db):
+    pay, paid = payments()
+    owner = react(one_call_model("pay", to="ann"), [pay], db=db, checkpointer=InMemorySaver())
+    Inbox(db).approve(owner.run("Pay.", thread_id="t").pending[0].id, by="ops")
+
+    assert sweep(react(ScriptedModel(), [pay], db=db)) == ["waiting"]
+    assert (owner.resume("t").status, paid) == ("completed", ["ann"])
+
+
+def die_while_running(db):
+    react(ScriptedModel(lambda sent: signal.raise_signal(signal.SIGKILL)), db=db).run("One.", thread_id="t")
+
+
+def test_a_message_behind_a_callers_dead_run_gets_its_turn(db):
+    assert Child(die_while_running, db).result() == signal.SIGKILL
+    lapse_leases(db)
+    connect(db).query("UPDATE planloom_runs SET seen_at = seen_at - 60")
+    agent = react(ScriptedModel(lambda sent: "ok"), db=db)
+    agent.submit("Two.", thread_id="t")
+
+    assert sweep(agent) == ["completed", "completed"]
