@@ -17,6 +17,7 @@ def main():
     parts = [
         steps.unsaved,
         steps.saved,
+        steps.lengths,
         steps.resuming,
         scale.throughput,
         scale.fan_out,

@@ -23,8 +23,8 @@ def contests(rounds):
             )
 
 
-def cpu_per_step(run, steps):
-    repeats = max(1, 100 // steps)
+def cpu_per_step(run, steps, at_least=100):
+    repeats = max(1, at_least // steps)
 
     def work():
         for _ in range(repeats):
@@ -72,4 +72,20 @@ def resuming(server, rounds):
                     assert start(graph, "t", Command(resume=decision))["messages"][-1].text == "Done."
 
                 table.add(name, "a 1,000-step thread", clocked(resume))
+    return [table]
+
+
+def lengths(server, rounds):
+    """Planloom alone, with 1,000 steps in every sample, so that short runs are measured as well as long."""
+    table = Table("Planloom, by the length of a run")
+    for _ in range(rounds):
+        for steps in (10, 100, 1000):
+            with GRAPHS["Planloom"](Script(steps), None) as graph:
+                table.add(
+                    "CPU ms a step, nothing saved", steps, cpu_per_step(answering(graph), steps, 1000)[0]
+                )
+            with new_database(server) as db, GRAPHS["Planloom"](Script(steps), db) as graph:
+                before = stored_bytes(db)
+                table.add("CPU ms a step, Postgres", steps, cpu_per_step(answering(graph), steps, 1000)[0])
+                table.add("KB stored a step", steps, (stored_bytes(db) - before) / 1000 / 1024)
     return [table]

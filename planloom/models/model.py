@@ -56,7 +56,8 @@ class Model:
         self.fallbacks = [as_model(fallback) for fallback in options.get("fallbacks", ())]
         self.window: int | None = options.get("window") or (chat.profile or {}).get("max_input_tokens")
         self.text_calls: bool = options.get("text_calls", False)
-        self.cost = pricer(self.provider, self.name, options.get("price"))
+        listed_name = None if self.name == type(chat).__name__ else self.name
+        self.cost = pricer(self.provider, listed_name, options.get("price"))
         if "effort" in options:
             self._settings |= providers.effort_settings(chat, options["effort"])
         self._bound: dict[tuple[int, bool], tuple[Specs, Runnable[Any, Any], dict[str, Any]]] = {}

@@ -1,6 +1,5 @@
 """What a model call costs."""
 
-import re
 from collections.abc import Callable
 from typing import NotRequired, TypeAlias, TypedDict
 
@@ -27,12 +26,12 @@ class Price(TypedDict):
     cached: NotRequired[float]
 
 
-def pricer(provider: str, name: str, price: Price | None) -> Pricer | None:
+def pricer(provider: str, name: str | None, price: Price | None) -> Pricer | None:
     """A function from usage to dollars, or None if the model has no known price."""
     if price is not None:
         return _at_stated_price(price)
-    if not re.search(r"\d|-", name):
-        return None  # no listed model is named so, and loading the list takes most of a second
+    if name is None:
+        return None  # loading the price list takes most of a second
     import genai_prices
 
     for provider_id in (_PROVIDER_IDS.get(provider, provider), None):
