@@ -165,4 +165,4 @@ def test_streamed_usage_counts_once_or_is_estimated_and_marked():
 
 def test_a_price_is_found_by_the_models_name_behind_any_client():
     with provider([gpt("ok", prompt_tokens=10, completion_tokens=5, total_tokens=15)]) as server:
-        assert react(server.openai("sonar"), budget=Budget(usd=1)).run("Go.").usage.usd > 0
+        assert react(server.openai("claude-sonnet-4-6"), budget=Budget(usd=1)).run("Go.").usage.usd > 0
