@@ -13,6 +13,10 @@ class InputError(PlanloomError, ValueError):
     """A task, a thread id or a context was refused. Nothing was changed."""
 
 
+class BlockedError(InputError):
+    """A guard refused the task. Nothing was saved."""
+
+
 class ModelCallError(PlanloomError):
     """A model call failed, after its retries and fallbacks."""
 

@@ -1,6 +1,6 @@
 """What a caller at the door may do with a thread as it stands: start a run, or carry one on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -12,9 +12,11 @@ from planloom.agents.saved import Saved
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.harness.meter import Meter
 from planloom.harness.scope import Errand
+from planloom.harness.screening import screen_messages
 from planloom.harness.setup import Harness
 from planloom.state.agent import Outcome, RunInfo
 from planloom.state.budget import Limits
+from planloom.state.exposure import Exposure, stamped_on
 from planloom.state.tickets import Ticket
 from planloom.storage import ledger, queue, requests, runs
 from planloom.storage.leases import Lease
@@ -32,6 +34,7 @@ class Admitted:
     is_resuming: bool
     decided: int = 0
     head: Saved | None = None
+    exposure: Exposure = field(default_factory=dict)
     cancelled: bool = False
     outcome: Outcome | None = None  # set if the run has ended already
 
@@ -46,6 +49,8 @@ class Admission:
 
     async def start(self, messages: list[BaseMessage], head: Saved | None) -> Admitted:
         """`head` is the checkpoint to follow on from, unless the caller is forking an earlier one."""
+        if not self.errand.run_id:  # a queued task was screened before it was stored
+            messages = await screen_messages(self.harness, messages)
         run = inputs.new_run(self.harness, messages, self.conf, None)
         if self.errand.run_id:
             run["id"] = self.errand.run_id
@@ -53,9 +58,11 @@ class Admission:
         if head and head.run and not head.outcome:
             await self.lease.db.call(self._require_at_rest, head, head.run)
             run["replaces"] = [*head.run["replaces"], head.run["id"]]
+        messages = await inputs.with_memories(self.harness, messages, run["task"], run)
         return Admitted(
             run=run,
             input=inputs.starting_state(self.harness, run, messages),
+            exposure=stamped_on(messages),
             limits=self.harness.limits | self.errand.limits,
             spent={},
             tickets={},

@@ -22,6 +22,7 @@ from planloom.errors import (
     UnknownThreadError,
 )
 from planloom.harness.scope import Errand
+from planloom.harness.screening import screen_task
 from planloom.harness.setup import Harness
 from planloom.harness.undo import Rollback, undo_writes
 from planloom.plumbing import pregel
@@ -92,7 +93,10 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         caller = {"user": user, "tenant": tenant, "context": context}
         run = inputs.new_run(self.harness, inputs.read_messages(inputs.as_input(task)), caller, None)
         self.harness.require_prices(stated(budget))
-        message = {"task": run["task"], "caller": caller, "limits": stated(budget)}
+        if self.harness.memory:
+            self.harness.memory.require_owner(run)  # so that a missing user is refused here, not in a worker
+        task = run_sync(screen_task(self.harness, run["task"]))
+        message = {"task": task, "caller": caller, "limits": stated(budget)}
         queue.submit(db, thread_id, queue.Submission(run["id"], self.harness.name, message))
         return thread_id
 

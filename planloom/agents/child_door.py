@@ -8,12 +8,15 @@ from typing import Any
 from planloom.agents import inputs
 from planloom.agents.door import Entry
 from planloom.agents.saved import Saved
+from planloom.harness.exposure import absorb
 from planloom.harness.meter import Meter
 from planloom.harness.scope import Errand, Scope
+from planloom.harness.screening import screen_messages, screen_task
 from planloom.harness.setup import Harness
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.state.budget import tighter
+from planloom.state.exposure import stamped_on
 
 
 @asynccontextmanager
@@ -34,17 +37,21 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     if saved and saved.run:
         saved.require_same_shape(harness, session.thread_id)
         run, outcome = saved.run, saved.outcome
+        absorb(parent, saved.exposure)
         goes_on = bool(errand.continues and outcome and outcome["status"] == "budget")
         state = inputs.continuing_state(run) if goes_on else None
         spent = session.spent.get(ns) or (outcome["usage"] if outcome else None)
     else:
-        messages = inputs.read_messages(given)
-        run = inputs.new_run(harness, messages, {}, errand.task)
+        messages = await screen_messages(harness, inputs.read_messages(given))
+        run = inputs.new_run(harness, messages, {}, errand.task and await screen_task(harness, errand.task))
+        messages = await inputs.with_memories(harness, messages, run["task"], session.run)
+        absorb(parent, stamped_on(messages))
         state, spent = inputs.starting_state(harness, run, messages), session.spent.get(ns)
 
     session.meters[ns] = meter = Meter(harness.limits, spent, parent.meter, errand.reserve)
     errand.scope = scope = Scope(
         session=session,
+        parent=parent,
         harness=harness,
         ns=ns,
         task=run["task"],
@@ -61,7 +68,7 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
         keys.CONFIG_KEY_RESUMING: state is None,
     }
     try:
-        with scope.traced(parent):
+        with scope.traced():
             yield Entry(state, conf)
         session.spent.pop(ns, None)
     except BaseException:

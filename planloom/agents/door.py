@@ -62,7 +62,7 @@ async def enter(
             failure: BaseException | None = None
             lease.before_release = lambda: settle(scope, conf, failure)
             try:
-                with scope.traced(None):
+                with scope.traced():
                     yield Entry(admitted.input, conf)
             except BaseException as error:
                 failure = error
@@ -106,7 +106,7 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
         admitted = await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
     else:
         admitted = await admission.start(inputs.read_messages(given), None if wanted else head)
-    return replace(admitted, head=head)
+    return replace(admitted, head=head, exposure=admitted.exposure | (saved.exposure if saved else {}))
 
 
 async def _begin(admission: Admission, admitted: Admitted) -> Scope:
@@ -142,6 +142,7 @@ async def _begin(admission: Admission, admitted: Admitted) -> Scope:
         saver=saver,
         tickets=admitted.tickets,
         spent=admitted.spent,
+        exposure=admitted.exposure,
         cancelled=admitted.cancelled,
         is_resumed=admitted.is_resuming or bool(admitted.spent),
         meters={"": meter},

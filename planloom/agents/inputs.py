@@ -12,6 +12,7 @@ from planloom.errors import InputError
 from planloom.harness.setup import Harness
 from planloom.plumbing.data import clean, plain, shorten
 from planloom.state.agent import FORMAT, RunInfo
+from planloom.state.exposure import stamped_on
 from planloom.state.limits import CONTEXT_CHARACTERS, INPUT_CHARACTERS, THREAD_ID_CHARACTERS
 from planloom.state.messages import note
 
@@ -67,8 +68,20 @@ def new_run(
     }
 
 
+async def with_memories(
+    harness: Harness, messages: list[BaseMessage], task: str, run: RunInfo
+) -> list[BaseMessage]:
+    """What is recalled goes just before the task, where every pattern reads it and a resume finds it."""
+    recalled = harness.memory and await harness.memory.at_start(task, run)
+    if not recalled:
+        return messages
+    asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=0)
+    return [*messages[:asked], recalled, *messages[asked:]]
+
+
 def starting_state(harness: Harness, run: RunInfo, messages: list[BaseMessage]) -> dict[str, Any]:
-    return {**copy.deepcopy(harness.fresh_state), "messages": messages, "run": run, "outcome": None}
+    state = {**copy.deepcopy(harness.fresh_state), "messages": messages, "run": run, "outcome": None}
+    return state | {"exposure": exposure} if (exposure := stamped_on(messages)) else state
 
 
 def continuing_state(run: RunInfo) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The options that every agent takes, declared once, and the building of an agent from them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -13,16 +13,21 @@ from planloom.errors import ConfigError
 from planloom.graphs.wiring import Blueprint
 from planloom.harness.setup import Harness
 from planloom.harness.tracing import Telemetry
+from planloom.kits.memory import Memory
+from planloom.kits.remembering import Remembering
 from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
 from planloom.plumbing.data import choices, clean
 from planloom.state.budget import Budget, stated
+from planloom.state.guard import Guard
 from planloom.state.requests import Request
 from planloom.storage.connect import connect, saver_for
 from planloom.storage.store import store_for
+from planloom.tools.policy import Policy, Ruling
 from planloom.tools.toolbox import Toolbox
 
 ROLES = ("judge", "summariser", "stronger")
+_ACTING = ("react", "reasoning", "plan_execute", "reflexion", "supervisor")  # the patterns that may write
 
 
 class Options(TypedDict, Generic[T], total=False):
@@ -43,6 +48,10 @@ class Options(TypedDict, Generic[T], total=False):
     judge: ModelLike | None
     summariser: ModelLike | None
     stronger: ModelLike | None
+    policy: Mapping[str, Ruling] | None
+    rule_of_two: bool | None
+    guards: Sequence[Guard]
+    memory: Memory | None
 
 
 def make_harness(
@@ -59,6 +68,10 @@ def make_harness(
     given = {name: value for name, value in options.items() if value is not None}
     _check(given)
     db = connect(given["db"]) if "db" in given else None
+    toolbox = Toolbox(() if tools is None else tools)
+    memory = Remembering(given["memory"]) if "memory" in given else None
+    if memory and pattern in _ACTING:
+        toolbox = Toolbox([*toolbox, *memory.tools()])
     return Harness(
         pattern=pattern,
         name=given.get("name", pattern),
@@ -67,7 +80,7 @@ def make_harness(
         output=given.get("output"),
         model=None if model is None else as_model(model),
         roles={role: as_model(given[role]) for role in ROLES if role in given},
-        toolbox=Toolbox(() if tools is None else tools),
+        toolbox=toolbox,
         db=db,
         store=given.get("store") or (store_for(db) if db else None),
         default_limits=defaults.model_dump(),
@@ -76,6 +89,10 @@ def make_harness(
         concurrency=whole_number("concurrency", given.get("concurrency", 16)),
         telemetry=given.get("telemetry") or Telemetry(),
         on_request=hook("on_request", given.get("on_request")),
+        policy=Policy(given["policy"]) if "policy" in given else None,
+        rule_of_two=given.get("rule_of_two"),
+        guards=list(given.get("guards", ())),
+        memory=memory,
     )
 
 
@@ -87,6 +104,8 @@ def assemble(harness: Harness, blueprint: Blueprint, options: Mapping[str, Any])
         harness.model = harness.children[-1].model  # for judging, and for shaping an output
     harness.fresh_state = blueprint.fresh_state
     harness.shape = f"{harness.name!r}, {harness.pattern}({', '.join(sorted(blueprint.graph.nodes))})"
+    if harness.policy:
+        harness.policy.require_matches([tool.name for tool in harness.all_tools()])
     harness.require_prices(harness.stated_limits, harness.daily)
     saver = options.get("checkpointer") or (saver_for(harness.db) if harness.db else None)
     compiled = blueprint.graph.compile(checkpointer=saver, store=harness.store, name=harness.name)
@@ -140,5 +159,14 @@ def _check(given: Mapping[str, Any]) -> None:
         raise ConfigError("store= must be a LangGraph store. By default it is kept in db=.")
     if "telemetry" in given and not isinstance(given["telemetry"], Telemetry):
         raise ConfigError("telemetry= must be a planloom.otel.OpenTelemetry().")
+    if not isinstance(given.get("rule_of_two", True), bool):
+        raise ConfigError("rule_of_two= must be True or False.")
+    guards = given.get("guards", ())
+    if not (isinstance(guards, list | tuple) and all(isinstance(guard, Guard) for guard in guards)):
+        raise ConfigError(
+            "guards= must be a list, as in [redact(), Guard(answer=check)], from planloom.guards."
+        )
+    if "memory" in given and not isinstance(given["memory"], Memory):
+        raise ConfigError("memory= must be a planloom.kits.Memory, as in Memory('sqlite:///agent.db').")
     if "daily" in given and ("db" not in given or "seconds" in stated(given["daily"])):
         raise ConfigError("daily= takes steps, tokens and usd, and keeps its count in the database: add db=.")

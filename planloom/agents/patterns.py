@@ -200,5 +200,8 @@ def _worker(
         default_limits={},
         stated_limits={},
         children=[],
+        policy=None,  # these reach it from its parent, and start and end the parent's run, not its own
+        guards=[],
+        memory=None,
     )
     return assemble(harness, react_graph.build(harness, None), {})

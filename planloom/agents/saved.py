@@ -12,6 +12,7 @@ from planloom.errors import IncompatibleThreadError
 from planloom.harness.setup import Harness
 from planloom.plumbing import pregel
 from planloom.state.agent import FORMAT, Outcome, RunInfo
+from planloom.state.exposure import Exposure, merged
 
 _RECORDS = "__planloom_records__"
 
@@ -44,6 +45,11 @@ class Saved:
     def outcome(self) -> Outcome | None:
         outcome: Outcome | None = self._value("outcome")
         return outcome
+
+    @property
+    def exposure(self) -> Exposure:
+        saved = self.point.checkpoint["channel_values"].get("exposure")
+        return merged([saved, self._value("exposure"), *pregel.pending_values(self.point, "exposure")])
 
     @property
     def interrupts(self) -> list[Interrupt]:

@@ -70,12 +70,3 @@ def on_database(agent: "Agent[Any]", url: str) -> "Agent[Any]":
         return agent
     harness = dataclasses.replace(agent.harness, db=db, store=store_for(db))
     return agent.copy({"harness": harness, "checkpointer": saver_for(db), "store": harness.store})
-
-
-def needing(extra: str, module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f'This needs Planloom\'s `{extra}` extra ({error}). Install ".[{extra}]".'
-        ) from None

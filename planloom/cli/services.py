@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from planloom.cli.common import Db, load_agent, needing, required
+from planloom.cli.common import Db, load_agent, required
 from planloom.cli.terminal import say
+from planloom.plumbing.extras import needing
 
 _AGENTS = "MODULE:AGENT..."
 

@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, StateGraph
 
+from planloom.harness.finishing import finished
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.models.structured import UnreadableError
@@ -28,8 +29,7 @@ def node(
 ) -> Any:
     """Give `work` its scope. If it halts, or gets no usable reply, the run ends with `partial(state)`."""
 
-    async def run(state: Any, config: RunnableConfig) -> Update:
-        scope: Scope = config["configurable"][pregel.SCOPE]
+    async def attempt(scope: Scope, state: Any) -> Update:
         try:
             return await work(scope, state, **fixed)
         except UnreadableError as error:
@@ -40,6 +40,10 @@ def node(
             if partial is None:
                 raise
             return scope.end(halt.status, halt.reason, partial(state))
+
+    async def run(state: Any, config: RunnableConfig) -> Update:
+        scope: Scope = config["configurable"][pregel.SCOPE]
+        return await finished(scope, await attempt(scope, state))
 
     return run
 

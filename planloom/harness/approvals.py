@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from planloom.errors import HookError
+from planloom.harness import exposure, offer
 from planloom.harness.branches import was_abandoned
 from planloom.harness.gate import ask_again, ask_person
 from planloom.harness.hooks import call_hook
@@ -29,6 +30,10 @@ def request_id(earlier_id: str, name: str, args: object) -> str:
 
 async def clear(scope: Scope, action: Action, call: Call) -> Cleared | Result:
     """The call that may run, which a person may have edited, or the result that stands in for it."""
+    ruling = offer.ruling(scope, call.tool)
+    if ruling == "deny":
+        hint = "Do not call it again. Go on without it, or say that it is not permitted."
+        return failure("denied", f"The policy does not permit {call.tool.name}, so it did not run.", hint)
     request = action | {
         "id": request_id(action["id"], action["name"], action["args"]),
         "name": call.tool.name,
@@ -36,7 +41,9 @@ async def clear(scope: Scope, action: Action, call: Call) -> Cleared | Result:
     twins = await _twins(scope, call)
     if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
         return unknown(call.tool.name) | {"note": "This call was refused: it repeats that one."}
-    reasons = await _special_reasons(scope, twins)
+    reasons = [*await _special_reasons(scope, twins), *exposure.reasons_to_ask(scope, call.tool)]
+    if ruling == "ask":
+        reasons.append(f"The policy asks for approval of {call.tool.name}.")
     # A request that is already open stands, even if the rule has been relaxed since.
     if not (request["id"] in scope.session.tickets or reasons or await _rule_asks(scope, call, reasons)):
         return Cleared(call, by_a_person=False)

@@ -7,9 +7,9 @@ from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
 
 from planloom.errors import ConfigError, IncompatibleThreadError, LeaseLostError, ToolError
-from planloom.harness.aside import bounded
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
+from planloom.harness.screening import screened_error, screened_result
 from planloom.harness.tracing import Facts
 from planloom.plumbing import pregel
 from planloom.plumbing.data import clean, shorten
@@ -57,7 +57,8 @@ async def _with_retries(scope: Scope, call: Call, key: str, in_doubt: bool) -> E
     scope.emit({"event": "tool_started", "name": tool.name, "args": call.args})
     hidden = tool.parameters.hidden(key, scope.session.tool_context)
     breaker = scope.harness.toolbox.breakers[tool.name]
-    failures = 0
+    failures, namespaces = 0, pregel.namespaces()
+    taken_before = namespaces.used
     while True:
         try:
             # A write that has begun is worth seeing through, so a cancel does not cut it off.
@@ -73,13 +74,14 @@ async def _with_retries(scope: Scope, call: Call, key: str, in_doubt: bool) -> E
             if not (transient and may_retry and wait <= min(LONGEST_WAIT, scope.meter.left("seconds"))):
                 breaker.record(answered=not transient)
                 vouched = isinstance(error, ToolError) and not in_doubt
-                return Ending(describe(error, call), False if vouched else None, in_doubt)
+                result = await screened_error(scope, tool, describe(error, call))
+                return Ending(result, False if vouched else None, in_doubt)
             async with scope.deadline():
                 await asyncio.sleep(wait)
-            pregel.reuse_namespaces()
+            namespaces.used = taken_before  # any agents that the tool calls go on from where they were
         else:
             breaker.record(answered=True)
-            return Ending(await bounded(scope, value), happened=True)
+            return Ending(await screened_result(scope, tool, value), happened=True)
 
 
 def describe(error: Exception, call: Call) -> Result:

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
+from planloom.errors import BlockedError
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Errand, Scope
 from planloom.plumbing import pregel
@@ -44,7 +45,10 @@ async def delegate(
     messages = [HumanMessage(work.text())] if isinstance(work, Brief) else list(work)
     task = work.goal if isinstance(work, Brief) else scope.task
     errand = Errand(task=task, reserve=reserve, escalated=escalated or scope.escalated, continues=continues)
-    state = await agent.ainvoke({"messages": messages}, {"configurable": {pregel.CALL: errand}})
+    try:
+        state = await agent.ainvoke({"messages": messages}, {"configurable": {pregel.CALL: errand}})
+    except BlockedError as blocked:
+        return Report("incomplete", str(blocked), None, ns="never begun", messages=[], actions=[], halt=None)
     assert errand.scope
     outcome, ns = state["outcome"], errand.scope.ns
     status, reason = outcome["status"], outcome["reason"]

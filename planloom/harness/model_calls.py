@@ -22,6 +22,8 @@ _CUT_OFF = "Your reply was cut off by the token limit. Send it again, shorter."
 async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:
     """Call a model under the run's budget, leaving `reserve` steps for later. May raise `Halt`."""
     session = scope.session
+    if any(guard.answer for harness in scope.harnesses() for guard in harness.guards):
+        prompt = replace(prompt, streamed=False)  # tokens would reach the reader ahead of the guard
     async with scope.slot():
         await _take_step(scope, reserve)
         facts: Facts = {"provider": model.provider, "role": role, "input": prompt.messages}

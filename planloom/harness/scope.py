@@ -37,6 +37,7 @@ class Scope:
     meter: Meter
     slots: list[asyncio.Semaphore]
     daily: Limits
+    parent: "Scope | None" = None
     turn_width: int = 1  # how many results will share the next prompt
     escalated: bool = False
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
@@ -53,6 +54,12 @@ class Scope:
                 "This works only inside a run. Give it to an agent rather than call it."
             ) from None
         return scope
+
+    def harnesses(self) -> Iterator[Harness]:
+        """This agent's, and those of the agents above it."""
+        yield self.harness
+        if self.parent:
+            yield from self.parent.harnesses()
 
     def memo(self, make: Callable[[], T]) -> T:
         """What `make` gave the first time. For caches only: it does not outlive the session."""
@@ -76,10 +83,10 @@ class Scope:
         return self.session.harness.telemetry.span(operation, name, facts, self.facts)
 
     @contextmanager
-    def traced(self, parent: "Scope | None") -> Iterator[None]:
+    def traced(self) -> Iterator[None]:
         """This agent's own span."""
         self.facts |= {"thread_id": self.session.thread_id, "pattern": self.harness.pattern}
-        telemetry = self.session.harness.telemetry
+        telemetry, parent = self.session.harness.telemetry, self.parent
         with telemetry.span("invoke_agent", self.harness.name, self.facts, parent.facts if parent else None):
             try:
                 yield
@@ -126,7 +133,7 @@ class Scope:
 
     def end(self, status: Status, reason: str, answer: Any, *, spoken: bool = False) -> Update:
         """The update that ends the run. Unless the answer was just `spoken`, a closing message gives it."""
-        if status != "completed" and self.harness.output and not _fits(self.harness.output, answer):
+        if status != "completed" and self.harness.output and not fits(self.harness.output, answer):
             answer = None
         self.outcome = {"status": status, "reason": reason, "answer": answer, "usage": self.meter.usage()}
         tag_langsmith_run(self.outcome)
@@ -142,7 +149,7 @@ class Scope:
         return {"outcome": self.outcome, "messages": [closing]}
 
 
-def _fits(output: type[BaseModel], answer: Any) -> bool:
+def fits(output: type[BaseModel], answer: Any) -> bool:
     try:
         output.model_validate_json(json.dumps(answer))
     except ValidationError:

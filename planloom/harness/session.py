@@ -12,6 +12,7 @@ from planloom.harness.meter import Halt, Meter
 from planloom.harness.setup import Harness
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Resource
+from planloom.state.exposure import Exposure
 from planloom.state.tickets import Ticket
 from planloom.storage import runs
 from planloom.storage.leases import Lease
@@ -31,6 +32,7 @@ class Session:
     tickets: dict[str, Ticket]
     spent: runs.Spent
     is_resumed: bool  # if not, no child can have been saved before
+    exposure: Exposure
     cancelled: bool = False
     daily_ceiling_hit: Resource | None = None
     meters: dict[str, Meter] = field(default_factory=dict)

@@ -2,20 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
+from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
 from planloom.errors import ConfigError
 from planloom.harness.tracing import Telemetry
 from planloom.models.model import Model
+from planloom.state.agent import Outcome, RunInfo
 from planloom.state.budget import Limits
+from planloom.state.guard import Guard
 from planloom.state.requests import Request
 from planloom.storage.postgres import Postgres
 from planloom.storage.sqlite import Sqlite
+from planloom.tools.policy import Policy
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Toolbox
+
+
+class RunMemory(Protocol):
+    def require_owner(self, run: RunInfo) -> None: ...
+
+    async def at_start(self, task: str, run: RunInfo) -> BaseMessage | None: ...
+
+    async def at_end(self, scope: Any, outcome: Outcome) -> None: ...
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,6 +48,10 @@ class Harness:
     concurrency: int
     on_request: Callable[[Request], Any] | None
     telemetry: Telemetry
+    policy: Policy | None
+    rule_of_two: bool | None  # None: as the agent above, and on at the top
+    guards: list[Guard]
+    memory: RunMemory | None
     children: list["Harness"] = field(default_factory=list)
     fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run resets
     shape: str = ""

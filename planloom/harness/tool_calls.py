@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from planloom.errors import ModelCallError
-from planloom.harness import approvals, aside, writes
+from planloom.harness import approvals, aside, exposure, writes
 from planloom.harness.attempts import attempt, refusal
 from planloom.harness.delegation import delegate
 from planloom.harness.gate import ask_person
 from planloom.harness.scope import Scope
+from planloom.harness.screening import result_guards, screened_result
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.state.actions import Action, Result, failure
 from planloom.state.brief import Brief
@@ -35,6 +36,8 @@ async def _resumed(scope: Scope, action: Action) -> Result | None:
     if not (entry := await session.db.call(ledger.find, session.db, action["id"])):
         return None
     result = await writes.see_through(scope, action, entry)
+    if ran := scope.harness.toolbox.get(entry.name):
+        exposure.note_use(scope, ran)
     return _with_note(result, approvals.edit_note(scope, action, entry.name, entry.args))
 
 
@@ -47,30 +50,37 @@ async def _fresh(scope: Scope, action: Action, wait_turn: WaitTurn | None) -> Re
     if not isinstance(cleared, approvals.Cleared):
         return cleared
     call = cleared.call
-    if call.tool.writes:
-        if wait_turn:
-            await wait_turn(cleared.by_a_person)
-        result = await writes.see_through(scope, action, writes.new_entry(scope, action, call))
-    elif call.tool.agent:
-        result = await _delegate(scope, call, action.get("continues"))
-    elif call.tool.run:
-        result = await _read(scope, action, call)
-    elif call.tool is read_result:
-        result = await aside.read_page(scope, **call.validated)
-    else:
-        question = action | {"id": digest(action["id"], "question"), "args": call.args}
-        result = approvals.stand_in(
-            await ask_person(scope, "question", question, call.args["question"]), "The question"
-        )
+    if call.tool.writes and wait_turn:
+        await wait_turn(cleared.by_a_person)
+    result = await _run(scope, action, call)
+    exposure.note_use(scope, call.tool)
     if not cleared.by_a_person and call is proposed:
         return result
     return _with_note(result, approvals.edit_note(scope, action, call.tool.name, call.args))
 
 
+async def _run(scope: Scope, action: Action, call: Call) -> Result:
+    if call.tool.drive:
+        return await call.tool.drive(scope, action, call)
+    if call.tool.writes:
+        return await writes.see_through(scope, action, writes.new_entry(scope, action, call))
+    if call.tool.agent:
+        return await _delegate(scope, call, action.get("continues"))
+    if call.tool.run:
+        return await _read(scope, action, call)
+    if call.tool is read_result:
+        return await aside.read_page(scope, **call.validated)
+    question = action | {"id": digest(action["id"], "question"), "args": call.args}
+    decision = await ask_person(scope, "question", question, call.args["question"])
+    return approvals.stand_in(decision, "The question")
+
+
 async def _read(scope: Scope, action: Action, call: Call) -> Result:
     toolbox, run = scope.harness.toolbox, scope.session.run
-    # One user's result is never another's.
-    key = call.tool.conduct.cache and digest(call.fingerprint, run["user"], run["tenant"], run["context"])
+    # One user's result is never another's, and neither is one that passed other guards.
+    key = call.tool.conduct.cache and digest(
+        call.fingerprint, run["user"], run["tenant"], run["context"], list(map(id, result_guards(scope)))
+    )
     if result := (key and toolbox.cached(call.tool.name, key)) or refusal(scope, call):
         return result
     async with scope.slot():
@@ -86,13 +96,11 @@ async def _delegate(scope: Scope, call: Call, continues: str | None) -> Result:
     except ModelCallError as error:
         hint = "It may have acted before it failed. Check before you hand it the same task again."
         return failure("agent_failed", f"{call.tool.name} failed: {error}", hint)
-    result = await aside.bounded(scope, report.summary())
+    result = await screened_result(scope, call.tool, report.summary())
     if report.status == "completed":
         return result
-    result["ok"], result["value"] = (
-        False,
-        result["value"] if "aside" not in result else {"error": result["value"]},
-    )
+    value = result["value"]
+    result |= {"ok": False, "value": value if isinstance(value, dict) else {"error": value}}
     return result | {"halted": report.reason, "child_ns": report.ns} if report.halt else result
 
 

@@ -11,6 +11,7 @@ from planloom.models import providers, streams
 from planloom.models.prices import Price, pricer
 
 Specs: TypeAlias = Sequence[dict[str, Any]]
+MOST_BINDINGS = 256
 
 
 class Model:
@@ -70,7 +71,7 @@ class Model:
         if not tools or not (may_call or providers.is_anthropic(self.chat)):
             return self.chat, self._settings
         key = (id(tools), may_call)
-        if key not in self._bound:
+        if not (known := self._bound.get(key)):
             # Anthropic gets the tools even when it may not call them, which keeps its cached prefix.
             choice: dict[str, Any] = {} if may_call else {"tool_choice": {"type": "none"}}
             try:
@@ -83,8 +84,14 @@ class Model:
             if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
                 settings = dict(bound.kwargs) | settings
                 bound = bound.bound  # one wrapper fewer at each call
-            self._bound[key] = tools, bound, settings  # holding `tools` keeps its id from being reused
-        return self._bound[key][1:]
+            if len(self._bound) >= MOST_BINDINGS:  # tool search makes ever new sets of tools
+                self._bound = {}
+            self._bound[key] = known = (
+                tools,
+                bound,
+                settings,
+            )  # holding `tools` keeps its id from being reused
+        return known[1:]
 
 
 ModelLike: TypeAlias = Model | Runnable[Any, Any] | str

@@ -104,20 +104,13 @@ def take_namespace(conf: dict[str, Any]) -> str:
     ns: str = conf.get("checkpoint_ns", "")
     if not (scratchpad := conf.get(keys.CONFIG_KEY_SCRATCHPAD)):
         return ns
-    namespaces = _namespaces(conf)
-    if (attempt := node_attempt(conf)) != namespaces.attempt:
-        namespaces.attempt, namespaces.used = attempt, 0
-    if namespaces.used == len(namespaces.taken):
+    ours = namespaces(conf)
+    while ours.used >= len(ours.taken):
         earlier_subgraphs = scratchpad.subgraph_counter()
-        namespaces.taken.append(f"{ns}{keys.NS_SEP}{earlier_subgraphs}" if earlier_subgraphs else ns)
-    namespaces.used += 1
+        ours.taken.append(f"{ns}{keys.NS_SEP}{earlier_subgraphs}" if earlier_subgraphs else ns)
+    ours.used += 1
     conf[keys.CONFIG_KEY_SCRATCHPAD] = dataclasses.replace(scratchpad, subgraph_counter=lambda: 0)
-    return namespaces.taken[namespaces.used - 1]
-
-
-def reuse_namespaces() -> None:
-    """Before we retry a tool ourselves: any agents that it calls go on from where they were."""
-    _namespaces(get_config()["configurable"]).used = 0
+    return ours.taken[ours.used - 1]
 
 
 def node_attempt(conf: dict[str, Any]) -> int:
@@ -125,11 +118,14 @@ def node_attempt(conf: dict[str, Any]) -> int:
     return info.node_attempt if info else 1
 
 
-def _namespaces(conf: dict[str, Any]) -> _Namespaces:
+def namespaces(conf: dict[str, Any] | None = None) -> _Namespaces:
+    conf = conf or get_config()["configurable"]
     # This function is the one thing that lasts exactly as long as the task, and takes an attribute.
     holder = vars(conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume)
-    namespaces: _Namespaces = holder.setdefault("planloom_namespaces", _Namespaces())
-    return namespaces
+    ours: _Namespaces = holder.setdefault("planloom_namespaces", _Namespaces())
+    if (attempt := node_attempt(conf)) != ours.attempt:
+        ours.attempt, ours.used = attempt, 0
+    return ours
 
 
 def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:

@@ -105,11 +105,11 @@ class _Bridge:
         self.context = contextvars.copy_context()
         self.context.run(CALLER_IS_SYNC.set, True)
         home = _HOME_LOOP.get()
-        self.loop = home if home and home.is_running() else _shared_loop(os.getpid(), 0)
+        self.loop = home if home and home.is_running() else background_loop(0)
         # An async tool that makes a sync call blocks its own loop, so that call needs another.
         depth = 0
         while self.loop is asyncio._get_running_loop():
-            self.loop = _shared_loop(os.getpid(), depth := depth + 1)
+            self.loop = background_loop(depth := depth + 1)
 
     def wait(self, work: Awaitable[T]) -> T:
         tasks: list[asyncio.Future[T]] = []
@@ -129,8 +129,13 @@ class _Bridge:
         return tasks[0].result()
 
 
+def background_loop(name: object) -> asyncio.AbstractEventLoop:
+    """This process's loop of that name, which runs on a thread of its own."""
+    return _loop(os.getpid(), name)
+
+
 @functools.cache
-def _shared_loop(process: int, depth: int) -> asyncio.AbstractEventLoop:
+def _loop(process: int, name: object) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
@@ -140,5 +145,5 @@ def _shared_loop(process: int, depth: int) -> asyncio.AbstractEventLoop:
             except (SystemExit, KeyboardInterrupt):
                 continue  # raised in one run's task; its caller receives it, and other runs go on
 
-    threading.Thread(target=serve, name=f"planloom-loop-{depth}", daemon=True).start()
+    threading.Thread(target=serve, name=f"planloom-loop-{name}", daemon=True).start()
     return loop

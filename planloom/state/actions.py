@@ -26,6 +26,7 @@ class Result(TypedDict):
     note: NotRequired[str]  # something the model must know besides, such as an edit by a person
     aside: NotRequired[str]  # the id of the stored whole, when `value` is only its head
     halted: NotRequired[str]  # the budget that ran out before a child could end
+    found: NotRequired[list[str]]  # hidden tools that the model is shown from now on
     child_ns: NotRequired[str]  # where that child goes on from
 
 

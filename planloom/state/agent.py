@@ -1,5 +1,6 @@
 """The state that every pattern shares."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from planloom.plumbing.pregel import merge_messages
+from planloom.state.exposure import Exposure
 
 # The version of what is stored. Node and channel names are part of it.
 FORMAT = 1
@@ -66,3 +68,4 @@ class AgentState(TypedDict):
     run: RunInfo
     outcome: Outcome | None
     summary: Summary | None
+    exposure: Annotated[Exposure, operator.or_]

@@ -67,6 +67,7 @@ def result_message(result: Result, name: str, tool_call_id: str, message_id: str
         name=name,
         tool_call_id=tool_call_id,
         status="success" if result["ok"] else "error",
+        artifact={"found": result["found"]} if "found" in result else None,
     )
 
 

@@ -1,45 +1,114 @@
 """LangGraph's store, in our database. Its tables are made when it is first used."""
 
+import math
+import operator
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from typing import Any
 
-from langgraph.store.base import BaseStore, Op, Result
+from langchain_core.embeddings import Embeddings
+from langgraph.store.base import BaseStore, Op, PutOp, Result, SearchOp
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
-from psycopg import Cursor
 
-from planloom.storage.database import Row, Sql
+from planloom.errors import ConfigError
+from planloom.plumbing.threads import in_thread
+from planloom.storage.database import Sql
 from planloom.storage.migrations import migrate_library
 from planloom.storage.postgres import Postgres, lock_migrations
 from planloom.storage.sqlite import Sqlite
 
+# For this transaction only: pgvector may be installed in another schema than ours.
+_FIND_PGVECTOR = """SELECT set_config('search_path', concat(current_setting('search_path'), ',',
+    extnamespace::regnamespace), true) FROM pg_extension WHERE extname = 'vector'"""
 
-class _OnPostgres(PostgresStore):
-    def __init__(self, db: Postgres) -> None:
-        super().__init__(None)  # type: ignore[arg-type]
+
+class _Store(BaseStore):
+    """With `embeddings`, an item's "text" is indexed, and a search with a query goes by meaning."""
+
+    def __init__(self, embeddings: Embeddings | None) -> None:
+        self.embeddings = embeddings
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await in_thread(self.batch, ops)
+
+    def _index(self, ops: list[Op]) -> Any:
+        """Embed now, so that no connection or lock is held while the model works."""
+        if not self.embeddings:
+            return None
+        texts = [op.value["text"] for op in ops if isinstance(op, PutOp) and op.value]
+        queries = [op.query for op in ops if isinstance(op, SearchOp) and op.query]
+        vectors = dict(zip(texts, self.embeddings.embed_documents(texts) if texts else (), strict=True))
+        vectors |= {query: self.embeddings.embed_query(query) for query in queries}
+        return {
+            "fields": ["text"],
+            "embed": lambda asked: [list(map(float, vectors[text])) for text in asked],
+        }
+
+
+class _OnPostgres(_Store):
+    def __init__(self, db: Postgres, embeddings: Embeddings | None) -> None:
+        super().__init__(embeddings)
         self.db = db
         self._is_set_up = False
 
-    def setup(self) -> None:
-        self.db.transact(
-            lambda sql: migrate_library(lock_migrations(sql), "store_migrations", self.MIGRATIONS)
-        )
-        self._is_set_up = True
-
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         if not self._is_set_up:
-            self.setup()
-        return self.db.retrying(partial(super().batch, list(ops)))
+            self.db.transact(self._set_up)
+            self._is_set_up = True
+        index = self._index(ops := list(ops))
 
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self.db.call(self.batch, ops)
+        def work() -> list[Result]:
+            with self.db.connection() as connection, connection.transaction():
+                if index:
+                    connection.execute(_FIND_PGVECTOR)
+                return PostgresStore(connection, index=index).batch(ops)
 
-    @contextmanager
-    def _cursor(self, *, pipeline: bool = False) -> Iterator[Cursor[Row]]:
-        with self.db.connection() as connection, connection.cursor(binary=True) as cursor:
-            yield cursor
+        return self.db.retrying(work)
+
+    def _set_up(self, sql: Sql) -> None:
+        migrate_library(lock_migrations(sql), "store_migrations", PostgresStore.MIGRATIONS)
+        if not self.embeddings:
+            return
+        if not sql("SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"):
+            raise ConfigError(
+                f"Recall by meaning needs pgvector, which {self.db.label} does not have. Install it on the "
+                "server, or leave embeddings= out to recall by words."
+            )
+        # No fixed size, so that the model can change. No approximate index, which would lose one user's
+        # memories among everyone else's.
+        extension, table = (migration.sql for migration in PostgresStore.VECTOR_MIGRATIONS[:2])
+        sql(_FIND_PGVECTOR)
+        migrate_library(
+            sql, "vector_migrations", [extension, table.replace("%(vector_type)s(%(dims)s)", "vector")]
+        )
+
+
+class _OnSqlite(_Store):
+    def __init__(self, db: Sqlite, embeddings: Embeddings | None) -> None:
+        super().__init__(embeddings)
+        self.db = db
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        index = self._index(ops := list(ops))
+
+        def work(sql: Sql) -> list[Result]:
+            migrate_library(sql, "store_migrations", SqliteStore.MIGRATIONS)
+            migrate_library(sql, "vector_migrations", SqliteStore.VECTOR_MIGRATIONS)
+            # Many builds of Python cannot load the extension that has this function.
+            self.db.connection.create_function("vec_distance_cosine", 2, _cosine_distance)
+            for op in ops:
+                if isinstance(op, PutOp):  # SQLite does not cascade by default
+                    sql(
+                        "DELETE FROM store_vectors WHERE prefix = ? AND key = ?",
+                        ".".join(op.namespace),
+                        op.key,
+                    )
+            return _Joined(self.db.connection, index=index).batch(ops)
+
+        return self.db.transact(work)
 
 
 class _Joined(SqliteStore):
@@ -51,20 +120,11 @@ class _Joined(SqliteStore):
             yield cursor
 
 
-class _OnSqlite(BaseStore):
-    def __init__(self, db: Sqlite) -> None:
-        self.db = db
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        def work(sql: Sql) -> list[Result]:
-            migrate_library(sql, "store_migrations", SqliteStore.MIGRATIONS)
-            return _Joined(self.db.connection).batch(ops)
-
-        return self.db.transact(work)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await self.db.call(self.batch, ops)
+def _cosine_distance(first: bytes, second: bytes) -> float:
+    a, b = array("f", first), array("f", second)
+    product: float = sum(map(operator.mul, a, b))
+    return 1 - product / (math.hypot(*a) * math.hypot(*b) or 1)
 
 
-def store_for(db: Postgres | Sqlite) -> BaseStore:
-    return _OnPostgres(db) if isinstance(db, Postgres) else _OnSqlite(db)
+def store_for(db: Postgres | Sqlite, embeddings: Embeddings | None = None) -> BaseStore:
+    return _OnPostgres(db, embeddings) if isinstance(db, Postgres) else _OnSqlite(db, embeddings)

@@ -30,6 +30,8 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     undo: Callable[[dict[str, Any], Any], Any] | None
     cache: float | None
+    untrusted: bool
+    private: bool
 
 
 @overload
@@ -54,6 +56,8 @@ def tool(target: Any = None, /, **options: Any) -> Any:
         timeout: Seconds for each attempt, 120 by default. A sync function is abandoned, not killed.
         undo: `undo(args, result)` compensates for a finished call.
         cache: Seconds for which a read's result is reused.
+        untrusted, private: It brings in outside content, or reads sensitive data. Once a thread has seen
+            both, every write needs approval.
     """
     for name in options.keys() - ToolOptions.__annotations__.keys():
         raise ConfigError(f"tool() has no option {name!r}. {choices(name, ToolOptions.__annotations__)}")

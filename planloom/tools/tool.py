@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, g
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
+from planloom.state.actions import Action, Result
 from planloom.tools.parameters import Parameters
 
 P = ParamSpec("P")
@@ -26,6 +27,8 @@ class Conduct:
     timeout: float | None = 120.0
     undo: Callable[[dict[str, Any], Any], Any] | None = None
     cache: float | None = None
+    untrusted: bool = False
+    private: bool = False
 
     def __post_init__(self) -> None:
         if self.effect not in get_args(Effect):
@@ -63,6 +66,10 @@ class Conduct:
                 "undo= takes a function undo(args, result), on a tool that is not a read.",
             ),
             (self.cache is not None and self.effect != "read", "Only effect='read' tools can take cache=."),
+            (
+                not (isinstance(self.untrusted, bool) and isinstance(self.private, bool)),
+                "untrusted= and private= must be True or False.",
+            ),
         ]
 
     @property
@@ -81,7 +88,11 @@ class Tool(Generic[P, R]):
     function: Callable[P, R]
     # Takes the arguments as sent, as validated, and the hidden ones. None where the harness does the work.
     run: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Awaitable[Any]] | None = None
+    # In place of `run`, for a tool that works the harness itself. Takes the scope, the action and the call.
+    drive: Callable[[Any, Action, Any], Awaitable[Result]] | None = None
     agent: Any = None
+    shown: Literal["always", "when found", "never"] = "always"
+    pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -1,5 +1,6 @@
 """An agent's tools, by the names that the model knows them by."""
 
+import functools
 import re
 import threading
 from collections import defaultdict
@@ -11,6 +12,8 @@ from cachetools import TTLCache
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text, choices, digest, plain
+from planloom.plumbing.threads import in_thread
+from planloom.plumbing.words import WordIndex
 from planloom.state.actions import Result, failure
 from planloom.tools.breaker import Breaker
 from planloom.tools.builtin import read_result
@@ -46,12 +49,13 @@ class Toolbox:
         self._by_wire_name: dict[str, Tool[..., Any]] = {}
         for declared in self:
             self._by_wire_name[self._wire_name(declared.name)] = declared
-        self.specs = [_spec(name, declared) for name, declared in self._by_wire_name.items()]
-        self.spec_size = len(as_text(self.specs))
-        pager_name = self._wire_name(read_result.name + "_" * (read_result.name in self._tools))
-        self._by_wire_name[pager_name] = read_result
-        self.pager_name = pager_name
-        self.specs_with_pager = [*self.specs, _spec(pager_name, read_result)]
+        self.pager_name = self._wire_name(read_result.name + "_" * (read_result.name in self._tools))
+        self._by_wire_name[self.pager_name] = read_result
+        self.wire_names = {declared: name for name, declared in self._by_wire_name.items()}
+        self.always_shown = [declared for declared in self if declared.shown == "always"]
+        self._findable = [declared for declared in self if declared.shown == "when found"]
+        # The same list each time, so that a model is bound to it once.
+        self.specs = functools.lru_cache(maxsize=64)(self._specs)
         self.breakers: defaultdict[str, Breaker] = defaultdict(Breaker)
         self._caches: dict[str, TTLCache[str, Result]] = {
             t.name: TTLCache(CACHED_RESULTS_PER_TOOL, t.conduct.cache) for t in self if t.conduct.cache
@@ -71,7 +75,7 @@ class Toolbox:
     def check(self, name: str, args: dict[str, Any]) -> Call | Result:
         """The call, or the error result that tells the model what would be valid."""
         if not (declared := self.get(name)):
-            valid = [spec["function"]["name"] for spec in self.specs]
+            valid = [self.wire_names[shown] for shown in self.always_shown]
             return failure("unknown_tool", f"There is no tool named {name!r}.", choices(name, valid))
         try:
             return Call(declared, args, declared.parameters.validate(args))
@@ -83,6 +87,11 @@ class Toolbox:
             return choices(name, self.names)
         return f"Call it again with a JSON object that fits: {as_text(declared.parameters.schema)}"
 
+    async def search(self, query: str) -> list[Tool[..., Any]]:
+        """The hidden tools that share words with the query, best first."""
+        ranked = await in_thread(lambda: self._index.ranked(query)) if self._findable else []
+        return [self._findable[position] for position in ranked]
+
     def cached(self, name: str, key: str) -> Result | None:
         with self._cache_lock:
             return self._caches[name].get(key)
@@ -90,6 +99,13 @@ class Toolbox:
     def remember(self, name: str, key: str, result: Result) -> None:
         with self._cache_lock:
             self._caches[name][key] = result
+
+    @functools.cached_property
+    def _index(self) -> WordIndex:
+        return WordIndex(map(_searchable, self._findable))
+
+    def _specs(self, tools: tuple[Tool[..., Any], ...]) -> list[dict[str, Any]]:
+        return [_spec(self.wire_names[declared], declared) for declared in tools]
 
     def _wire_name(self, name: str) -> str:
         """Providers accept only `[A-Za-z0-9_-]{1,64}`."""
@@ -101,3 +117,10 @@ class Toolbox:
 def _spec(name: str, declared: Tool[..., Any]) -> dict[str, Any]:
     function = {"name": name, "description": declared.description, "parameters": declared.parameters.schema}
     return {"type": "function", "function": function}
+
+
+def _searchable(declared: Tool[..., Any]) -> str:
+    parts = [declared.name, declared.description] * 2  # these say more than the parameters do
+    for name, schema in declared.parameters.schema["properties"].items():
+        parts += [name, str(schema.get("description", "")) if isinstance(schema, dict) else ""]
+    return " ".join(parts)

@@ -43,7 +43,7 @@ def run_calls(case, choose):
     shown = dict(
         zip(
             (t["name"] for t in case["tools"]),
-            (s["function"] for s in agent.harness.toolbox.specs),
+            (s["function"] for s in agent.harness.toolbox.specs(tuple(agent.harness.toolbox))),
             strict=True,
         )
     )

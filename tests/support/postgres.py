@@ -70,6 +70,22 @@ def own_server(*, durable=False):
 
 
 @contextmanager
+def server_with_pgvector():
+    """From conda-forge, since Debian 12 has no package of it."""
+    prefix = Path(tempfile.gettempdir()) / f"planloom-pgvector-{os.geteuid()}"
+    if not (prefix / "bin/initdb").exists():
+        if not shutil.which("micromamba"):
+            raise RuntimeError("These tests install pgvector with micromamba. Put that on PATH.")
+        create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "postgresql", "pgvector"]
+        subprocess.run(create, check=True)
+    server = Cluster(prefix / "bin", durable=False)
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+@contextmanager
 def new_database(server_url):
     name = f"planloom_test_{uuid.uuid4().hex[:12]}"
     with psycopg.connect(server_url, autocommit=True) as admin:

@@ -9,6 +9,8 @@ from planloom.nodes.loop.stalls import StallWatch
 from planloom.state.actions import failure
 from planloom.state.messages import is_media, note_kind, result_message
 
+MOST_FOUND_TOOLS = 40
+
 _UNANSWERED = failure(
     "no_result",
     "No result was recorded for this call. It may or may not have run.",
@@ -23,6 +25,7 @@ class History:
         self.call_ids: set[str | None] = set()
         self.told_to_wrap_up = False
         self.is_plain = True
+        self.found_tools: list[str] = []
         self.watch = StallWatch()
         self._tokens_before = [0]
         self._read = 0
@@ -33,6 +36,9 @@ class History:
             if isinstance(message, ToolMessage) and message.tool_call_id in self._open_calls:
                 self.watch.see(message, self._open_calls.pop(message.tool_call_id))
                 self._append(message)
+                if isinstance(message.artifact, dict) and (found := message.artifact.get("found")):
+                    kept = [name for name in self.found_tools if name not in found]
+                    self.found_tools = [*kept, *found][-MOST_FOUND_TOOLS:]
                 continue
             self._close_calls()
             self.watch.see(message, None)

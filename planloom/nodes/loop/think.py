@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from planloom.harness.meter import Halt
 from planloom.harness.model_calls import ask_model
+from planloom.harness.offer import shown_specs
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt, PromptTooLongError
 from planloom.models.replies import without_calls
@@ -39,7 +40,8 @@ async def think(scope: Scope, state: LoopState, *, system: str, is_checked: bool
             return scope.end("stalled", stall.reason, partial_answer(state))
         notes.append(note("nudge", f"You are stuck: {stall.reason}. Try something different, or answer now."))
 
-    window = Window(scope, history, system, state.get("summary"))
+    tools = shown_specs(scope, history.found_tools, pager=bool(state.get("stored_aside")))
+    window = Window(scope, history, system, state.get("summary"), tools)
     reply, notes = await _ask(scope, state, window, notes)
     forced_by = reply.response_metadata.get(FORCED_BY)
     unusable = why_unusable(reply)
@@ -68,8 +70,7 @@ async def _ask(
     scope: Scope, state: LoopState, window: Window, notes: list[AnyMessage]
 ) -> tuple[AIMessage, list[AnyMessage]]:
     """The model's reply, and the notes that it was sent. An overflow compacts the prompt and retries once."""
-    model, toolbox = scope.model(after_failure=bool(state["checks"])), scope.harness.toolbox
-    tools = toolbox.specs_with_pager if state.get("stored_aside") else toolbox.specs
+    model, tools = scope.model(after_failure=bool(state["checks"])), window.tools
     if model.window and window.tokens() > FULL * model.window and not scope.meter.last_call_by(reserve=1):
         await window.compact(model.window)
 

@@ -4,15 +4,16 @@ import logging
 from dataclasses import dataclass
 from itertools import takewhile
 
-from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
 from planloom.errors import ModelCallError
 from planloom.harness.model_calls import ask_text
 from planloom.harness.scope import Scope
+from planloom.models.model import Specs
 from planloom.models.structured import UnreadableError
 from planloom.models.tokens import BYTES_PER_TOKEN, text_tokens
 from planloom.nodes.loop.history import History
-from planloom.plumbing.data import shorten
+from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Summary
 from planloom.state.messages import transcript
 
@@ -34,6 +35,7 @@ class Window:
     history: History
     system: str
     summary: Summary | None
+    tools: Specs = ()
 
     def __post_init__(self) -> None:
         if self.summary and self.summary["until"] not in self.history.positions:
@@ -51,8 +53,10 @@ class Window:
 
     def tokens(self) -> int:
         fixed = self.system + (self.summary["text"] if self.summary else "")
-        toolbox = self.scope.harness.toolbox
-        return text_tokens(fixed) + toolbox.spec_size // BYTES_PER_TOKEN + self.history.tokens(self.start)
+        sizes = self.scope.memo(dict[int, int])  # the scope keeps each set of specs, so their ids last
+        if id(self.tools) not in sizes:
+            sizes[id(self.tools)] = text_tokens(as_text(self.tools))
+        return text_tokens(fixed) + sizes[id(self.tools)] + self.history.tokens(self.start)
 
     async def compact(self, size: int) -> bool:
         """Fit the prompt to a window of `size` tokens. If that fails, nothing has changed."""
@@ -81,5 +85,14 @@ class Window:
             return False
         task = shorten(self.scope.task, room // 10)
         recap = f"Your task:\n{task}\n\nA summary of the conversation so far:\n{text}"
-        self.summary = {"text": recap, "until": messages[cut].id or ""}
+        self.summary = {"text": recap + self._pinned(cut, room // 10), "until": messages[cut].id or ""}
         return True
+
+    def _pinned(self, cut: int, characters: int) -> str:
+        """The latest result of each pinned tool, word for word, unless it comes after the cut."""
+        toolbox, latest = self.scope.harness.toolbox, {}
+        for position, message in enumerate(self.history.messages):
+            worked = isinstance(message, ToolMessage) and message.status == "success"
+            if worked and (tool := toolbox.get(message.name or "")) and tool.pinned:
+                latest[tool.name] = message.text if position < cut else ""
+        return "".join(f"\n\n{shorten(text, characters)}" for text in latest.values() if text)

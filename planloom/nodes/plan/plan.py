@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from planloom.harness.aside import longest_result
 from planloom.harness.hooks import Hook, call_hook
 from planloom.harness.model_calls import ask_whole
+from planloom.harness.offer import find_tools, shown_tools
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt
 from planloom.models.replies import json_values
@@ -20,6 +21,7 @@ from planloom.state.limits import PLAN_STEPS
 from planloom.state.plan import PlanState, finished, plan_faults, read_steps
 
 MOST_DRAFTS = 3
+FOUND_FOR_PLANNER = 20  # it cannot search, so it is shown the hidden tools that best fit the task
 
 _INSTRUCTIONS = """\
 You plan; you do not carry the task out. Write the fewest steps that gather what the answer needs, or do \
@@ -61,9 +63,8 @@ async def _draft(scope: Scope, state: PlanState, hook: Hook | None, most_replans
 
 
 async def _ask_planner(scope: Scope, state: PlanState) -> Any:
-    tools = [
-        f"{t.name}: {t.description}\n  args: {as_text(t.parameters.schema)}" for t in scope.harness.toolbox
-    ]
+    shown = shown_tools(scope, [tool.name for tool in await find_tools(scope, scope.task, FOUND_FOR_PLANNER)])
+    tools = [f"{t.name}: {t.description}\n  args: {as_text(t.parameters.schema)}" for t in shown]
     system = [
         scope.harness.prompt,
         _INSTRUCTIONS,
@@ -86,7 +87,10 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
         )
     model = scope.model("planner", after_failure=bool(state["results"] or state["drafts"]))
     reply = await ask_whole(
-        scope, model, Prompt(messages, schema=_schema(scope.harness.toolbox.names), streamed=False), "planner"
+        scope,
+        model,
+        Prompt(messages, schema=_schema([tool.name for tool in shown]), streamed=False),
+        "planner",
     )
     drafts = [*json_values(reply.text), *(call["args"] for call in reply.tool_calls)]
     return next((draft for draft in drafts if isinstance(draft, dict) and "steps" in draft), reply.text)

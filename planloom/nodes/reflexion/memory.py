@@ -6,9 +6,11 @@ import re
 from langgraph.store.base import BaseStore, SearchItem
 
 from planloom.errors import ConfigError
+from planloom.harness.exposure import absorb
 from planloom.harness.scope import Scope
 from planloom.plumbing.data import digest, shorten
 from planloom.state.agent import Update
+from planloom.state.exposure import merged
 from planloom.state.reflexion import ReflexionState
 
 RECALLED = 5
@@ -24,12 +26,15 @@ async def recall(scope: Scope, state: ReflexionState) -> Update:
         return len(words & wanted) / (len(words | wanted) or 1), item.updated_at.timestamp()
 
     items = await _store(scope).asearch(_namespace(scope), limit=CONSIDERED)
-    return {"lessons": [json.loads(item.value["lesson"]) for item in sorted(items, key=merit)[-RECALLED:]]}
+    best = [item.value for item in sorted(items, key=merit)[-RECALLED:]]
+    absorb(scope, merged(value["exposure"] for value in best))
+    return {"lessons": [json.loads(value["lesson"]) for value in best]}
 
 
 async def remember(scope: Scope, lesson: str) -> None:
     # As JSON text, since Postgres's own JSON type cannot hold a NUL.
-    value = {"task": json.dumps(shorten(scope.task, 2000)), "lesson": json.dumps(lesson)}
+    texts = {"task": json.dumps(shorten(scope.task, 2000)), "lesson": json.dumps(lesson)}
+    value = {**texts, "exposure": scope.session.exposure}
     await _store(scope).aput(_namespace(scope), digest(lesson), value, index=False)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, create_model
 from planloom.harness.delegation import delegate
 from planloom.harness.hooks import call_hook, wrong_shape
 from planloom.harness.model_calls import ask_json, ask_whole
+from planloom.harness.offer import shown_specs
 from planloom.harness.scope import Scope
 from planloom.models.calling import Prompt
 from planloom.models.structured import UnreadableError
@@ -88,7 +89,8 @@ async def _sample_action(
         HumanMessage(f"{question}\n\n{ask}"),
     ]
     toolbox = scope.harness.toolbox
-    tools = toolbox.specs_with_pager if f"call {toolbox.pager_name} with" in question else toolbox.specs
+    found = [tool.name for tool in toolbox if tool.shown == "when found" and tool.name in question]
+    tools = shown_specs(scope, found, pager=f"call {toolbox.pager_name} with" in question)
     prompt = Prompt(messages, tools, may_call=not is_last, streamed=False)
     reply = await ask_whole(scope, scope.model(after_failure=failed), prompt, "proposer")
     if reply.tool_calls and not is_last:

@@ -1,0 +1,66 @@
+"""Code as action: a tool that runs the model's Python in a sandbox, with the other tools as functions."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from planloom.errors import ConfigError
+from planloom.plumbing.data import as_text, plain
+from planloom.plumbing.extras import needing
+from planloom.tools.declare import tool
+from planloom.tools.tool import Tool
+
+_DESCRIPTION = """\
+Run a Python program. Use it for loops, sums and data that is too long to read. You get what it prints, and \
+the value of its last line.
+Each of your other tools is a function in it, as in `order = find_order(order_id="7")`, with _ for any - in \
+its name. A call needs no await, returns the tool's whole result, and raises RuntimeError if it fails.
+It is a subset of Python, with json, re, math, datetime and a few other modules, and no files, network or \
+packages. Nothing is kept from one program to the next."""
+
+
+def run_python(code: str) -> None:
+    raise ConfigError("run_python calls an agent's tools, so only an agent can call it.")
+
+
+def code_tool(
+    variables: Mapping[str, Any] | None = None,
+    *,
+    seconds: float = 10,
+    memory_mb: int = 256,
+    output_characters: int = 100_000,
+    calls: int = 1000,
+) -> Tool[..., Any]:
+    """`run_python`. Each call that the program makes is gated, recorded and budgeted like any other.
+
+    Args:
+        variables: Data that the program can use and the model need not read. A function in place of a value
+            is given the run's `ToolContext` when the program first uses that name.
+        seconds: Of computing. Time spent in tools does not count.
+        memory_mb, output_characters, calls: The most that one program may use, print and make.
+    """
+    limits = {
+        "seconds": seconds,
+        "memory_mb": memory_mb,
+        "output_characters": output_characters,
+        "calls": calls,
+    }
+    for name, limit in limits.items():
+        if not (isinstance(limit, int | float if name == "seconds" else int) and limit > 0):
+            raise ConfigError(
+                f"{name}={limit!r} must be a positive {'' if name == 'seconds' else 'whole '}number."
+            )
+    variables = {
+        name: value if callable(value) else plain(value) for name, value in (variables or {}).items()
+    }
+    program = needing("code", "planloom.kits.program")
+    sandbox = needing("code", "planloom.kits.sandbox").Sandbox(**limits)
+    sandbox.require_free_names(variables)
+    listed = ", ".join(name + _outline(value) for name, value in variables.items())
+    description = f"{_DESCRIPTION}\nThese variables are set: {listed}." if variables else _DESCRIPTION
+    declared = tool(run_python, effect="read", description=description)
+    return dataclasses.replace(declared, run=None, drive=program.Runner(sandbox, variables))
+
+
+def _outline(value: Any) -> str:
+    return "" if callable(value) else f" (a {type(value).__name__} of {len(as_text(value)):,} characters)"

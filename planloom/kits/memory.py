@@ -1,0 +1,150 @@
+"""Memory that outlives a thread, kept in a LangGraph store for one user or tenant at a time."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
+
+from langchain_core.embeddings import Embeddings
+from langgraph.store.base import BaseStore, Item, PutOp, ensure_embeddings
+
+from planloom.errors import ConfigError, InputError
+from planloom.plumbing.data import choices, clean, digest, plain
+from planloom.plumbing.words import WordIndex
+from planloom.state.exposure import Exposure
+from planloom.storage.connect import connect
+from planloom.storage.store import store_for
+
+Kind: TypeAlias = Literal["fact", "episode", "example"]
+Namespace: TypeAlias = tuple[str, ...]
+
+LONGEST_MEMORY = 4000  # characters
+SEARCHED_BY_WORDS = 10_000  # the newest, of one user or tenant
+_PAGE = 200
+
+
+@dataclass(frozen=True)
+class Recollection:
+    id: str
+    kind: Kind
+    text: str
+    exposure: Exposure = field(repr=False)  # of the thread that wrote it
+
+
+class Memory:
+    """What an agent knows across threads. Give it as `memory=`; its methods are for your own code.
+
+    Args:
+        store: A database URL, as for `db=`, or a LangGraph store, whose own index is used if it has one.
+        embeddings: Recall by meaning with this model. Postgres then needs pgvector.
+        per: Whose memory a run uses: its "user" (within its tenant), or its "tenant".
+        episodes: Keep a summary of each finished run.
+        at_start: How many facts, episodes and examples, of each, a run is given with its task.
+        tools: Give the model `remember`, `recall` and `forget`.
+    """
+
+    def __init__(
+        self,
+        store: str | BaseStore,
+        *,
+        embeddings: Embeddings | Callable[[Sequence[str]], list[list[float]]] | str | None = None,
+        per: Literal["user", "tenant"] = "user",
+        episodes: bool = False,
+        at_start: int = 3,
+        tools: bool = True,
+    ) -> None:
+        if per not in ("user", "tenant"):
+            raise ConfigError(f"Unknown per {per!r}. {choices(per, ('user', 'tenant'))}")
+        if not (isinstance(at_start, int) and at_start >= 0):
+            raise ConfigError(f"at_start={at_start!r} must be a whole number, 0 or more.")
+        if isinstance(store, BaseStore) and embeddings:
+            raise ConfigError("embeddings= goes with a database URL. Give your own store its own index=.")
+        self._embeddings = ensure_embeddings(embeddings) if embeddings else None
+        self._store = store if isinstance(store, BaseStore) else store_for(connect(store), self._embeddings)
+        self._by_meaning = bool(embeddings or getattr(store, "index_config", None))
+        self._per, self._episodes, self._at_start, self._has_tools = per, episodes, at_start, tools
+
+    def remember(self, text: str, *, user: Any = None, tenant: Any = None, kind: Kind = "fact") -> str:
+        """Keep `text`, and return its id. An example with no user is shared: by its tenant, or by all."""
+        if kind not in get_args(Kind):
+            raise InputError(f"Unknown kind {kind!r}. {choices(kind, get_args(Kind))}")
+        if kind != "example":
+            self._require_owner(user, tenant)
+        return self._put(self._shelf(user, tenant), kind, text, {})
+
+    def recall(
+        self, query: str = "", *, user: Any = None, tenant: Any = None, limit: int = 5
+    ) -> list[Recollection]:
+        """The memories that best fit the query; with no query, the newest."""
+        return self._search(self._shelf(user, tenant), query, limit)
+
+    def forget(self, memory_id: str, *, user: Any = None, tenant: Any = None) -> bool:
+        """Delete one memory, and say whether there was one."""
+        return self._delete(self._shelf(user, tenant), get_args(Kind), memory_id)
+
+    def forget_all(self, *, user: Any = None, tenant: Any = None) -> None:
+        """Delete every memory of this user, or this tenant."""
+        self._require_owner(user, tenant)
+        while items := self._store.search(self._shelf(user, tenant), limit=_PAGE):
+            self._store.batch([PutOp(item.namespace, item.key, None) for item in items])
+
+    def _require_owner(self, user: Any, tenant: Any) -> None:
+        if (user if self._per == "user" else tenant) in (None, ""):
+            raise InputError(f"This memory is kept for each {self._per}, so pass {self._per}=.")
+
+    def _shelf(self, user: Any, tenant: Any) -> Namespace:
+        """A digest, so that no name can be a prefix of another or hold a wildcard."""
+        return "planloom", "memory", digest(plain(tenant), plain(user) if self._per == "user" else None)
+
+    def _put(self, shelf: Namespace, kind: Kind, text: str, exposure: Exposure, key: str = "") -> str:
+        if not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_MEMORY):
+            raise InputError(f"A memory is text of 1 to {LONGEST_MEMORY:,} characters. Split a longer one.")
+        text, key = _storable(text), key or digest(kind, text)[:12]
+        value = {"text": text, "exposure": exposure, "embedded_by": self._model}
+        self._store.put((*shelf, kind), key, value, index=["text"] if self._by_meaning else False)
+        return key
+
+    def _delete(self, shelf: Namespace, kinds: Sequence[Kind], key: str) -> bool:
+        found = [kind for kind in kinds if key.isalnum() and self._store.get((*shelf, kind), key)]
+        for kind in found:
+            self._store.delete((*shelf, kind), key)
+        return bool(found)
+
+    def _search(self, where: Namespace, query: str, limit: int) -> list[Recollection]:
+        query = _storable(query[:LONGEST_MEMORY]).strip()
+        if not query:
+            items = self._store.search(where, limit=limit)
+        elif self._by_meaning:
+            self._embed_the_rest(where)
+            items = self._store.search(where, query=query, filter={"embedded_by": self._model}, limit=limit)
+        else:
+            items = self._store.search(where, limit=SEARCHED_BY_WORDS)
+            items = [items[n] for n in WordIndex(item.value["text"] for item in items).ranked(query)[:limit]]
+        return list(map(_read, items))
+
+    def _embed_the_rest(self, where: Namespace) -> None:
+        """Those that were kept with no model, or another one, would otherwise never be found."""
+        while items := self._store.search(where, filter={"embedded_by": {"$ne": self._model}}, limit=_PAGE):
+            mark = {"embedded_by": self._model}
+            self._store.batch(
+                [PutOp(item.namespace, item.key, item.value | mark, ["text"]) for item in items]
+            )
+
+    @functools.cached_property
+    def _model(self) -> str:
+        """Tells one embedding model's vectors from another's."""
+        if not (model := self._embeddings):
+            return "the store's" if self._by_meaning else "none"
+        name = getattr(model, "model", None) or getattr(model, "model_name", None)
+        return digest(
+            type(model).__name__, name if isinstance(name, str) else "", len(model.embed_query("size"))
+        )
+
+
+def _read(item: Item) -> Recollection:
+    kind: Any = item.namespace[-1]
+    return Recollection(item.key, kind, item.value["text"], item.value["exposure"])
+
+
+def _storable(text: str) -> str:
+    return clean(text).replace("\0", "\ufffd")  # Postgres's JSON cannot hold a NUL

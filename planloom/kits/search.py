@@ -1,0 +1,39 @@
+"""Tool search, for agents with more tools than fit in a prompt."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from planloom.errors import ConfigError
+from planloom.harness import offer
+from planloom.harness.scope import Scope
+from planloom.plumbing.data import shorten
+from planloom.state.actions import Action, Result, failure, success
+from planloom.tools.declare import tool
+from planloom.tools.tool import Tool
+from planloom.tools.toolbox import Call, Toolbox
+
+
+def tool_search(tools: Iterable[Any], *, results: int = 5) -> list[Tool[..., Any]]:
+    """These tools, hidden from the model until `find_tools`, which comes with them, has found them."""
+    if not (isinstance(results, int) and results > 0):
+        raise ConfigError(f"results={results!r} must be a whole number, 1 or more.")
+
+    def find_tools(query: str) -> None:
+        """You have many more tools than are shown. Search them with English keywords for what you want to do.
+
+        Those that are found can be called from your next turn on.
+        """
+        raise ConfigError("find_tools searches an agent's tools, so only an agent can call it.")
+
+    async def drive(scope: Scope, action: Action, call: Call) -> Result:
+        if not (found := await offer.find_tools(scope, call.validated["query"], results)):
+            return failure("not_found", "No tool fits those words.", "Try other words, or go on without one.")
+        names = scope.harness.toolbox.wire_names
+        listed = {names[each]: shorten(each.description, 200) for each in found}
+        return success(listed) | {"found": [each.name for each in found]}
+
+    hidden = [
+        dataclasses.replace(t, shown="when found") if t.shown == "always" else t for t in Toolbox(tools)
+    ]
+    return [dataclasses.replace(tool(find_tools, effect="read"), run=None, drive=drive), *hidden]
