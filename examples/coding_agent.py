@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from planloom import Agent, checks, reflexion
-from planloom.guards import redact
 from planloom.kits import code_tool, file_tools, skills_tool, todo_tool
 from planloom.testing import ScriptedModel, call
 
@@ -33,7 +32,7 @@ def build(model: Any, project: Path) -> Agent:
     tools = [*file_tools(project), skills_tool(Path(__file__).with_name("skills")), todo_tool(), code_tool()]
     tests_pass = checks.command([sys.executable, "-B", "-m", "unittest"], cwd=project)
     # A failed attempt's edits are undone before the next one starts.
-    return reflexion(model, tools, verify=tests_pass, guards=[redact(on=["result"])])
+    return reflexion(model, tools, verify=tests_pass)
 
 
 def write_project(project: Path) -> None:

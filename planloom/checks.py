@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from planloom.errors import ConfigError
+from planloom.harness import taping
 from planloom.harness.checks import judge
 from planloom.harness.scope import Scope
 from planloom.models.structured import UnreadableError, read_as
@@ -73,10 +74,17 @@ def command(
         raise ConfigError(f"command() takes a list, as in ['pytest', '-q'], and uses no shell; got {argv!r}.")
 
     async def check(task: str, answer: Any) -> Verdict:
+        try:
+            scope = Scope.current()
+        except ConfigError:  # called outside any run
+            return Verdict(**await run(answer))
+        return Verdict(**await taping.fact(scope, "command's verdict", lambda: run(answer)))
+
+    async def run(answer: Any) -> dict[str, Any]:
         blocks = re.findall(r"^```[^\n]*\n(.*?)^```", text := as_text(answer), re.DOTALL | re.MULTILINE)
         started: list[subprocess.Popen[bytes]] = []
         try:
-            return await in_thread(_run, argv, blocks[-1] if blocks else text, timeout, cwd, started)
+            return vars(await in_thread(_run, argv, blocks[-1] if blocks else text, timeout, cwd, started))
         except asyncio.CancelledError:
             for process in started:
                 _kill(process)

@@ -3,16 +3,22 @@
 import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
+from planloom.plumbing.files import parse_json
 from planloom.state.guard import Guard
 
 __all__ = ["Guard", "redact"]
 
-_SECRET_NAME = r"(?:password|passwd|passphrase|secret|api[_-]?key|(?:access|private|secret)[_-]?key|token)"
+_SECRET_NAME = (
+    r"(?:password|passwd|passphrase|secret|(?:api|access|private|secret)[_-]?key"
+    r"|(?<!page)(?<!next)(?<!page_)(?<!next_)token)"
+)
+_IS = r"""["']?[ \t]{0,40}(?:=>|[:=])[ \t]{0,40}"""
 _TOKENS = (
     r"(?:sk|rk)[-_][\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|xox[abprs]-[\w-]{10,}|AIza[\w-]{35}|hf_\w{30,}|lsv2_\w{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
@@ -28,21 +34,28 @@ class _Rule:
     is_real: Callable[[str], bool] = bool
 
     def apply(self, text: str) -> str:
-        def hide(match: re.Match[str]) -> str:
-            found = match[match.lastindex or 0]
-            return match[0].removesuffix(found) + f"[{self.kind}]" if self.is_real(found) else match[0]
-
-        return re.sub(self.pattern, hide, text)
+        pieces: list[str] = []
+        done = start = 0
+        while match := re.compile(self.pattern).search(text, start):
+            start, end = match.span(match.lastindex or 0)
+            while end > start and not self.is_real(text[start:end]):  # it may have taken in the next word
+                end = text.rfind(" ", start, end)
+            if end > start:
+                pieces += text[done:start], f"[{self.kind}]"
+                done = end
+            start = max(end, start + 1)
+        return "".join([*pieces, text[done:]])
 
 
 def _passes_luhn(number: str) -> bool:
     digits = [int(digit) for digit in reversed(number) if digit.isdecimal()]
-    return sum(sum(divmod(digit * (1 + place % 2), 10)) for place, digit in enumerate(digits)) % 10 == 0
+    total = sum(sum(divmod(digit * (1 + place % 2), 10)) for place, digit in enumerate(digits))
+    return len(digits) >= 15 and total % 10 == 0
 
 
 def _is_iban(code: str) -> bool:
     code = code.replace(" ", "")
-    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
+    return len(code) >= 15 and int("".join(str(int(c, 36)) for c in code[4:] + code[:4])) % 97 == 1
 
 
 _RULES = [
@@ -51,7 +64,8 @@ _RULES = [
     _Rule("secret", r"(?i)\b(?:bearer|authorization: basic) ([\w.~+/=-]{16,})"),
     _Rule("secret", r"://[^\s:/@]{0,200}:([^\s/@]{1,200})(?=@)"),
     _Rule(
-        "secret", rf"""(?i){_SECRET_NAME}["']? {{0,4}}[:=] {{0,4}}("[^"\n]{{1,500}}"|'[^'\n]{{1,500}}'|\S+)"""
+        "secret",
+        rf"""(?i){_SECRET_NAME}{_IS}("[^"\n]{{1,500}}"|'[^'\n]{{1,500}}'|\S+)""",
     ),
     _Rule("email", r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}"),
     _Rule("iban", r"\b[A-Z]{2}[0-9]{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b", _is_iban),
@@ -62,6 +76,39 @@ _RULES = [
         r"(?<![\w+])\+\d(?:[ .()-]{0,2}\d){7,14}\b|(?<![\w-])(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}\b",
     ),
 ]
+
+
+@dataclass(frozen=True)
+class _Redactor:
+    rules: list[_Rule]
+    hides_named: bool  # whatever is under a key such as "password"
+
+    def in_text(self, text: str) -> str:
+        """JSON is taken apart first: its escapes would hide a match, and a replacement could break it."""
+        if text.lstrip().startswith(("{", "[")):
+            with suppress(ValueError, RecursionError, ConfigError):
+                hidden = self._in_data(data := parse_json(text, ""))
+                return text if hidden == data else json.dumps(hidden, ensure_ascii=False)
+        return self._in_words(text)
+
+    def _in_words(self, text: str) -> str:
+        for rule in self.rules:
+            text = rule.apply(text)
+        return text
+
+    def _in_data(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._in_data, value))
+        if not isinstance(value, dict):
+            hidden = self._in_words(text) if len(text := str(value)) > 5 else text
+            return value if hidden == text else hidden
+        entries: dict[str, Any] = {}
+        for key, item in value.items():
+            is_secret = self.hides_named and item and re.search(rf"(?i){_SECRET_NAME}$", key)
+            shown = self._in_words(key)
+            shown += f" {len(entries) + 1}" if shown in entries else ""  # two hidden keys stay two
+            entries[shown] = "[secret]" if is_secret else self._in_data(item)
+        return entries
 
 
 def redact(*, keep: Collection[str] = (), on: Collection[str] = ("task", "result", "answer")) -> Guard:
@@ -77,28 +124,7 @@ def redact(*, keep: Collection[str] = (), on: Collection[str] = ("task", "result
     kept = _among("keep", keep, {rule.kind for rule in _RULES})
     rules = [rule for rule in _RULES if rule.kind not in kept]
 
-    def in_data(value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {in_data(name): in_data(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [in_data(item, key) for item in value]
-        if value is None or isinstance(value, bool):
-            return value
-        if "secret" not in kept and re.search(rf"(?i){_SECRET_NAME}$", key):
-            return "[secret]"
-        text = str(value)
-        for rule in rules:
-            text = rule.apply(text)
-        return value if text == str(value) else text
-
-    def in_text(text: str) -> str:
-        try:  # in JSON, escapes would hide a match, and a replacement could break the syntax
-            data = json.loads(text) if text.lstrip().startswith(("{", "[")) else text
-        except (ValueError, RecursionError):
-            data = text
-        hidden = in_data(data)
-        return text if hidden == data else hidden if data is text else json.dumps(hidden, ensure_ascii=False)
-
+    in_text = _Redactor(rules, hides_named="secret" not in kept).in_text
     checks: dict[str, Any] = {"task": in_text, "result": lambda tool, text: in_text(text), "answer": in_text}
     return Guard(**{place: checks[place] for place in _among("on", on, checks)})
 

@@ -8,7 +8,7 @@ from planloom import Budget, react, tool
 from planloom.storage import outbox
 from planloom.testing import ScriptedModel, call
 
-TABLES = ["checkpoints", "checkpoint_writes", "checkpoint_blobs", "planloom_runs"]
+TABLES = ["checkpoints", "checkpoint_writes", "checkpoint_blobs", "planloom_runs", "planloom_tapes"]
 
 
 @tool(effect="read")

@@ -1,15 +1,16 @@
 """Each pattern, with its own prompts, against the real model that PLANLOOM_MODEL names.
 
-This checks that the status is truthful, not that the model is any good.
+This checks that the status is truthful and the run replays, not that the model is any good.
 """
 
 import os
 
 import pytest
 
-from planloom import Budget, Inbox
+from planloom import Budget, Inbox, Threads
 from planloom.demo import EXAMPLES, game24, notice
 from planloom.demo.shop import shop_tools
+from planloom.testing import ScriptedModel, replay
 
 CHECKERS = {"tree_of_thoughts": game24.makes_24, "reflexion": notice.fits_a_text_message}
 BUDGET = Budget(steps=14, seconds=420)
@@ -31,6 +32,10 @@ def test_the_status_is_truthful(pattern, sqlite, tmp_path):
     print(f"\n{pattern}: {run.status} ({run.reason}); {run.usage}")
     print(f"  approved: {decided}\n  answer: {run.answer!r}")
 
+    Threads(sqlite).export(run.thread_id, file := tmp_path / f"{pattern}.json")
+    replayed = replay(file, example.agent(ScriptedModel(), sqlite, tmp_path))
+
+    assert (replayed.status, replayed.answer) == (run.status, run.answer)
     assert 0 < run.usage.steps <= BUDGET.steps
     assert run.usage.input_tokens > 0 or run.reason == "seconds"
     if run.status == "completed":

@@ -16,7 +16,7 @@ from planloom.harness.screening import screen_messages
 from planloom.harness.setup import Harness
 from planloom.state.agent import Outcome, RunInfo
 from planloom.state.budget import Limits
-from planloom.state.exposure import Exposure, stamped_on
+from planloom.state.exposure import Exposure, merged
 from planloom.state.tickets import Ticket
 from planloom.storage import ledger, queue, requests, runs
 from planloom.storage.leases import Lease
@@ -33,6 +33,7 @@ class Admitted:
     tickets: dict[str, Ticket]
     is_resuming: bool
     decided: int = 0
+    opening: dict[str, Any]  # what the tape must know of this entry to the run
     head: Saved | None = None
     exposure: Exposure = field(default_factory=dict)
     cancelled: bool = False
@@ -47,26 +48,41 @@ class Admission:
     conf: dict[str, Any]
     errand: Errand
 
-    async def start(self, messages: list[BaseMessage], head: Saved | None) -> Admitted:
-        """`head` is the checkpoint to follow on from, unless the caller is forking an earlier one."""
-        if not self.errand.run_id:  # a queued task was screened before it was stored
-            messages = await screen_messages(self.harness, messages)
-        run = inputs.new_run(self.harness, messages, self.conf, None)
+    async def start(self, messages: list[BaseMessage], base: Saved | None, *, is_rewind: bool) -> Admitted:
+        """`base` is the checkpoint to follow on from: the latest, unless the caller is rewinding."""
+        harness, playback = self.harness, self.errand.playback
+        if not (
+            self.errand.run_id or playback
+        ):  # a queued or recorded task was screened before it was stored
+            messages = await screen_messages(harness, messages)
+        run = inputs.new_run(harness, messages, self.conf, None)
         if self.errand.run_id:
             run["id"] = self.errand.run_id
             await self.lease.db.call(self._require_still_queued, run["id"])
-        if head and head.run and not head.outcome:
-            await self.lease.db.call(self._require_at_rest, head, head.run)
-            run["replaces"] = [*head.run["replaces"], head.run["id"]]
-        messages = await inputs.with_memories(self.harness, messages, run["task"], run)
+        if base:
+            run["first_step"] = base.point.metadata["step"] + 1
+        if base and base.run:
+            run["forked_from"] = base.run["forked_from"]
+            if not (base.outcome or is_rewind):
+                await self.lease.db.call(self._require_at_rest, base, base.run)
+                run["replaces"] = [*base.run["replaces"], base.run["id"]]
+        if playback:
+            run["forked_from"] = playback.forked_from
+        elif harness.memory:
+            messages = inputs.with_recalled(messages, await harness.memory.at_start(run["task"], run))
+        state = inputs.starting_state(harness, run, messages)
+        carried = playback.start if playback else {}
+        exposure = merged([carried.get("exposure"), state.get("exposure")])
+        opening = {"head": base and base.id, "last_message": messages[-1].id, "budget": self.errand.limits}
         return Admitted(
             run=run,
-            input=inputs.starting_state(self.harness, run, messages),
-            exposure=stamped_on(messages),
-            limits=self.harness.limits | self.errand.limits,
+            input=carried | state | ({"exposure": exposure} if exposure else {}),
+            exposure=exposure,
+            limits=harness.limits | self.errand.limits,
             spent={},
             tickets={},
             is_resuming=False,
+            opening=opening | ({"state": carried} if carried else {}),
         )
 
     async def resume(self, given: Any, saved: Saved | None, *, is_nested: bool, is_rewind: bool) -> Admitted:
@@ -106,6 +122,7 @@ class Admission:
             spent=spent,
             tickets=tickets,
             is_resuming=not goes_on,
+            opening={"rewound": True} if is_rewind else {"budget": self.errand.limits} if goes_on else {},
             decided=row.decided if row else 0,
             cancelled=bool(row and row.cancelled),
             outcome=None if goes_on else outcome,

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 
 from planloom.agents import door, inputs
 from planloom.agents.child_door import enter_child
+from planloom.agents.exporting import recording_of
+from planloom.agents.forking import Prefix, starting_messages
 from planloom.agents.holding import holding
 from planloom.agents.run import Run, T, read_run
 from planloom.agents.streaming import PauseBuffer
@@ -22,16 +24,18 @@ from planloom.errors import (
     UnknownThreadError,
 )
 from planloom.harness.scope import Errand
-from planloom.harness.screening import screen_task
+from planloom.harness.screening import screen_messages, screen_task
 from planloom.harness.setup import Harness
 from planloom.harness.undo import Rollback, undo_writes
+from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
 from planloom.plumbing.threads import in_thread, iterate_sync, run_sync
 from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
 from planloom.storage import queue, runs
-from planloom.storage.database import Database
+from planloom.storage.postgres import Postgres
 from planloom.storage.saver import two_way
+from planloom.storage.sqlite import Sqlite
 
 
 class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
@@ -103,6 +107,32 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
     async def asubmit(self, task: str, **options: Any) -> str:
         """The async form of `submit`."""
         return await in_thread(self.submit, task, **options)
+
+    async def afork(
+        self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
+    ) -> Run[T]:
+        """The async form of `fork`."""
+        db = self._db("fork")
+        recording = await db.call(recording_of, db, thread_id)
+        if recording.pattern != self.harness.pattern:
+            raise IncompatibleThreadError(
+                f"Thread {thread_id!r} was run by a {recording.pattern} agent. Fork it with one of those."
+            )
+        errand = Errand(limits=recording.budgets[-1], playback=Prefix(recording, step))
+        if model is not None:
+            errand.model = as_model(model)
+        task = [] if message is None else inputs.read_messages(inputs.as_input(message))
+        messages = starting_messages(recording, *await screen_messages(self.harness, task))
+        return await self._drive({"messages": messages}, None, errand, recording.start.caller)
+
+    def fork(
+        self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
+    ) -> Run[T]:
+        """Start a new thread that plays the last run of this one up to a step, and goes on for real from it.
+
+        `message` replaces the run's task. `model` replaces the agent's own, until the fork ends or pauses.
+        """
+        return run_sync(self.afork(thread_id, step=step, message=message, model=model))
 
     async def acancel(self, thread_id: str) -> None:
         """The async form of `cancel`."""
@@ -189,7 +219,7 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         assert errand.scope
         return read_run(errand.scope, state)
 
-    def _db(self, verb: str) -> Database:
+    def _db(self, verb: str) -> Postgres | Sqlite:
         if not self.harness.db:
             raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
         return self.harness.db

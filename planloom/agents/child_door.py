@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from planloom.agents import inputs
 from planloom.agents.door import Entry
 from planloom.agents.saved import Saved
+from planloom.harness import taping
 from planloom.harness.exposure import absorb
 from planloom.harness.meter import Meter
 from planloom.harness.scope import Errand, Scope
@@ -28,6 +30,8 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     if not errand:
         await session.sync()  # if the tool is being retried, its last attempt's checkpoints must be there
     may_be_saved = session.is_resumed or not errand
+    nth = pregel.namespaces(conf).used
+    path = f"{parent.here()}{'>' if errand else '~'}{nth}/"
     errand = errand or Errand()
     ns = pregel.take_namespace(conf)
     ns = errand.continues or ns
@@ -44,7 +48,9 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     else:
         messages = await screen_messages(harness, inputs.read_messages(given))
         run = inputs.new_run(harness, messages, {}, errand.task and await screen_task(harness, errand.task))
-        messages = await inputs.with_memories(harness, messages, run["task"], session.run)
+        if harness.memory:
+            recalling = partial(harness.memory.at_start, run["task"], session.run)
+            messages = inputs.with_recalled(messages, await taping.fact(parent, "recalled", recalling, nth))
         absorb(parent, stamped_on(messages))
         state, spent = inputs.starting_state(harness, run, messages), session.spent.get(ns)
 
@@ -52,6 +58,7 @@ async def enter_child(harness: Harness, given: Any, conf: dict[str, Any]) -> Asy
     errand.scope = scope = Scope(
         session=session,
         parent=parent,
+        path=path,
         harness=harness,
         ns=ns,
         task=run["task"],

@@ -105,7 +105,7 @@ async def _admit(admission: Admission, given: Any) -> Admitted:
     if given is None or isinstance(given, Command) or is_repeat:
         admitted = await admission.resume(given, saved, is_nested=bool(lease.ns), is_rewind=bool(wanted))
     else:
-        admitted = await admission.start(inputs.read_messages(given), None if wanted else head)
+        admitted = await admission.start(inputs.read_messages(given), saved, is_rewind=bool(wanted))
     return replace(admitted, head=head, exposure=admitted.exposure | (saved.exposure if saved else {}))
 
 
@@ -143,10 +143,14 @@ async def _begin(admission: Admission, admitted: Admitted) -> Scope:
         tickets=admitted.tickets,
         spent=admitted.spent,
         exposure=admitted.exposure,
+        playback=admission.errand.playback,
+        model=admission.errand.model,
         cancelled=admitted.cancelled,
         is_resumed=admitted.is_resuming or bool(admitted.spent),
         meters={"": meter},
     )
+    if session.tape and admitted.opening:
+        session.tape.add({"opened": admitted.opening})
     session.outbox.heads[lease.ns] = admitted.head.point if admitted.head else None
     slots = [asyncio.Semaphore(harness.concurrency)]
     return Scope(

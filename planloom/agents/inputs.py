@@ -9,10 +9,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages, message_chunk_to_message
 
 from planloom.errors import InputError
-from planloom.harness.setup import Harness
+from planloom.harness.setup import Harness, Recalled
 from planloom.plumbing.data import clean, plain, shorten
 from planloom.state.agent import FORMAT, RunInfo
-from planloom.state.exposure import stamped_on
+from planloom.state.exposure import stamp, stamped_on
 from planloom.state.limits import CONTEXT_CHARACTERS, INPUT_CHARACTERS, THREAD_ID_CHARACTERS
 from planloom.state.messages import note
 
@@ -63,20 +63,20 @@ def new_run(
         "tenant": tenant,
         "context": context,
         "replaces": [],
+        "forked_from": [],
+        "first_step": -1,
         "format": FORMAT,
         "shape": harness.shape,
     }
 
 
-async def with_memories(
-    harness: Harness, messages: list[BaseMessage], task: str, run: RunInfo
-) -> list[BaseMessage]:
+def with_recalled(messages: list[BaseMessage], recalled: Recalled | None) -> list[BaseMessage]:
     """What is recalled goes just before the task, where every pattern reads it and a resume finds it."""
-    recalled = harness.memory and await harness.memory.at_start(task, run)
     if not recalled:
         return messages
+    stamp(message := note("recalled", recalled["text"]), recalled["exposure"])
     asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=0)
-    return [*messages[:asked], recalled, *messages[asked:]]
+    return [*messages[:asked], message, *messages[asked:]]
 
 
 def starting_state(harness: Harness, run: RunInfo, messages: list[BaseMessage]) -> dict[str, Any]:

@@ -93,6 +93,7 @@ def make_harness(
         rule_of_two=given.get("rule_of_two"),
         guards=list(given.get("guards", ())),
         memory=memory,
+        is_taped=bool(db) and "checkpointer" not in given,
     )
 
 

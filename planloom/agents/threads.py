@@ -1,10 +1,13 @@
 """Looking after stored threads, with the database alone."""
 
+import os
 from datetime import timedelta
 
+from planloom.agents.exporting import as_json, recording_of
 from planloom.agents.inbox import positive_limit
 from planloom.agents.inputs import checked_thread_id
 from planloom.errors import ConfigError, UnknownThreadError
+from planloom.plumbing.files import write_text
 from planloom.storage import listings, queue, requests, retention, runs
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
@@ -25,6 +28,10 @@ class Threads:
         return listings.runs(
             self._db, thread_id and checked_thread_id(thread_id), status, positive_limit(limit)
         )
+
+    def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:
+        """Write the thread's last run to a file, for `planloom.testing.replay`."""
+        write_text(file, as_json(recording_of(self._db, thread_id)))
 
     def delete(self, thread_id: str) -> None:
         """Delete a thread whose runs have all ended."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from planloom.cli import agents, approvers, db, demo, inbox, init, runs, services
+from planloom.cli import agents, approvers, db, demo, evals, inbox, init, runs, services
 from planloom.cli.terminal import complain, log_to_stderr
 from planloom.errors import PlanloomError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, init.init, agents.run, agents.chat, agents.graph, services.serve, services.worker):
     app.command()(command)
+app.command("eval")(evals.evaluate)
 for group in (inbox, runs, approvers, db):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)
 

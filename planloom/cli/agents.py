@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from planloom.cli.common import By, Db, Target, load_agent, on_database, who
+from planloom.cli.common import By, Db, Target, load_agent, who
 from planloom.cli.terminal import complain, say
 from planloom.errors import ConfigError, ModelCallError
 from planloom.plumbing.inert import inert
@@ -63,6 +63,8 @@ def exit_by(status: str) -> None:
 @contextmanager
 def _saved(agent: "Agent[Any]", thread: str | None) -> Iterator[tuple["Agent[Any]", str]]:
     """An agent with no database gets one for as long as the command runs, so that it can pause."""
+    from planloom.agents.rehoming import on_database
+
     thread_id = thread or str(uuid.uuid4())
     say("thread", thread_id if agent.harness.db else "not kept, as there is no --db", "dim")
     with tempfile.TemporaryDirectory(prefix="planloom-", ignore_cleanup_errors=True) as folder:

@@ -1,6 +1,5 @@
 """Options that commands share, and finding what they name."""
 
-import dataclasses
 import getpass
 import importlib
 import sys
@@ -43,7 +42,19 @@ def who(by: str | None) -> str:
 def load_agent(target: str, db: str | None) -> "Agent[Any]":
     """The agent that "module:name" or "path/to/file.py:name" names, on `db` in place of its own if given."""
     from planloom.agents.agent import Agent
+    from planloom.agents.rehoming import on_database
 
+    agent, found = load_name(target)
+    if callable(agent) and not isinstance(agent, Agent):
+        agent = agent()
+    if not isinstance(agent, Agent):
+        agents = ", ".join(key for key, value in found.items() if isinstance(value, Agent)) or "none"
+        raise ConfigError(f"{target} is not a Planloom agent. The agents there: {agents}.")
+    return on_database(agent, db) if db else agent
+
+
+def load_name(target: str) -> tuple[Any, dict[str, Any]]:
+    """What "module:name" names, or None, and all that its module holds."""
     source, _, name = target.rpartition(":")
     if not (source and name):
         raise ConfigError(f"Name the agent as module:agent, as in app:agent; got {target!r}.")
@@ -53,20 +64,4 @@ def load_agent(target: str, db: str | None) -> "Agent[Any]":
         found = vars(importlib.import_module(module))
     except ModuleNotFoundError as error:
         raise ConfigError(f"Cannot import {source}: {error}. Run this from your project's folder.") from None
-    agent = found.get(name)
-    if callable(agent) and not isinstance(agent, Agent):
-        agent = agent()
-    if not isinstance(agent, Agent):
-        agents = ", ".join(key for key, value in found.items() if isinstance(value, Agent)) or "none"
-        raise ConfigError(f"{name!r} in {source} is not a Planloom agent. The agents there: {agents}.")
-    return on_database(agent, db) if db else agent
-
-
-def on_database(agent: "Agent[Any]", url: str) -> "Agent[Any]":
-    from planloom.storage.connect import connect, saver_for
-    from planloom.storage.store import store_for
-
-    if (db := connect(url)) is agent.harness.db:
-        return agent
-    harness = dataclasses.replace(agent.harness, db=db, store=store_for(db))
-    return agent.copy({"harness": harness, "checkpointer": saver_for(db), "store": harness.store})
+    return found.get(name), found

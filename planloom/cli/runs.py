@@ -1,7 +1,9 @@
 """`planloom runs`."""
 
 import json
+import re
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,8 +12,9 @@ import planloom
 from planloom.cli.agents import UNSUCCESSFUL, exit_by
 from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
+from planloom.errors import ConfigError
 
-app = typer.Typer(help="See what runs did, and resume, cancel or roll them back.")
+app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export or fork them.")
 _STYLES = {"user": "bold", "model": "bold", "result": "green", "error": "red", "note": "dim"}
 
 
@@ -38,16 +41,26 @@ def list_runs(
 
 
 @app.command()
-def show(thread: Thread, as_json: AsJson = False, db: Db = None) -> None:
+def show(
+    thread: Thread,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Show the last run's every step, children's too.")
+    ] = False,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
     """Show a thread's timeline, and how its last run stands."""
+    from planloom.agents.exporting import recording_of
     from planloom.agents.inspection import last_run, timeline
+    from planloom.agents.moments import moments
     from planloom.cli.progress import show_outcome
     from planloom.storage.connect import connect
 
-    run, state = last_run(connect(required(db)), thread)
+    run, state = last_run(database := connect(required(db)), thread)
+    shown = list(moments(recording_of(database, thread))) if steps else timeline(state)
     if as_json:
-        return print_json(asdict(run) | {"timeline": timeline(state)})
-    for moment in timeline(state):
+        return print_json(asdict(run) | {"timeline": shown})
+    for moment in shown:
         say(moment.kind, f"{moment.title} {moment.text[:2000]}".strip(), _STYLES.get(moment.kind, "cyan"))
     for request in planloom.Inbox(required(db)).pending(thread_id=thread):
         say("request", f"{request.id} {request.name}", "yellow")
@@ -60,6 +73,40 @@ def resume(target: Target, thread: Thread, db: Db = None, by: By = None) -> None
     from planloom.cli.asking import converse
 
     exit_by(converse(load_agent(target, db), None, thread, by=who(by)))
+
+
+@app.command()
+def export(
+    thread: Thread,
+    out: Annotated[Path | None, typer.Option(help="The file to write. By default, THREAD.json.")] = None,
+    db: Db = None,
+) -> None:
+    """Write a thread's last run to a file, for planloom.testing.replay."""
+    file = out or Path(re.sub(r"[^\w-]", "_", thread)[:100] + ".json")
+    if file.exists() and not out:
+        raise ConfigError(f"{file} exists. To replace it, or to write elsewhere, name the file with --out.")
+    planloom.Threads(required(db)).export(thread, file)
+    say("exported", str(file), "green")
+
+
+@app.command()
+def fork(
+    target: Target,
+    thread: Thread,
+    step: Annotated[int, typer.Option(help="The first step to take for real; see `runs show --steps`.")],
+    message: Annotated[str | None, typer.Option(help="In place of the run's task.")] = None,
+    model: Annotated[str | None, typer.Option(help="In place of the agent's own, as provider:model.")] = None,
+    db: Db = None,
+) -> None:
+    """Play a thread's last run up to a step on a new thread, and go on from there."""
+    from planloom.cli.progress import show_outcome
+
+    run = load_agent(target, db).fork(thread, step=step, message=message, model=model)
+    say("thread", run.thread_id, "dim")
+    for request in run.pending:
+        say("request", f"{request.id} {request.name}", "yellow")
+    show_outcome(vars(run) | {"usage": vars(run.usage)})
+    exit_by(run.status)
 
 
 @app.command()

@@ -1,9 +1,10 @@
 """Deciding whether a call needs a person, and applying what they decide."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from planloom.errors import HookError
-from planloom.harness import exposure, offer
+from planloom.harness import exposure, offer, taping
 from planloom.harness.branches import was_abandoned
 from planloom.harness.gate import ask_again, ask_person
 from planloom.harness.hooks import call_hook
@@ -41,7 +42,10 @@ async def clear(scope: Scope, action: Action, call: Call) -> Cleared | Result:
     twins = await _twins(scope, call)
     if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
         return unknown(call.tool.name) | {"note": "This call was refused: it repeats that one."}
-    reasons = [*await _special_reasons(scope, twins), *exposure.reasons_to_ask(scope, call.tool)]
+    reasons = exposure.reasons_to_ask(scope, call.tool)
+    if call.tool.writes:
+        repeats = partial(_special_reasons, scope, twins)
+        reasons += await taping.fact(scope, "repeats", repeats, action.get("nth", 0), call=call.fingerprint)
     if ruling == "ask":
         reasons.append(f"The policy asks for approval of {call.tool.name}.")
     # A request that is already open stands, even if the rule has been relaxed since.
@@ -88,18 +92,20 @@ def stand_in(decision: Decision, name: str) -> Result:
 
 
 def edit_note(scope: Scope, action: Action, name: str, args: object) -> str | None:
-    ticket = scope.session.tickets.get(request_id(action["id"], action["name"], action["args"]))
-    if ticket and ticket.decision and ticket.decision.type == "edit":
+    asked = request_id(action["id"], action["name"], action["args"])
+    ticket = scope.session.tickets.get(asked)
+    if (
+        decision := ticket.decision if ticket else scope.session.played.get(asked)
+    ) and decision.type == "edit":
         return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what ran."
     return None
 
 
 async def _twins(scope: Scope, call: Call) -> list[ledger.Entry]:
     session = scope.session
+    threads = [session.thread_id, *session.run["forked_from"]]
     return (
-        await session.db.call(ledger.twins, session.db, session.thread_id, call.fingerprint)
-        if call.tool.writes
-        else []
+        await session.db.call(ledger.twins, session.db, threads, call.fingerprint) if call.tool.writes else []
     )
 
 

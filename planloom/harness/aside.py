@@ -28,14 +28,18 @@ async def bounded(scope: Scope, value: Any) -> Result:
     text, limit = as_text(value), longest_result(scope)
     if len(text) <= limit or has_media(value):
         return success(value)
-    session = scope.session
-    result_id = hashlib.sha256(text.encode()).hexdigest()[:16]
-    await session.db.call(results.put, session.db, session.thread_id, result_id, text, value is not text)
-    pager = scope.harness.toolbox.pager_name
+    result_id, pager = await store(scope, value), scope.harness.toolbox.pager_name
     rest = (
         f"This is the start of {len(text)} characters. For more, call {pager} with result_id={result_id!r}."
     )
     return {"ok": True, "value": text[: limit // 4], "aside": result_id, "note": rest}
+
+
+async def store(scope: Scope, value: Any) -> str:
+    session, text = scope.session, as_text(value)
+    result_id = hashlib.sha256(text.encode()).hexdigest()[:16]
+    await session.db.call(results.put, session.db, session.thread_id, result_id, text, value is not text)
+    return result_id
 
 
 async def whole(scope: Scope, result: Result) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from planloom.errors import BlockedError
+from planloom.harness import taping
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Errand, Scope
 from planloom.plumbing import pregel
@@ -56,15 +57,23 @@ async def delegate(
         halted = bool(session.daily_ceiling_hit) or errand.scope.meter.is_bound_by_parent(reason)
     else:
         halted = status == "cancelled" and session.cancelled
-    entries = []
-    if status != "completed":
-        entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
+    actions = (
+        []
+        if status == "completed"
+        else await taping.fact(scope, "actions", lambda: _writes_within(scope, ns))
+    )
     return Report(
         status=status,
         reason=reason,
         answer=outcome["answer"],
         ns=ns,
         messages=state["messages"][len(messages) :],
-        actions=[shorten(f"{e.name}({as_text(e.args)})", 300) for e in entries if e.happened is not False],
+        actions=actions,
         halt=Halt(status, reason) if halted else None,
     )
+
+
+async def _writes_within(scope: Scope, ns: str) -> list[str]:
+    session = scope.session
+    entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
+    return [shorten(f"{e.name}({as_text(e.args)})", 300) for e in entries if e.happened is not False]

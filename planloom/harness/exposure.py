@@ -12,7 +12,7 @@ from planloom.tools.tool import Tool
 
 
 def note_use(scope: Scope, tool: Tool[..., Any]) -> None:
-    """Even an error counts, since its text can come from the same place as a result."""
+    """Before it runs: it may hand what it finds to an agent, and even its error can tell something."""
     for label in ("untrusted", "private"):
         if getattr(tool.conduct, label):
             scope.session.exposure.setdefault(label, tool.name)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from planloom.errors import ConfigError
+from planloom.harness import taping
 from planloom.harness.hooks import call_hook
 from planloom.harness.scope import Scope
 from planloom.plumbing import pregel
@@ -31,6 +32,9 @@ async def ask_person(
     """The decision on the request whose id is `action["id"]`. Until there is one, this pauses the task."""
     session = scope.session
     session.check()
+    if played := taping.played_decision(scope, kind, action):
+        session.played[action["id"]] = played
+        return played
     ticket = session.tickets.get(action["id"])
     if ticket is None:
         if session.saver is None:
@@ -80,7 +84,7 @@ async def _decision(scope: Scope, ticket: Ticket) -> Decision:
         return ticket.decision
     session.waiting_on.add(request.id)
     hook = session.harness.on_request or scope.harness.on_request
-    if hook and not ticket.announced:
+    if hook and not (ticket.announced or session.harness.is_rehearsal):
         try:
             await call_hook(scope, "on_request", hook, request)
         except Exception:

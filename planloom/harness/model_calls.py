@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from planloom.harness import taping
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.harness.tracing import Facts
@@ -24,12 +25,18 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
     session = scope.session
     if any(guard.answer for harness in scope.harnesses() for guard in harness.guards):
         prompt = replace(prompt, streamed=False)  # tokens would reach the reader ahead of the guard
+    if session.model and model is session.harness.model:
+        model = session.model
+    cue = taping.model_cue(scope, role, prompt)
     async with scope.slot():
+        recorded = cue.played() if cue and session.playback and not scope.meter.exhausted(reserve) else None
         await _take_step(scope, reserve)
         facts: Facts = {"provider": model.provider, "role": role, "input": prompt.messages}
         with scope.span("chat", model.name, facts):
             async with scope.deadline():
-                reply, cost = await call_model(model, prompt, scope.meter.left("seconds"))
+                reply, cost = await taping.model_call(
+                    cue, recorded, lambda: call_model(model, prompt, scope.meter.left("seconds"))
+                )
             facts |= {"input_tokens": cost.input_tokens, "output_tokens": cost.output_tokens, "usd": cost.usd}
             facts |= {"output": [reply], "finish_reasons": finish_reasons(reply)}
         scope.meter.charge(cost)

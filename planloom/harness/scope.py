@@ -17,6 +17,7 @@ from planloom.errors import ConfigError
 from planloom.harness.meter import Halt, Meter
 from planloom.harness.session import Session
 from planloom.harness.setup import Harness
+from planloom.harness.tape import Playback
 from planloom.harness.tracing import Facts, tag_langsmith_run
 from planloom.models.model import Model
 from planloom.plumbing import pregel
@@ -38,6 +39,7 @@ class Scope:
     slots: list[asyncio.Semaphore]
     daily: Limits
     parent: "Scope | None" = None
+    path: str = ""  # the tasks that led to this child
     turn_width: int = 1  # how many results will share the next prompt
     escalated: bool = False
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
@@ -60,6 +62,11 @@ class Scope:
         yield self.harness
         if self.parent:
             yield from self.parent.harnesses()
+
+    def here(self) -> str:
+        """The running task's name on the tape. Unlike its id, this is the same in a replay."""
+        node, step, index = pregel.task_position()
+        return f"{self.path}{node}.{step - (-1 if self.parent else self.session.run['first_step'])}.{index}"
 
     def memo(self, make: Callable[[], T]) -> T:
         """What `make` gave the first time. For caches only: it does not outlive the session."""
@@ -168,4 +175,6 @@ class Errand:
     continues: str | None = None  # the namespace of a child that the run's budget cut short
     run_id: str | None = None  # of a queued run: sending its input twice starts it once
     background: bool = False
+    playback: Playback | None = None
+    model: Model | None = None
     scope: Scope | None = None

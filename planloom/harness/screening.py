@@ -57,7 +57,8 @@ async def screened_result(scope: Scope, tool: Tool[..., Any], value: Any) -> Res
     except BlockedError as blocked:
         if tool.writes:  # it happened, and a failure would invite the model to do it again
             return success(f"{tool.name} ran. {blocked}")
-        return failure("blocked", str(blocked), "Go on without it.")
+        hint = "It ran, and may have acted. Do not repeat it." if tool.agent else "Go on without it."
+        return failure("blocked", str(blocked), hint)
     return await aside.bounded(scope, value)
 
 

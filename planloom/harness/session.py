@@ -10,9 +10,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from planloom.harness.meter import Halt, Meter
 from planloom.harness.setup import Harness
+from planloom.harness.tape import Playback, Tape
+from planloom.models.model import Model
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Resource
 from planloom.state.exposure import Exposure
+from planloom.state.requests import Decision
 from planloom.state.tickets import Ticket
 from planloom.storage import runs
 from planloom.storage.leases import Lease
@@ -33,6 +36,8 @@ class Session:
     spent: runs.Spent
     is_resumed: bool  # if not, no child can have been saved before
     exposure: Exposure
+    playback: Playback | None = None
+    model: Model | None = None  # in a fork, in place of the top agent's own
     cancelled: bool = False
     daily_ceiling_hit: Resource | None = None
     meters: dict[str, Meter] = field(default_factory=dict)
@@ -40,6 +45,7 @@ class Session:
     timers: set[asyncio.Timeout] = field(default_factory=set)
     # Checkpoints on this branch of the thread, each with the way in which the branch left it.
     lineage: dict[str, str] | None = None
+    played: dict[str, Decision] = field(default_factory=dict)  # from a recording, so with no ticket
     claimed: set[str] = field(default_factory=set)
     answering: set[str] = field(default_factory=set)  # writes that are under way here, or have ended well
 
@@ -50,7 +56,8 @@ class Session:
             self.run["user"], self.run["tenant"], self.run["context"], self.thread_id
         )
         self._protected: set[asyncio.Task[Any]] = set()
-        self.outbox = Outbox(self.lease, self.all_spent, self._stop)
+        self.outbox = Outbox(self.lease, self.run["id"], self.all_spent, self._stop)
+        self.tape = Tape(self.outbox, self.playback) if self.harness.is_taped and self.saver else None
         loop = asyncio.get_running_loop()
 
         def stop_soon() -> None:

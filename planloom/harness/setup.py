@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
-from langchain_core.messages import BaseMessage
 from langgraph.store.base import BaseStore
 from pydantic import BaseModel
 
@@ -13,6 +12,7 @@ from planloom.harness.tracing import Telemetry
 from planloom.models.model import Model
 from planloom.state.agent import Outcome, RunInfo
 from planloom.state.budget import Limits
+from planloom.state.exposure import Exposure
 from planloom.state.guard import Guard
 from planloom.state.requests import Request
 from planloom.storage.postgres import Postgres
@@ -22,10 +22,15 @@ from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Toolbox
 
 
+class Recalled(TypedDict):
+    text: str
+    exposure: Exposure
+
+
 class RunMemory(Protocol):
     def require_owner(self, run: RunInfo) -> None: ...
 
-    async def at_start(self, task: str, run: RunInfo) -> BaseMessage | None: ...
+    async def at_start(self, task: str, run: RunInfo) -> Recalled | None: ...
 
     async def at_end(self, scope: Any, outcome: Outcome) -> None: ...
 
@@ -52,6 +57,8 @@ class Harness:
     rule_of_two: bool | None  # None: as the agent above, and on at the top
     guards: list[Guard]
     memory: RunMemory | None
+    is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
+    is_rehearsal: bool = False
     children: list["Harness"] = field(default_factory=list)
     fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run resets
     shape: str = ""
@@ -74,6 +81,10 @@ class Harness:
     def all_tools(self) -> list[Tool[..., Any]]:
         return list(dict.fromkeys(tool for member in self.family() for tool in member.toolbox))
 
+    def models(self) -> list[Model]:
+        firsts = [model for m in self.family() for model in (m.model, *m.roles.values()) if model]
+        return [model for first in firsts for model in (first, *first.fallbacks)]
+
     def toolbox_of(self, agent: str, tool: str) -> Toolbox | None:
         """The toolbox from which the agent of this name called this tool."""
         return next((m.toolbox for m in self.family() if m.name == agent and m.toolbox.get(tool)), None)
@@ -81,8 +92,7 @@ class Harness:
     def require_prices(self, *limits: Limits) -> None:
         if all(given.get("usd") is None for given in limits):
             return
-        models = [model for m in self.family() for model in (m.model, *m.roles.values()) if model]
-        for model in (candidate for first in models for candidate in (first, *first.fallbacks)):
+        for model in self.models():
             if model.cost is None:
                 raise ConfigError(
                     f"A usd limit needs a price, and {model.name} has no known one. Give it in dollars per "

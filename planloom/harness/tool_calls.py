@@ -1,9 +1,10 @@
 """Every tool call in every pattern goes through `call_tool`."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from planloom.errors import ModelCallError
-from planloom.harness import approvals, aside, exposure, writes
+from planloom.harness import approvals, aside, exposure, offer, taping, writes
 from planloom.harness.attempts import attempt, refusal
 from planloom.harness.delegation import delegate
 from planloom.harness.gate import ask_person
@@ -23,6 +24,7 @@ WaitTurn = Callable[[bool], Awaitable[None]]
 async def call_tool(scope: Scope, action: Action, wait_turn: WaitTurn | None = None) -> Result:
     """Check, gate, record and run one call. Failures come back as results; a pause or `Halt` is raised."""
     result = await _resumed(scope, action) or await _fresh(scope, action, wait_turn)
+    taping.tool_ended(scope, action, result)
     preview = shorten(as_text(result["value"]), 200)
     scope.emit({"event": "tool_finished", "name": action["name"], "ok": result["ok"], "preview": preview})
     return result
@@ -35,25 +37,27 @@ async def _resumed(scope: Scope, action: Action) -> Result | None:
         return None
     if not (entry := await session.db.call(ledger.find, session.db, action["id"])):
         return None
-    result = await writes.see_through(scope, action, entry)
-    if ran := scope.harness.toolbox.get(entry.name):
-        exposure.note_use(scope, ran)
+    if begun := scope.harness.toolbox.get(entry.name):
+        exposure.note_use(scope, begun)
+    seeing_through = partial(writes.see_through, scope, action, entry)
+    result = await taping.tool_run(scope, action, entry.name, entry.args, seeing_through)
     return _with_note(result, approvals.edit_note(scope, action, entry.name, entry.args))
 
 
 async def _fresh(scope: Scope, action: Action, wait_turn: WaitTurn | None) -> Result:
     scope.check()
-    proposed = scope.harness.toolbox.check(action["name"], action["args"])
+    toolbox = scope.harness.toolbox
+    proposed = toolbox.check(action["name"], action["args"], lambda: offer.shown_tools(scope))
     if not isinstance(proposed, Call):
         return proposed
     cleared = await approvals.clear(scope, action, proposed)
     if not isinstance(cleared, approvals.Cleared):
         return cleared
     call = cleared.call
-    if call.tool.writes and wait_turn:
+    if wait_turn and toolbox.may_write(call.tool):
         await wait_turn(cleared.by_a_person)
-    result = await _run(scope, action, call)
     exposure.note_use(scope, call.tool)
+    result = await _run(scope, action, call)
     if not cleared.by_a_person and call is proposed:
         return result
     return _with_note(result, approvals.edit_note(scope, action, call.tool.name, call.args))
@@ -62,17 +66,23 @@ async def _fresh(scope: Scope, action: Action, wait_turn: WaitTurn | None) -> Re
 async def _run(scope: Scope, action: Action, call: Call) -> Result:
     if call.tool.drive:
         return await call.tool.drive(scope, action, call)
-    if call.tool.writes:
-        return await writes.see_through(scope, action, writes.new_entry(scope, action, call))
     if call.tool.agent:
         return await _delegate(scope, call, action.get("continues"))
-    if call.tool.run:
-        return await _read(scope, action, call)
-    if call.tool is read_result:
-        return await aside.read_page(scope, **call.validated)
+    if call.tool.run or call.tool is read_result:
+        return await taping.tool_run(
+            scope, action, call.tool.name, call.args, partial(_reach, scope, action, call)
+        )
     question = action | {"id": digest(action["id"], "question"), "args": call.args}
     decision = await ask_person(scope, "question", question, call.args["question"])
     return approvals.stand_in(decision, "The question")
+
+
+async def _reach(scope: Scope, action: Action, call: Call) -> Result:
+    if call.tool.writes:
+        return await writes.see_through(scope, action, writes.new_entry(scope, action, call))
+    if call.tool is read_result:
+        return await aside.read_page(scope, **call.validated)
+    return await _read(scope, action, call)
 
 
 async def _read(scope: Scope, action: Action, call: Call) -> Result:

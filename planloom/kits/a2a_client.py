@@ -81,14 +81,18 @@ class RemoteAgent:
 def _answer(task: Task) -> str:
     said = _text(task.status.message.parts)
     if task.status.state == TaskState.TASK_STATE_COMPLETED:
-        return _text([part for artifact in task.artifacts for part in artifact.parts]) or said
+        return "\n\n".join(_text(artifact.parts) for artifact in task.artifacts) or said
     # A task that waits for input may be waiting for an approval, which is not our model's to give.
     state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower().replace("_", " ")
     raise ToolException(f"The remote agent did not finish task {task.id}: {state}. {said}".strip())
 
 
 def _text(parts: Sequence[Part]) -> str:
-    return "\n".join([*get_text_parts(parts), *map(as_text, get_data_parts(parts))])
+    """Text may come in chunks that break anywhere. A file is named, not fetched."""
+    files = [f"[File: {p.filename} {p.media_type} {p.url}]" for p in parts if p.url or p.raw]
+    return "\n".join(
+        filter(None, ["".join(get_text_parts(parts)), *map(as_text, get_data_parts(parts)), *files])
+    )
 
 
 def _origin(url: httpx.URL) -> str:

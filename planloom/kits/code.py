@@ -14,7 +14,8 @@ _DESCRIPTION = """\
 Run a Python program. Use it for loops, sums and data that is too long to read. You get what it prints, and \
 the value of its last line.
 Each of your other tools is a function in it, as in `order = find_order(order_id="7")`, with _ for any - in \
-its name. A call needs no await, returns the tool's whole result, and raises RuntimeError if it fails.
+its name, and _ after a name that is taken. A call needs no await, \
+returns the tool's whole result, and raises RuntimeError if it fails.
 It is a subset of Python, with json, re, math, datetime and a few other modules, and no files, network or \
 packages. Nothing is kept from one program to the next."""
 
@@ -28,7 +29,7 @@ def code_tool(
     *,
     seconds: float = 10,
     memory_mb: int = 256,
-    output_characters: int = 100_000,
+    output_kb: int = 100,
     calls: int = 1000,
 ) -> Tool[..., Any]:
     """`run_python`. Each call that the program makes is gated, recorded and budgeted like any other.
@@ -37,12 +38,12 @@ def code_tool(
         variables: Data that the program can use and the model need not read. A function in place of a value
             is given the run's `ToolContext` when the program first uses that name.
         seconds: Of computing. Time spent in tools does not count.
-        memory_mb, output_characters, calls: The most that one program may use, print and make.
+        memory_mb, output_kb, calls: The most that one program may use, print and make.
     """
     limits = {
         "seconds": seconds,
         "memory_mb": memory_mb,
-        "output_characters": output_characters,
+        "output_kb": output_kb,
         "calls": calls,
     }
     for name, limit in limits.items():
@@ -59,7 +60,7 @@ def code_tool(
     listed = ", ".join(name + _outline(value) for name, value in variables.items())
     description = f"{_DESCRIPTION}\nThese variables are set: {listed}." if variables else _DESCRIPTION
     declared = tool(run_python, effect="read", description=description)
-    return dataclasses.replace(declared, run=None, drive=program.Runner(sandbox, variables))
+    return dataclasses.replace(declared, run=None, calls_tools=True, drive=program.Runner(sandbox, variables))
 
 
 def _outline(value: Any) -> str:

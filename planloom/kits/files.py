@@ -24,20 +24,19 @@ def file_tools(
 ) -> list[Tool[..., Any]]:
     """`list_files`, `search_files`, `read_file`, `create_file` and `edit_file`, confined to `root`.
 
-    The two writes can be undone. `untrusted` and `private` label what is read, for the Rule of Two.
+    The two writes can be undone. `untrusted` and `private` label the files, for the Rule of Two.
     """
     files = _Files(Folder(root))
-    reading: ToolOptions = {"effect": "read", "untrusted": untrusted, "private": private}
-    reads: list[Tool[..., Any]] = [
+    labels: ToolOptions = {"untrusted": untrusted, "private": private}  # a failed edit tells of the file too
+    reading = labels | {"effect": "read"}
+    tools: list[Tool[..., Any]] = [
         tool(files.list_files, **reading),
         tool(files.search_files, **reading),
         tool(files.read_file, **reading),
+        tool(files.create_file, **labels | {"undo": files.uncreate}),
+        tool(files.edit_file, **labels | {"undo": files.unedit}),
     ]
-    writes: list[Tool[..., Any]] = [
-        tool(files.create_file, undo=files.uncreate),
-        tool(files.edit_file, undo=files.unedit),
-    ]
-    return reads if read_only else [*reads, *writes]
+    return [each for each in tools if not (read_only and each.writes)]
 
 
 class _Files:
@@ -45,7 +44,7 @@ class _Files:
         self.folder = folder
 
     def list_files(self, path: str = ".") -> list[str]:
-        """List the files in a folder and those below it."""
+        """List the files in a folder and those below it. Hidden folders are listed only if you name them."""
         return _capped(self.folder.files(path))
 
     def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".") -> list[str]:

@@ -21,6 +21,7 @@ class Folder:
         """Where `path` really leads, once every symlink is followed."""
         try:
             place = (self.root / path).resolve()
+            place.exists()  # raises for a name that is too long
         except (OSError, RuntimeError, ValueError):
             raise ToolError(f"{path!r} is not a usable path.") from None
         if not self.holds(place):
@@ -66,6 +67,8 @@ class Folder:
 
     def create(self, path: str, text: str) -> None:
         place = self.place(path)
+        if len(text.encode()) > LARGEST_FILE:
+            raise ToolError(f"A file may have at most {LARGEST_FILE:,} bytes.")
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
             with place.open("xb") as file:

@@ -13,6 +13,7 @@ from planloom.kits.mcp_config import Source, read_servers
 from planloom.plumbing.data import choices, clean, plain
 from planloom.plumbing.extras import needing
 from planloom.plumbing.threads import background_loop
+from planloom.state.schemas import schema_faults
 from planloom.tools.declare import ToolOptions, tool
 from planloom.tools.tool import Tool
 
@@ -81,17 +82,21 @@ def mcp_tools(
 
 
 def _declare(server: "Server", remote: Any, believes_hints: bool, labels: ToolOptions) -> Tool[..., Any]:
-    required = remote.args_schema.get("required", ())
+    schema = plain(remote.args_schema)
+
+    def takes_null(name: str) -> bool:
+        return not schema_faults(schema | {"required": []}, {name: None})
 
     async def call(**args: Any) -> Any:
-        given = {name: value for name, value in args.items() if value is not None or name in required}
+        # Models write null for "left out".
+        given = {name: value for name, value in args.items() if value is not None or takes_null(name)}
         return await asyncio.wrap_future(_start(server.call(remote.name, given)))
 
     hints = (remote.metadata or {}).get("mcp", {}).get("tool", {}).get("annotations", {})
     options: ToolOptions = {
         "name": f"{server.name}_{remote.name}",
         "description": clean(remote.description or remote.name),
-        "schema": plain(remote.args_schema),
+        "schema": schema,
         "effect": "read" if believes_hints and hints.get("read_only_hint") else "write",
     }
     return tool(call, **options | labels)

@@ -9,7 +9,7 @@ from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
 from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.tools import ToolException
 from mcp import MCPError
-from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
+from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, REQUEST_TIMEOUT
 from pydantic import ValidationError
 
 from planloom.errors import ConfigError, ToolError
@@ -21,6 +21,7 @@ with suppress_langchain_beta_warning():
     from langchain.mcp import as_langchain_tool
 
 CONNECT_SECONDS = 60
+PING_SECONDS = 2
 
 
 class Server:
@@ -33,7 +34,7 @@ class Server:
     async def tools(self) -> dict[str, Any]:
         """The server's tools, as LangChain tools. It connects first, if it has to."""
         async with self._connecting:
-            if not (self._client and self._client.is_connected()):
+            if not await self._is_alive():
                 await self.close()
                 self._client = client = Client(self._transport(), init_timeout=CONNECT_SECONDS)
                 try:
@@ -71,6 +72,19 @@ class Server:
         if client:
             with contextlib.suppress(Exception):  # it reports again why its session ended
                 await client.close()  # type: ignore[no-untyped-call]
+
+    async def _is_alive(self) -> bool:
+        """Asked before each call: one sent to a server that had already died would look like a lost write."""
+        if not (self._client and self._client.is_connected()):
+            return False
+        try:
+            async with asyncio.timeout(PING_SECONDS):
+                await self._client.ping()
+        except TimeoutError:
+            return True  # busy with another call
+        except Exception as error:
+            return isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND
+        return True
 
     def _transport(self) -> Any:
         settings = expanded(self._settings)

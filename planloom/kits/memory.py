@@ -1,15 +1,16 @@
 """Memory that outlives a thread, kept in a LangGraph store for one user or tenant at a time."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
 from langchain_core.embeddings import Embeddings
-from langgraph.store.base import BaseStore, Item, PutOp, ensure_embeddings
+from langgraph.store.base import BaseStore, Item, PutOp, SearchItem, ensure_embeddings
 
 from planloom.errors import ConfigError, InputError
-from planloom.plumbing.data import choices, clean, digest, plain
+from planloom.plumbing.data import as_text, choices, clean, digest, plain
 from planloom.plumbing.words import WordIndex
 from planloom.state.exposure import Exposure
 from planloom.storage.connect import connect
@@ -28,7 +29,7 @@ class Recollection:
     id: str
     kind: Kind
     text: str
-    exposure: Exposure = field(repr=False)  # of the thread that wrote it
+    _exposure: Exposure = field(repr=False)  # of the thread that wrote it
 
 
 class Memory:
@@ -40,6 +41,7 @@ class Memory:
         per: Whose memory a run uses: its "user" (within its tenant), or its "tenant".
         episodes: Keep a summary of each finished run.
         at_start: How many facts, episodes and examples, of each, a run is given with its task.
+        private: What is recalled counts as private data, for the Rule of Two.
         tools: Give the model `remember`, `recall` and `forget`.
     """
 
@@ -51,6 +53,7 @@ class Memory:
         per: Literal["user", "tenant"] = "user",
         episodes: bool = False,
         at_start: int = 3,
+        private: bool = False,
         tools: bool = True,
     ) -> None:
         if per not in ("user", "tenant"):
@@ -63,14 +66,16 @@ class Memory:
         self._store = store if isinstance(store, BaseStore) else store_for(connect(store), self._embeddings)
         self._by_meaning = bool(embeddings or getattr(store, "index_config", None))
         self._per, self._episodes, self._at_start, self._has_tools = per, episodes, at_start, tools
+        self._is_private = private
 
-    def remember(self, text: str, *, user: Any = None, tenant: Any = None, kind: Kind = "fact") -> str:
-        """Keep `text`, and return its id. An example with no user is shared: by its tenant, or by all."""
-        if kind not in get_args(Kind):
-            raise InputError(f"Unknown kind {kind!r}. {choices(kind, get_args(Kind))}")
-        if kind != "example":
-            self._require_owner(user, tenant)
-        return self._put(self._shelf(user, tenant), kind, text, {})
+    def remember(self, text: str, *, user: Any = None, tenant: Any = None) -> str:
+        """Keep a fact, and return its id."""
+        self._require_owner(user, tenant)
+        return self._put(self._shelf(user, tenant), "fact", text, {})
+
+    def share_example(self, text: str, *, tenant: Any = None) -> str:
+        """Keep a worked example for every user of this tenant or, with none, for everyone. Return its id."""
+        return self._put(self._shelf(None, tenant), "example", text, {})
 
     def recall(
         self, query: str = "", *, user: Any = None, tenant: Any = None, limit: int = 5
@@ -94,13 +99,18 @@ class Memory:
 
     def _shelf(self, user: Any, tenant: Any) -> Namespace:
         """A digest, so that no name can be a prefix of another or hold a wildcard."""
-        return "planloom", "memory", digest(plain(tenant), plain(user) if self._per == "user" else None)
+        owner = tenant, user if self._per == "user" else None
+        return (
+            "planloom",
+            "memory",
+            digest(*(None if part is None else as_text(plain(part)) for part in owner)),
+        )
 
     def _put(self, shelf: Namespace, kind: Kind, text: str, exposure: Exposure, key: str = "") -> str:
         if not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_MEMORY):
             raise InputError(f"A memory is text of 1 to {LONGEST_MEMORY:,} characters. Split a longer one.")
         text, key = _storable(text), key or digest(kind, text)[:12]
-        value = {"text": text, "exposure": exposure, "embedded_by": self._model}
+        value = {"text": text, "exposure": exposure, "embedded_by": self._model, "at": time.time()}
         self._store.put((*shelf, kind), key, value, index=["text"] if self._by_meaning else False)
         return key
 
@@ -113,14 +123,17 @@ class Memory:
     def _search(self, where: Namespace, query: str, limit: int) -> list[Recollection]:
         query = _storable(query[:LONGEST_MEMORY]).strip()
         if not query:
-            items = self._store.search(where, limit=limit)
+            items = self._newest_first(where)[:limit]
         elif self._by_meaning:
             self._embed_the_rest(where)
             items = self._store.search(where, query=query, filter={"embedded_by": self._model}, limit=limit)
         else:
-            items = self._store.search(where, limit=SEARCHED_BY_WORDS)
+            items = self._newest_first(where)
             items = [items[n] for n in WordIndex(item.value["text"] for item in items).ranked(query)[:limit]]
         return list(map(_read, items))
+
+    def _newest_first(self, where: Namespace) -> list[SearchItem]:
+        return sorted(self._store.search(where, limit=SEARCHED_BY_WORDS), key=lambda item: -item.value["at"])
 
     def _embed_the_rest(self, where: Namespace) -> None:
         """Those that were kept with no model, or another one, would otherwise never be found."""
@@ -136,6 +149,7 @@ class Memory:
         if not (model := self._embeddings):
             return "the store's" if self._by_meaning else "none"
         name = getattr(model, "model", None) or getattr(model, "model_name", None)
+        name = name or getattr(getattr(model, "func", None), "__qualname__", None)
         return digest(
             type(model).__name__, name if isinstance(name, str) else "", len(model.embed_query("size"))
         )

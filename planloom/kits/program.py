@@ -7,25 +7,26 @@ A snapshot of the interpreter would do too, but only in the version of Monty tha
 import asyncio
 import re
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from planloom.harness import aside, exposure
+from planloom.harness import aside, exposure, taping
 from planloom.harness.hooks import call_hook
 from planloom.harness.meter import Halt
 from planloom.harness.scope import Scope
 from planloom.harness.screening import screened_error, screened_result
 from planloom.harness.tool_calls import call_tool
 from planloom.harness.tracing import Facts
-from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox
+from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox, is_taken
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest, plain, shorten
 from planloom.state.actions import Action, Result, failure
 from planloom.storage import results
 from planloom.storage.database import to_json
 from planloom.tools.tool import Tool
-from planloom.tools.toolbox import Call
+from planloom.tools.toolbox import Call, Toolbox
 
 
 class _StopError(Exception):
@@ -38,7 +39,6 @@ class Runner:
     variables: Mapping[str, Any]
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
-        exposure.note_use(scope, call.tool)  # its variables are there from the first line
         scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
         processes = scope.memo(dict[str, asyncio.Semaphore]).setdefault(
             "sandboxes", asyncio.Semaphore(scope.harness.concurrency)
@@ -55,10 +55,7 @@ class _Program:
     def __init__(self, runner: Runner, scope: Scope, action: Action, call: Call) -> None:
         self.runner, self.scope, self.action, self.tool = runner, scope, action, call.tool
         self.code: str = call.validated["code"]
-        named = scope.harness.toolbox.wire_names.items()
-        self.functions = {
-            re.sub(r"\W|^(?=\d)", "_", n): t for t, n in named if not (t is call.tool or t.ends_loop)
-        }
+        self.functions = _functions(scope.harness.toolbox, runner.variables)
         self.values: dict[str, Any] = {}
         self.made = 0
         self.is_catching_up = True
@@ -66,9 +63,14 @@ class _Program:
         self.notes: list[str] = []
 
     async def run(self) -> Result:
-        now = datetime.fromisoformat(await self._settled("clock", datetime.now(UTC).isoformat()))
+        fresh = f"{datetime.now(UTC).isoformat()} {self.action['id']}"
+        now, seed = (
+            await taping.fact(self.scope, "clock", lambda: self._settled("the clock", fresh))
+        ).split()
         try:
-            ending = await self.runner.sandbox.run(self.code, self, now=now, seed=self.action["id"])
+            ending = await self.runner.sandbox.run(
+                self.code, self, now=datetime.fromisoformat(now), seed=seed
+            )
         except _StopError as stop:
             ending = Ending("", error=str(stop))
         except Halt as halt:
@@ -76,14 +78,17 @@ class _Program:
             return stopped | {"halted": halt.reason}
         if ending.error:
             printed = f"\nIt had printed:\n{ending.printed[-2000:]}" if ending.printed else ""
-            failed = failure(
-                "program_failed", ending.error + printed, f"Mend the program. {self._done()}".strip()
-            )
+            failed = failure("program_failed", ending.error + printed, "Mend the program.")
             result = await screened_error(self.scope, self.tool, failed)
         else:
             result = await screened_result(self.scope, self.tool, _shown(ending))
+        if not result["ok"]:  # after the guards, which may have withheld all else
+            result["value"]["hint"] = f"{result['value']['hint']} {self._done()}".strip()
         notes = " ".join(filter(None, (*self.notes, result.get("note"))))
         return result | {"note": shorten(notes, 4000)} if notes else result
+
+    def computing(self) -> AbstractAsyncContextManager[None]:
+        return self.scope.deadline()
 
     async def look_up(self, name: str) -> Any:
         if name not in self.runner.variables:
@@ -134,6 +139,7 @@ class _Program:
         place = f"Call {self.made} of this program:\n{shorten(self.code, 2000)}"
         action: Action = {
             "id": digest(self.action["id"], self.made, asked),
+            "nth": self.made,
             "name": tool.name,
             "args": args,
             "tool_call_id": self.action["tool_call_id"],
@@ -178,6 +184,18 @@ class _Program:
             return ""
         listed = shorten("; ".join(self.effects), 8000)
         return f"These {len(self.effects)} call(s) had run; do not repeat them: {listed}"
+
+
+def _functions(toolbox: Toolbox, variables: Mapping[str, Any]) -> dict[str, Tool[..., Any]]:
+    """Without the tools that steer the conversation, which only work as calls of their own."""
+    functions: dict[str, Tool[..., Any]] = {}
+    usable = [(n, t) for t, n in toolbox.wire_names.items() if not (t.drive or t.pinned or t.ends_loop)]
+    for wire_name, tool in sorted(usable, key=lambda pair: pair[0] != pair[1].name or "-" in pair[0]):
+        name = re.sub(r"\W|^(?=\d)", "_", wire_name)
+        while name in functions or name in variables or is_taken(name):
+            name += "_"
+        functions[name] = tool
+    return functions
 
 
 def _function_named(name: str) -> Any:

@@ -3,8 +3,10 @@
 import builtins
 import keyword
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Protocol
 
 import pydantic_monty as monty
@@ -23,6 +25,9 @@ class CallFailedError(Exception):
 
 
 class Host(Protocol):
+    def computing(self) -> AbstractAsyncContextManager[None]:
+        """Entered while the program itself works, so that the host can stop it."""
+
     async def look_up(self, name: str) -> Any:
         """A variable's value, a function's stand-in, or `UNDEFINED`."""
 
@@ -41,7 +46,7 @@ class Ending:
 class Sandbox:
     seconds: float
     memory_mb: int
-    output_characters: int
+    output_kb: int
     calls: int
 
     def __post_init__(self) -> None:
@@ -49,7 +54,7 @@ class Sandbox:
 
     def require_free_names(self, names: Iterable[str]) -> None:
         for name in names:
-            if not str(name).isidentifier() or keyword.iskeyword(name) or hasattr(builtins, name):
+            if not str(name).isidentifier() or is_taken(name):
                 raise ConfigError(f"A variable needs a name that Python does not use itself; not {name!r}.")
 
     async def run(self, code: str, host: Host, *, now: datetime, seed: str) -> Ending:
@@ -60,41 +65,53 @@ class Sandbox:
             "max_suspensions": 10 * self.calls + 1000,
         }
         steady: monty.OSPolicy = {"datetime": now, "sleep": "zero", "random_start": {"seed": seed}}
-        printed = monty.CollectString(self.output_characters)
+        printed = monty.CollectString(1000 * self.output_kb)
         try:
             async with (
                 monty.AsyncMonty(binary_path=self._binary, max_processes=1) as pool,
                 pool.checkout(limits=limits, os_policy=steady) as session,
             ):
-                step = await session.feed_start(code, print_callback=printed)
-                while not isinstance(step, monty.MontyComplete):
-                    step = await _answer(step, host)
-                return Ending(printed.output, _as_data(step.output, self.output_characters))
+                work = partial(session.feed_start, code, print_callback=printed)
+                while not isinstance(step := await _compute(work, host), monty.MontyComplete):
+                    work = await _answer(step, host)
+                return Ending(printed.output, _as_data(step.output, 1000 * self.output_kb))
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            return Ending(printed.output, error=_tail(error.display("traceback")))
+            limits_told = f"It may use {self.memory_mb} MB, and print {self.output_kb} KB."
+            told = f"\n{limits_told}" if isinstance(error.exception(), MemoryError) else ""
+            return Ending(printed.output, error=_tail(error.display("traceback")) + told)
         except (monty.MontyError, CallFailedError) as error:
             return Ending(printed.output, error=shorten(str(error), 2000))
 
 
-async def _answer(step: Any, host: Host) -> Any:
+def is_taken(name: str) -> bool:
+    return keyword.iskeyword(name) or hasattr(builtins, name)
+
+
+async def _compute(work: "partial[Any]", host: Host) -> Any:
+    async with host.computing():
+        return await work()
+
+
+async def _answer(step: Any, host: Host) -> "partial[Any]":
+    """How to resume the program from this step."""
     if isinstance(step, monty.AsyncNameLookupSnapshot):
         value = UNDEFINED if step.object_id else await host.look_up(step.variable_name)
-        return await (step.resume() if value is UNDEFINED else step.resume(value=value))
+        return partial(step.resume) if value is UNDEFINED else partial(step.resume, value=value)
     if not isinstance(step, monty.AsyncFunctionSnapshot):
         raise CallFailedError("The program waits for something that will never come.")
     if step.is_os_function:
         refusal = "The sandbox has no files, network or environment."
-        return await step.resume({"exc_type": "PermissionError", "message": refusal})
+        return partial(step.resume, {"exc_type": "PermissionError", "message": refusal})
     try:
         args, kwargs = _as_data([step.args, step.kwargs], _LARGEST_ARGUMENTS)
         value = await host.call(step.function_name, args, kwargs)
     except CallFailedError as error:
-        return await step.resume({"exc_type": "RuntimeError", "message": str(error)})
+        return partial(step.resume, {"exc_type": "RuntimeError", "message": str(error)})
     if value is UNDEFINED:
-        return await step.resume(
-            {"exc_type": "NameError", "message": f"name {step.function_name!r} is not defined"}
+        return partial(
+            step.resume, {"exc_type": "NameError", "message": f"name {step.function_name!r} is not defined"}
         )
-    return await step.resume({"return_value": value})
+    return partial(step.resume, {"return_value": value})
 
 
 def _as_data(value: Any, characters: int) -> Any:

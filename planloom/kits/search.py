@@ -14,10 +14,10 @@ from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call, Toolbox
 
 
-def tool_search(tools: Iterable[Any], *, results: int = 5) -> list[Tool[..., Any]]:
+def tool_search(tools: Iterable[Any], *, limit: int = 5) -> list[Tool[..., Any]]:
     """These tools, hidden from the model until `find_tools`, which comes with them, has found them."""
-    if not (isinstance(results, int) and results > 0):
-        raise ConfigError(f"results={results!r} must be a whole number, 1 or more.")
+    if not (isinstance(limit, int) and limit > 0):
+        raise ConfigError(f"limit={limit!r} must be a whole number, 1 or more.")
 
     def find_tools(query: str) -> None:
         """You have many more tools than are shown. Search them with English keywords for what you want to do.
@@ -27,7 +27,7 @@ def tool_search(tools: Iterable[Any], *, results: int = 5) -> list[Tool[..., Any
         raise ConfigError("find_tools searches an agent's tools, so only an agent can call it.")
 
     async def drive(scope: Scope, action: Action, call: Call) -> Result:
-        if not (found := await offer.find_tools(scope, call.validated["query"], results)):
+        if not (found := await offer.find_tools(scope, call.validated["query"], limit)):
             return failure("not_found", "No tool fits those words.", "Try other words, or go on without one.")
         names = scope.harness.toolbox.wire_names
         listed = {names[each]: shorten(each.description, 200) for each in found}

@@ -1,4 +1,4 @@
-"""Reading text files as people really save them."""
+"""Reading text files as people really save them, and writing ours safely."""
 
 import codecs
 import json
@@ -38,6 +38,19 @@ def read_text(path: str | os.PathLike[str]) -> str:
     if "\0" in text:
         raise _not_text(path, text.count("\n", 0, text.index("\0")))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_text(path: str | os.PathLike[str], text: str, encoding: str = "utf-8") -> None:
+    """All at once, so that a crash leaves the old file."""
+    path = Path(path).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (draft := path.with_name(f".{path.name}.{os.getpid()}")).write_bytes(text.encode(encoding))
+        draft.replace(path)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}. Close it, or choose another place."
+        ) from None
 
 
 def parse_json(text: str, path: str | os.PathLike[str], first_line: int = 1) -> Any:

@@ -1,6 +1,7 @@
 """Every use of LangGraph's internals, in one place. tests/test_langgraph_facts.py pins them."""
 
 import asyncio
+import collections
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NoReturn
@@ -94,6 +95,7 @@ class _Namespaces:
     taken: list[str] = dataclasses.field(default_factory=list)
     used: int = 0
     attempt: int = 1
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
 
 def take_namespace(conf: dict[str, Any]) -> str:
@@ -113,6 +115,19 @@ def take_namespace(conf: dict[str, Any]) -> str:
     return ours.taken[ours.used - 1]
 
 
+def count(what: str) -> int:
+    """How many times this attempt at the running task has counted `what` before."""
+    (counts := namespaces().counts)[what] += 1
+    return counts[what] - 1
+
+
+def task_position() -> tuple[str, int, int]:
+    """The running task's node and superstep, and its place among that superstep's `Send`s."""
+    facts = get_config()["metadata"]
+    kind, index, *_ = facts["langgraph_path"]
+    return facts["langgraph_node"], facts["langgraph_step"], index if kind == keys.PUSH else 0
+
+
 def node_attempt(conf: dict[str, Any]) -> int:
     info = getattr(conf.get(keys.CONFIG_KEY_RUNTIME), "execution_info", None)
     return info.node_attempt if info else 1
@@ -124,7 +139,7 @@ def namespaces(conf: dict[str, Any] | None = None) -> _Namespaces:
     holder = vars(conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume)
     ours: _Namespaces = holder.setdefault("planloom_namespaces", _Namespaces())
     if (attempt := node_attempt(conf)) != ours.attempt:
-        ours.attempt, ours.used = attempt, 0
+        ours.attempt, ours.used, ours.counts = attempt, 0, collections.Counter()
     return ours
 
 

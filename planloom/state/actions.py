@@ -16,6 +16,8 @@ class Action(TypedDict):
     tool_call_id: str
     reason: str
     continues: NotRequired[str]  # a halted child's namespace
+    nth: NotRequired[int]  # its place among a program's calls
+    shown_as: NotRequired[str]  # the id of the message that will hold its result
 
 
 class Result(TypedDict):

@@ -41,6 +41,8 @@ class RunInfo(TypedDict):
     tenant: Any
     context: Any
     replaces: list[str]  # failed runs that a new message cut short just before this one
+    forked_from: list[str]  # threads whose writes this one must not repeat unasked
+    first_step: int  # LangGraph's number for it
     format: int
     shape: str
 

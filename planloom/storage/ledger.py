@@ -39,12 +39,12 @@ def find(db: Database, action_id: str) -> Entry | None:
     return _read(rows[0]) if rows else None
 
 
-def twins(db: Database, thread_id: str, fingerprint: str) -> list[Entry]:
-    """The thread's actions with this tool and these arguments that happened, or may have."""
+def twins(db: Database, thread_ids: list[str], fingerprint: str) -> list[Entry]:
+    """These threads' actions with this tool and these arguments that happened, or may have."""
     rows = db.query(
-        """SELECT * FROM planloom_ledger WHERE thread_id = ? AND fingerprint = ? AND coalesce(happened, 1) = 1
-        ORDER BY seq""",
-        thread_id,
+        f"""SELECT * FROM planloom_ledger WHERE thread_id IN ({", ".join("?" * len(thread_ids))})
+        AND fingerprint = ? AND coalesce(happened, 1) = 1 ORDER BY seq""",
+        *thread_ids,
         fingerprint,
     )
     return [_read(row) for row in rows]

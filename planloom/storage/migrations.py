@@ -60,6 +60,10 @@ MIGRATIONS = [
         thread_id TEXT NOT NULL, id TEXT NOT NULL, is_json INTEGER NOT NULL, body {bytes} NOT NULL,
         PRIMARY KEY (thread_id, id)
     );
+    CREATE TABLE planloom_tapes (
+        seq {serial}, thread_id TEXT NOT NULL, run_id TEXT NOT NULL, lines {bytes} NOT NULL
+    );
+    CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id);
     CREATE TABLE planloom_daily (
         tenant TEXT NOT NULL, day TEXT NOT NULL, steps BIGINT NOT NULL, tokens BIGINT NOT NULL,
         usd DOUBLE PRECISION NOT NULL,

@@ -1,6 +1,6 @@
 """Group commit. What a run has to save waits here a moment, so that one statement can carry it all.
 
-A checkpoint is saved before any more work is done, with its tasks' writes and the run's spending.
+A checkpoint is saved before any more work is done, with its tasks' writes, the run's spending and its tape.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from planloom.plumbing import pregel
-from planloom.storage import runs
+from planloom.storage import runs, tapes
 from planloom.storage.leases import Lease
 
 LONGEST_WAIT = 0.02  # seconds, for the writes of a task whose siblings are still at work
@@ -34,6 +34,8 @@ class NewCheckpoint(NamedTuple):
 
 @dataclass
 class Batch:
+    run_id: str = ""
+    tape: list[Any] = field(default_factory=list)
     writes: list[TaskWrites] = field(default_factory=list)
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
     # Saves the batch and the spending together, and says whether the run has been cancelled.
@@ -53,9 +55,11 @@ class Batch:
 
 
 class Outbox:
-    def __init__(self, lease: Lease, spent: Callable[[], runs.Spent], on_cancel: Callable[[], None]) -> None:
+    def __init__(
+        self, lease: Lease, run_id: str, spent: Callable[[], runs.Spent], on_cancel: Callable[[], None]
+    ) -> None:
         self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
-        self.batch = Batch()
+        self.batch = Batch(run_id)
         self.heads: dict[str, CheckpointTuple | None] = {}  # read by the door, so that LangGraph need not
         self._sending = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
@@ -75,7 +79,8 @@ class Outbox:
             raise self._failure
 
     async def close(self) -> None:
-        if self.batch.save or self._timer or self._task or self._sending.locked() or self._failure:
+        is_waiting = self.batch.save or self.batch.tape or self._timer
+        if is_waiting or self._task or self._sending.locked() or self._failure:
             await self.send()
 
     def _sending_task(self) -> "asyncio.Task[None]":
@@ -86,22 +91,25 @@ class Outbox:
         async with self._sending:
             if self._timer:
                 self._timer.cancel()
-            batch, self.batch, self._task, self._timer = self.batch, Batch(), None, None
+            batch, self.batch, self._task, self._timer = self.batch, Batch(self.batch.run_id), None, None
             if not self._failure:
                 await self._save(batch)
 
     async def _save(self, batch: Batch) -> None:
         lease, spent = self.lease, self._spent()
         try:
-            if batch.save:
-                cancelled = await lease.db.call(batch.save, batch, lease, spent)
-            else:
-                cancelled = await lease.db.call(runs.save_spent, lease, spent)
+            cancelled = await lease.db.call(batch.save or _save_without_checkpoints, batch, lease, spent)
         except Exception as error:
             self._failure = error
         else:
             if cancelled:
                 self._on_cancel()
+
+
+def _save_without_checkpoints(batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
+    cancelled = runs.save_spent(lease, spent)
+    tapes.append(lease.db.query, lease.thread_id, batch.run_id, batch.tape)
+    return cancelled
 
 
 def _checkpoint_id(config: RunnableConfig) -> str | None:

@@ -25,7 +25,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from psycopg import Cursor
 
 from planloom.plumbing.pregel import keys
-from planloom.storage import runs
+from planloom.storage import runs, tapes
 from planloom.storage.database import Row, Rows, to_json
 from planloom.storage.leases import Lease
 from planloom.storage.outbox import Batch, NewCheckpoint, TaskWrites
@@ -52,6 +52,7 @@ _WRITES = """, writes AS (
     FROM allowed, jsonb_array_elements(?::jsonb) r
     ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
     DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
+_TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? FROM allowed)"
 
 
 class PostgresCheckpoints(OwnSaver, PostgresSaver):
@@ -91,9 +92,10 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         self._insert(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]), "SELECT 1")
 
     def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
-        return runs.save_spent(lease, spent, partial(self._insert, batch))
+        tape = (lease.thread_id, batch.run_id, tapes.packed(batch.tape)) if batch.tape else ()
+        return runs.save_spent(lease, spent, partial(self._insert, batch, tape=tape))
 
-    def _insert(self, batch: Batch, condition: str, /, *params: Any) -> Rows:
+    def _insert(self, batch: Batch, condition: str, /, *params: Any, tape: tuple[Any, ...] = ()) -> Rows:
         """Insert the batch if the statement `condition` returns a row, and return that."""
         blobs = [row for new in batch.checkpoints for row in self._blob_rows(new)]
         checkpoints = [_checkpoint_row(new) for new in batch.checkpoints]
@@ -107,8 +109,10 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
             for sql, rows in ((_BLOBS, blobs), (_CHECKPOINTS, checkpoints), (_WRITES, [*writes.values()]))
             if rows
         }
-        statement = f"WITH allowed AS ({condition}){''.join(parts)} SELECT * FROM allowed"
-        return self.db.query(statement, *params, *map(to_json, parts.values()))
+        statement = (
+            f"WITH allowed AS ({condition}){''.join(parts)}{_TAPE if tape else ''} SELECT * FROM allowed"
+        )
+        return self.db.query(statement, *params, *map(to_json, parts.values()), *tape)
 
     def _blob_rows(self, new: NewCheckpoint) -> Iterator[tuple[Any, ...]]:
         for channel, version in new.new_versions.items():

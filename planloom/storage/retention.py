@@ -7,6 +7,7 @@ from planloom.storage.postgres import Postgres
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite import Sqlite
 
+_OUR_TABLES = ("planloom_results", "planloom_tapes", "planloom_runs", "planloom_leases")
 _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 
@@ -27,7 +28,7 @@ def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0
             raise ThreadWaitingError(
                 f"Thread {thread_id!r} has an unfinished run. Cancel it, then delete it."
             )
-        for table in (*saver_for(db).tables, "planloom_results", "planloom_runs", "planloom_leases"):
+        for table in (*saver_for(db).tables, *_OUR_TABLES):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
 
     db.transact(work)

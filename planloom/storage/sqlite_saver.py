@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from planloom.storage import runs
+from planloom.storage import runs, tapes
 from planloom.storage.database import Sql
 from planloom.storage.leases import Lease
 from planloom.storage.outbox import Batch
@@ -51,6 +51,7 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
                 SqliteSaver.put_writes(self, *task)
             for new in batch.checkpoints:
                 SqliteSaver.put(self, *new)
+            tapes.append(sql, lease.thread_id, batch.run_id, batch.tape)
             return cancelled
 
         return self.db.transact(work)

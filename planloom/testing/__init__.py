@@ -1,5 +1,7 @@
 """Testing agents without a real model."""
 
+from planloom.testing.player import ReplayError
+from planloom.testing.replaying import replay
 from planloom.testing.scripted import ScriptedModel, ScriptExhaustedError, call
 
-__all__ = ["ScriptExhaustedError", "ScriptedModel", "call"]
+__all__ = ["ReplayError", "ScriptExhaustedError", "ScriptedModel", "call", "replay"]

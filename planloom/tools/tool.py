@@ -92,6 +92,7 @@ class Tool(Generic[P, R]):
     drive: Callable[[Any, Action, Any], Awaitable[Result]] | None = None
     agent: Any = None
     shown: Literal["always", "when found", "never"] = "always"
+    calls_tools: bool = False  # a program: it is a read itself, but may make writes
     pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
 

@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,10 +72,16 @@ class Toolbox:
     def get(self, name: str) -> Tool[..., Any] | None:
         return self._tools.get(name) or self._by_wire_name.get(name)
 
-    def check(self, name: str, args: dict[str, Any]) -> Call | Result:
+    def may_write(self, declared: Tool[..., Any] | None) -> bool:
+        """Whether a call takes its turn among the writes."""
+        return bool(declared and (declared.writes or (declared.calls_tools and any(t.writes for t in self))))
+
+    def check(
+        self, name: str, args: dict[str, Any], shown: Callable[[], Iterable[Tool[..., Any]]] | None = None
+    ) -> Call | Result:
         """The call, or the error result that tells the model what would be valid."""
         if not (declared := self.get(name)):
-            valid = [self.wire_names[shown] for shown in self.always_shown]
+            valid = [self.wire_names[each] for each in (shown() if shown else self.always_shown)]
             return failure("unknown_tool", f"There is no tool named {name!r}.", choices(name, valid))
         try:
             return Call(declared, args, declared.parameters.validate(args))

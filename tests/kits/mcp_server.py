@@ -31,6 +31,12 @@ def pay(to: str, then_die: bool = False) -> dict[str, str]:
     return {"paid": to}
 
 
+@server.tool()
+def whoami(note: str | None = "kept", size: int = 1) -> list[int | str | None]:
+    """Give the server's process id, and the arguments as it got them."""
+    return [os.getpid(), note, size]
+
+
 if sys.argv[1:]:
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
 else:

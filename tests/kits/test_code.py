@@ -6,8 +6,9 @@ import pytest
 
 from planloom import Budget, Inbox, plan_execute, react, tool
 from planloom.errors import ConfigError
+from planloom.guards import Guard
 from planloom.kits import code_tool
-from planloom.testing import ScriptedModel
+from planloom.testing import ScriptedModel, call
 from tests.support.agents import PATTERNS, build, decide, echo, one_call_model, payments, results
 from tests.support.bank import Bank
 from tests.support.processes import Child, lapse_leases
@@ -54,7 +55,7 @@ def test_a_long_input_is_a_variable_that_the_model_never_reads():
     [
         ("while True: pass", "TimeoutError"),
         ("x = 'a' * 10**9", "MemoryError"),
-        ("while True: print('a' * 100)", "MemoryError"),
+        ("while True: print('a' * 100)", "print 100 KB"),
         ("x = [1]\nfor _ in range(60): x = [x, x]\nx", "too large to leave"),
         ("def f(): f()\nf()", "RecursionError"),
         ("while True:\n  try: echo(1)\n  except BaseException: pass", "may make 5 calls"),
@@ -195,3 +196,41 @@ def test_a_program_whose_variable_changed_during_a_pause_is_stopped(sqlite):
 def test_options_that_cannot_work_are_refused(options):
     with pytest.raises(ConfigError):
         code_tool(**options)
+
+
+def test_a_programs_writes_wait_their_turn(sqlite):
+    pay, paid = payments(approval=lambda args: args["to"] == "ann")
+    turn = [call("pay", to="ann"), call("run_python", code="pay('bob')"), call("pay", to="cy")]
+    agent = react(ScriptedModel([turn, "Done."]), [code_tool(), pay], db=sqlite)
+
+    ran = agent.run("Pay.")
+    assert paid == []
+    decide(agent, ran.pending[0])
+
+    assert paid == ["ann", "bob", "cy"]
+
+
+def test_a_withheld_result_still_tells_of_the_programs_writes():
+    pay, _ = payments(approval=False)
+    guard = Guard(result=lambda name, text: "BAD" not in text)
+
+    ran = react(
+        one_call_model("run_python", code="pay('ann')\n'BAD'"), [code_tool(), pay], guards=[guard]
+    ).run("Go.")
+
+    assert "do not repeat them: pay" in results(ran.state)[0]["hint"]
+
+
+def test_the_runs_deadline_stops_a_program_that_only_computes():
+    agent = react(one_call_model("run_python", code="while True: pass"), [code_tool(seconds=1000)])
+
+    ran = agent.run("Go.", budget=Budget(seconds=1))
+
+    assert (ran.status, ran.reason) == ("budget", "seconds")
+
+
+def test_no_tool_is_shadowed_by_another_or_by_python():
+    names = ["get-user", "get_user", "filter"]
+    tools = [tool(lambda name=name: name, name=name, effect="read") for name in names]
+
+    assert json.loads(run("[get_user_(), get_user(), filter_()]", *tools)) == names

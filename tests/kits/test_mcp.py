@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -61,6 +62,8 @@ def test_each_server_has_one_session_and_its_own_names_in_sync_and_async_program
     assert {t.name: (t.conduct.effect, t.conduct.untrusted, t.conduct.private) for t in tools} == {
         "a_count": ("write", True, False),
         "a_pay": ("write", True, False),
+        "a_whoami": ("write", True, False),
+        "b_whoami": ("write", False, True),
         "b_count": ("read", False, True),
         "b_pay": ("write", False, True),
     }
@@ -99,6 +102,22 @@ def test_a_refusal_is_an_error_but_a_server_that_dies_in_a_write_is_an_unknown_o
 
     assert "no such account" in refused["error"]
     assert (rest, bank.read_text()) == (["It was paid.", "1"], "ann\n")
+
+
+def test_a_server_that_died_while_idle_is_no_unknown_outcome_and_a_null_means_what_the_schema_says(
+    bank, http
+):
+    def ask(name):
+        return results(react(one_call_model(name, note=None, size=None), tools).run("Go.").state)[0]
+
+    with mcp_tools({"mcpServers": {"a": stdio(bank), "b": http}}) as tools:
+        for name in ("a_whoami", "b_whoami"):
+            pid, *given = json.loads(ask(name))
+            assert given == [None, 1]
+            os.kill(pid, signal.SIGKILL)
+
+        assert json.loads(ask("a_whoami"))[1:] == [None, 1]
+        assert "'b' is unavailable" in ask("b_whoami")["error"]
 
 
 def test_the_published_time_server_works_in_a_plan_while_an_optional_server_is_down():

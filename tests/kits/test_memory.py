@@ -73,7 +73,8 @@ def test_facts_episodes_and_examples_are_given_with_the_task(pattern, sqlite):
     memory, (pay, _) = Memory(sqlite, episodes=True), payments(approval=False)
     memory.remember("Refunds go to her card.", user="ann")
     memory.remember("She has a cat.", user="ann")
-    memory.remember("To refund: check the order first.", kind="example")
+    memory.share_example("To refund: check the order first.")
+    memory.share_example("To refund: ask about the cat.", tenant="other")
     react(one_call_model("pay", to="ann"), [pay], memory=memory).run("Refund order 7.", user="ann")
     model = one_call_model("echo", value=1)
     agent = build(pattern if pattern in PATTERNS else "react", model, [echo], memory=memory)
@@ -109,6 +110,14 @@ def test_any_text_is_kept_and_any_query_is_only_words(db):
     assert texts(memory.recall("座位", user=7)) == ["她喜欢靠窗的座位"]
     assert texts(memory.recall("CAFE", user=7)) == ["Café crème"]
     assert texts(memory.recall("nul", user=7)) == ["Nul\ufffd and \ufffd here"]
+
+
+def test_with_no_query_the_newest_come_first_and_a_number_names_the_same_user_as_its_text(db):
+    memory = Memory(db)
+    for n in range(5):
+        memory.remember(f"Fact {n}", user=7)
+
+    assert texts(memory.recall(user="7", limit=2)) == ["Fact 4", "Fact 3"]
 
 
 def test_forget_all_clears_one_user(db):

@@ -9,7 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from planloom import Inbox, react
 from planloom.demo import EXAMPLES
-from tests.support.agents import one_call_model, payments
+from planloom.evals import evaluate
+from tests.evals.agents import good
+from tests.support.agents import echo, one_call_model, payments
 from tests.support.commands import planloom, serving
 from tests.support.system import install
 
@@ -108,3 +110,31 @@ def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sq
         page.get_by_role("link", name=link).click()
         expect(page.get_by_text('onerror="alert(1)">\\u202e').first).to_be_visible()
         assert page.locator("img").count() == 0
+
+
+def test_an_eval_report_opens_each_failure_shows_hostile_text_as_text_and_loads_nothing(tmp_path):
+    hostile = "</dd></style><img src=x onerror=alert(1)><script>alert(1)</script>"
+    agents = {hostile: react(one_call_model("echo", value=hostile), [echo]), "good": good}
+    evaluate(
+        [{"id": hostile, "task": "1+1", "expected": 2}, {"task": "1+2", "expected": 4}], agents, out=tmp_path
+    )
+    if not chromium():
+        install("chromium")
+
+    with sync_playwright() as playwright:
+        page, loaded = playwright.chromium.launch(executable_path=chromium(), args=QUIET).new_page(), []
+        page.on("request", lambda sent: loaded.append(sent.url))
+        page.goto(url := (tmp_path / "report.html").as_uri())
+        result = page.locator("details").first.locator("dt.result + dd")
+        expect(result).to_be_hidden()
+        page.locator("summary").first.click()
+
+        expect(result).to_have_text(hostile)
+        assert [page.locator(kind).count() for kind in ("img", "script", "details", "svg circle")] == [
+            0,
+            0,
+            3,
+            4,
+        ]
+        assert loaded == [url]
+        snap(page, "eval")

@@ -30,6 +30,13 @@ hide = redact().task
         ("Write to zoë.b+x@mail.example.org.", "Write to [email]."),
         ("Card 4111 1111 1111 1111, or 378282246310005.", "Card [card], or [card]."),
         ("GB82 WEST 1234 5698 7654 32", "[iban]"),
+        ("BE68 5390 0754 7034 EUR 100", "[iban] EUR 100"),
+        ("exp 2027 4111 1111 1111 1111", "exp 2027 [card]"),
+        ('password:\thunter2 "passwd" => "x y"', 'password:\t[secret] "passwd" => [secret]'),
+        ('{"password": {"value": "hunter2"}}', '{"password": "[secret]"}'),
+        ('{"a": "ann@x.org", "a": 1}', '{"a": "[email]", "a": 1}'),
+        ('{"ann@x.org": 10, "bob@x.org": 20}', '{"[email]": 10, "[email] 2": 20}'),
+        pytest.param("[" * 5000 + '"ann@x.org"', "[" * 5000 + '"[email]"', id="deep"),
         ("078-05-1120", "[ssn]"),
         ("Ring +44 20 7946 0958 or (202) 555-0143.", "Ring [phone] or [phone]."),
     ],
@@ -43,7 +50,7 @@ def test_redact_hides(text, left):
     [
         "Order 4111111111111112 of 2026-01-05 came to $1,249.00, at 1767225600000.",
         "The task-management-and-planning-module used 120 tokens, in lodash@4.17.21.",
-        '{"input_tokens": 7,  "ratio": 0.4111111111111111}',
+        '{"input_tokens": 7, "next_page_token": "abc",  "ratio": 0.4111111111111111}',
         # What the docs say that it misses.
         "Ann Lee, born 3 May 1980, of 12 High Street: ann at example dot org, c2stYTFCMmExQjJhMUIy.",
     ],

@@ -116,3 +116,9 @@ def test_a_person_cannot_edit_a_call_into_a_denied_tool(sqlite):
     state = decide(agent, agent.run("Go.").pending[0], edit)
 
     assert (results(state)[0]["type"], paid) == ("denied", [])
+
+
+def test_the_hint_for_an_unknown_tool_leaves_out_denied_ones():
+    run = react(one_call_model("crm"), [reader()[0], echo], policy={"crm_read": "deny"}).run("Go.")
+
+    assert results(run.state)[0]["hint"] == "Valid: echo."

@@ -20,7 +20,7 @@ from planloom.tools.toolbox import Toolbox
 
 
 def fan_out(toolbox: Toolbox, reply: AIMessage) -> list[Send]:
-    writes = [bool((tool := toolbox.get(call["name"])) and tool.writes) for call in reply.tool_calls]
+    writes = [toolbox.may_write(toolbox.get(call["name"])) for call in reply.tool_calls]
     ordered, turn = sum(writes) > 1, digest(reply.id)
     reason, ranks, sends = shorten(reply.text, 1000), count(), []
     for index, call in enumerate(reply.tool_calls):
@@ -43,7 +43,7 @@ def fan_out(toolbox: Toolbox, reply: AIMessage) -> list[Send]:
 async def act(scope: Scope, call: TurnCall) -> Update:
     action, scope.turn_width = call["action"], call["width"]
     if "place" not in call:
-        return _update(await _result(scope, call), action, action["id"])
+        return _update(await _result(scope, call, action["id"]), action, action["id"])
     turn, rank = call["place"]
     board = await Board.open(scope, "messages", lambda written: {message.id: True for message in written})
 
@@ -54,19 +54,20 @@ async def act(scope: Scope, call: TurnCall) -> Update:
                 pregel.hold()
 
     with board.working_on(message_id := f"{turn}-{rank}"):
-        result = await _result(scope, call, wait_turn)
+        result = await _result(scope, call, message_id, wait_turn)
     board.post(message_id, True)
     return _update(result, action, message_id)
 
 
-async def _result(scope: Scope, call: TurnCall, wait_turn: WaitTurn | None = None) -> Result:
+async def _result(scope: Scope, call: TurnCall, message_id: str, wait_turn: WaitTurn | None = None) -> Result:
     if "fault" in call:
         return failure(
             "invalid_arguments", call["fault"], scope.harness.toolbox.usage(call["action"]["name"])
         )
     try:
         # Scoped, so that a copy of the thread shares no actions or requests with the original.
-        return await call_tool(scope, call["action"] | {"id": scope.id_for(call["action"]["id"])}, wait_turn)
+        action = call["action"] | {"id": scope.id_for(call["action"]["id"]), "shown_as": message_id}
+        return await call_tool(scope, action, wait_turn)
     except Halt as halt:
         return failure(
             halt.status, f"The run stopped ({halt.reason}) before this call ended.", "It had no effect."

@@ -6,6 +6,7 @@ import re
 from langgraph.store.base import BaseStore, SearchItem
 
 from planloom.errors import ConfigError
+from planloom.harness import taping
 from planloom.harness.exposure import absorb
 from planloom.harness.scope import Scope
 from planloom.plumbing.data import digest, shorten
@@ -18,7 +19,11 @@ CONSIDERED = 200
 
 
 async def recall(scope: Scope, state: ReflexionState) -> Update:
-    """Start with the lessons of the tasks most like this one; among equals, the newest."""
+    return {"lessons": await taping.fact(scope, "lessons", lambda: _best_lessons(scope))}
+
+
+async def _best_lessons(scope: Scope) -> list[str]:
+    """Those of the tasks most like this one; among equals, the newest."""
     wanted = _words(scope.task)
 
     def merit(item: SearchItem) -> tuple[float, float]:
@@ -28,7 +33,7 @@ async def recall(scope: Scope, state: ReflexionState) -> Update:
     items = await _store(scope).asearch(_namespace(scope), limit=CONSIDERED)
     best = [item.value for item in sorted(items, key=merit)[-RECALLED:]]
     absorb(scope, merged(value["exposure"] for value in best))
-    return {"lessons": [json.loads(value["lesson"]) for value in best]}
+    return [json.loads(value["lesson"]) for value in best]
 
 
 async def remember(scope: Scope, lesson: str) -> None:

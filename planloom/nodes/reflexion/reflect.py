@@ -23,7 +23,7 @@ async def reflect(scope: Scope, state: ReflexionState, *, remembers: bool) -> Up
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
     lesson = shorten(await ask_text(scope, "model", _INSTRUCTIONS, question) or feedback, 2000)
-    if remembers:
+    if remembers and not scope.session.harness.is_rehearsal:
         await remember(scope, lesson)
     scope.emit({"event": "lesson_learned", "lesson": lesson})
     return {"lessons": [*state["lessons"], lesson], "reflected": len(state["attempts"])}

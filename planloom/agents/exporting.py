@@ -1,0 +1,109 @@
+"""Making a stored run into a recording that stands alone, with no need of the agent's code."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from langchain_core.messages import ToolMessage, messages_to_dict
+from langgraph.checkpoint.base import CheckpointTuple
+
+from planloom.agents.inputs import CALLER_KEYS
+from planloom.agents.inspection import last_run
+from planloom.errors import IncompatibleThreadError
+from planloom.plumbing import pregel
+from planloom.plumbing.data import digest, plain
+from planloom.state.tape import Ending, Entry, Recording, Start, place_of
+from planloom.storage import requests, results, tapes
+from planloom.storage.connect import saver_for
+from planloom.storage.postgres import Postgres
+from planloom.storage.sqlite import Sqlite
+
+# The channels that a new run does not reset, besides the messages.
+_CARRIED = ("summary", "exposure", "stored_aside", "owner")
+
+
+def recording_of(db: Postgres | Sqlite, thread_id: str) -> Recording:
+    """The thread's last run."""
+    run, state = last_run(db, thread_id)
+    lines = tapes.read(db, thread_id, run.id)
+    openings = [line["opened"] for line in lines if "opened" in line]
+    if not (openings and "head" in openings[0] and state.get("run", {}).get("id") == run.id):
+        raise IncompatibleThreadError(
+            f"The last run on thread {thread_id!r} has not begun, or its checkpoints are not in {db.label}."
+        )
+    if any(opening.get("rewound") for opening in openings):
+        raise IncompatibleThreadError(
+            f"The last run on thread {thread_id!r} was rewound, so it has no one course to export."
+        )
+    saved = list(saver_for(db).list({"configurable": {"thread_id": thread_id}}))
+    head = next((point.checkpoint for point in saved if point.checkpoint["id"] == openings[0]["head"]), None)
+    carried = {
+        key: value for key, value in (head["channel_values"] if head else {}).items() if key in _CARRIED
+    }
+    ids = [message.id for message in state["messages"]]
+    asked = openings[0]["last_message"]
+    if asked not in ids:
+        raise IncompatibleThreadError(f"The task of thread {thread_id!r} has been removed from its messages.")
+    start = Start(
+        messages=plain(messages_to_dict(state["messages"][: ids.index(asked) + 1])),
+        state=carried | openings[0].get("state", {}),
+        caller={key: state["run"][key] for key in CALLER_KEYS},
+        forked_from=state["run"]["forked_from"],
+    )
+    return Recording(
+        thread_id=thread_id,
+        agent=run.agent,
+        pattern=run.pattern,
+        start=start,
+        budgets=[opening["budget"] for opening in openings if "budget" in opening],
+        texts={short: text for line in lines for short, text in line.get("texts", {}).items()},
+        entries=_Entries(db, thread_id, saved).of(lines),
+        ending=Ending(status=run.status, reason=run.reason, answer=run.answer),
+    )
+
+
+def as_json(recording: Recording) -> str:
+    """ASCII, so that no editor, shell or terminal can change it or act on it."""
+    return json.dumps(recording.model_dump(), indent=1) + "\n"
+
+
+class _Entries:
+    """The tape points to what is stored elsewhere: messages, large results and decisions."""
+
+    def __init__(self, db: Postgres | Sqlite, thread_id: str, saved: list[CheckpointTuple]) -> None:
+        self.db, self.thread_id = db, thread_id
+        self.shown: defaultdict[str | None, list[str]] = defaultdict(list)
+        for written in (value for point in saved for value in pregel.pending_values(point, "messages")):
+            for message in written if isinstance(written, list) else ():
+                if isinstance(message, ToolMessage):
+                    self.shown[message.id].append(message.text)
+
+    def of(self, lines: list[Any]) -> list[Entry]:
+        latest: dict[object, Any] = {}
+        for line in lines:
+            if "at" in line:
+                latest.pop(place_of(line), None)
+                latest[place_of(line)] = line
+        return [entry for line in latest.values() if (entry := self._whole(line))]
+
+    def _whole(self, line: Any) -> Any:
+        if "request" in line:
+            ticket = requests.find(self.db, line.pop("request"))
+            decision = ticket and ticket.decision
+            return (
+                line | {"got": decision.model_dump(exclude_none=True, exclude={"request"})}
+                if decision
+                else line
+            )
+        if line["kind"] != "tool":
+            return line
+        result = line["got"]
+        if "shown_as" in result:
+            message_id, length, check, is_json = result.pop("shown_as")
+            texts = (text[:length] for text in self.shown[message_id])
+            if (text := next((text for text in texts if digest(text)[:4] == check), None)) is None:
+                return None  # the run died before the result was saved
+            result["value"] = json.loads(text) if is_json else text
+        if "aside" in result:
+            result["whole"] = results.get(self.db, self.thread_id, result["aside"], True)
+        return line

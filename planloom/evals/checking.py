@@ -1,0 +1,102 @@
+"""What can be found wrong with an eval before it has spent anything."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from planloom.agents.agent import Agent
+from planloom.agents.inputs import as_input, new_run, read_messages
+from planloom.errors import ConfigError, InputError
+from planloom.evals.cases import Case
+from planloom.evals.scorers import Scorer, exact, trajectory
+from planloom.evals.trials import Approve
+from planloom.plumbing.data import choices
+
+Agents = Agent[Any] | Sequence[Agent[Any]] | Mapping[str, Agent[Any]]
+Score = Callable[..., Any]
+
+
+def by_name(agents: Agents) -> dict[str, Agent[Any]]:
+    given: Any = list(agents.values()) if isinstance(agents, Mapping) else agents
+    listed = given if isinstance(given, list | tuple) else [given]
+    if not (listed and all(isinstance(agent, Agent) for agent in listed)):
+        raise ConfigError("An eval takes a Planloom agent, a list of them, or a dict of them by name.")
+    if isinstance(agents, Mapping):
+        return dict(agents)
+    if repeated := [
+        name for name, count in Counter(agent.harness.name for agent in listed).items() if count > 1
+    ]:
+        raise ConfigError(f"Two agents are named {repeated[0]!r}. Name each, as in {{'old': a, 'new': b}}.")
+    return {agent.harness.name: agent for agent in listed}
+
+
+def require_no_writes(agents: Mapping[str, Agent[Any]]) -> None:
+    for name, agent in agents.items():
+        policy = agent.harness.policy
+        writes = [
+            t.name
+            for t in agent.harness.all_tools()
+            if t.writes and not (policy and policy.ruling(t.name) == "deny")
+        ]
+        if writes:
+            raise ConfigError(
+                f"{name} has tools that write ({', '.join(writes)}), and an eval runs them for real, in "
+                "every trial. Point them at a test system, then pass --allow-writes (in Python, allow_writes=True)."
+            )
+
+
+def require_known_tools(cases: Iterable[Case], agents: Mapping[str, Agent[Any]], approve: Approve) -> None:
+    """A misspelt forbidden tool would pass every trial."""
+    known = {tool.name for agent in agents.values() for tool in agent.harness.all_tools()}
+    for case in cases:
+        for name in (*case.required, *case.forbidden, *case.ordered):
+            if name not in known and not name.startswith("transfer_to_"):
+                raise ConfigError(
+                    f"{case.source}: no agent has a tool named {name!r}. {choices(name, known)}"
+                )
+    if isinstance(approve, str):
+        raise ConfigError(
+            f"approve= takes a list of names, as in [{approve!r}], or a function of the request."
+        )
+    for pattern in () if callable(approve) else approve:
+        if not any(fnmatchcase(name, pattern) for name in (*known, "plan")):
+            raise ConfigError(
+                f"There is no tool {pattern!r} to approve. {choices(pattern, [*known, 'plan'])}"
+            )
+
+
+def require_runnable(cases: Iterable[Case], agents: Mapping[str, Agent[Any]]) -> None:
+    for case in cases:
+        try:
+            for harness in (member for agent in agents.values() for member in agent.harness.family()):
+                run = new_run(harness, read_messages(as_input(case.task)), vars(case), None)
+                if harness.memory:
+                    harness.memory.require_owner(run)
+        except InputError as error:
+            raise ConfigError(f"{case.source}: {error}") from None
+
+
+def scorers_for(case: Case, given: Sequence[Score] | None) -> list[Score]:
+    """A case's tool lists are always checked. With no scorers given, `expected` must be matched exactly."""
+    if not (given is None or (isinstance(given, list | tuple) and all(map(_is_scorer, given)))):
+        raise ConfigError(
+            "scorers= takes a list, as in [contains(), my_check]: note the brackets after ours."
+        )
+    scorers: list[Score] = list(given or ())
+    has_tools = bool(case.required or case.forbidden or case.ordered)
+    if not scorers and case.rubric:
+        raise ConfigError(f"{case.source}: a rubric needs a judge. Pass --judge, or scorers=[rubric(model)].")
+    if not scorers and (case.expected is not None or not has_tools):
+        scorers.append(exact())
+    for scorer in scorers:
+        if isinstance(scorer, Scorer):
+            scorer.check(case)
+    return [*scorers, trajectory()] if has_tools else scorers
+
+
+def _is_scorer(candidate: object) -> bool:
+    is_ours_uncalled = not isinstance(candidate, Scorer) and str(
+        getattr(candidate, "__module__", "")
+    ).startswith("planloom.evals")
+    return callable(candidate) and not is_ours_uncalled

@@ -1,0 +1,66 @@
+"""A run's tape: what came into it from outside, and where. Exports, replays and forks are made from it."""
+
+from typing import Any, Literal, NotRequired, TypeAlias
+
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from planloom.plumbing.data import as_text, digest
+
+EXPORT_VERSION = 1
+_LONGEST_QUOTE = 160
+
+# A "fact" is anything else that a replay cannot work out for itself, such as the time or what was undone.
+Kind: TypeAlias = Literal["model", "tool", "request", "fact"]
+
+
+class Entry(TypedDict):
+    """`at` names a task of the graph, by its path from the top; `nth` tells that task's calls apart."""
+
+    at: str
+    nth: int
+    kind: Kind
+    name: str  # the model's role, the tool, the type of request, or the fact
+    asked: dict[str, str]  # what a replay compares
+    got: NotRequired[Any]  # missing while a request is open
+    agent: NotRequired[str]  # a child's name
+    exposure: NotRequired[dict[str, str]]
+
+
+class Start(BaseModel):
+    messages: list[dict[str, Any]]  # the thread's conversation, up to and with the task
+    state: dict[str, Any]  # what else the thread carried into the run
+    caller: dict[str, Any]
+    forked_from: list[str]
+
+
+class Ending(BaseModel):
+    status: str
+    reason: str
+    answer: Any
+
+
+class Recording(BaseModel):
+    """The file that `planloom runs export` writes."""
+
+    planloom_export: int = EXPORT_VERSION
+    thread_id: str
+    agent: str
+    pattern: str
+    start: Start
+    budgets: list[dict[str, float | None]]  # those given to `run`, then to each `resume` that raised them
+    texts: dict[str, str]  # prompts, by the short digests that entries know them by
+    entries: list[Entry]
+    ending: Ending
+
+
+def place_of(entry: Entry) -> tuple[str, int, str, str]:
+    """Two entries with one place are the same call, made again after a pause or a crash."""
+    which = {"request": f"{entry['name']} {entry['asked'].get('tool')}", "fact": entry["name"]}
+    return entry["at"], entry["nth"], entry["kind"], which.get(entry["kind"], "")
+
+
+def quoted(value: Any) -> str:
+    """Short, and yet different for different values."""
+    text = as_text(value)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 10]}… {digest(text)[:8]}"

@@ -1,0 +1,29 @@
+"""Each run's tape, as rows that are saved in the same statement as its checkpoints."""
+
+import json
+import zlib
+from typing import Any
+
+from planloom.storage.database import Database, Sql, to_json
+
+
+def packed(lines: list[Any]) -> bytes:
+    return zlib.compress(to_json(lines).encode(), 1)
+
+
+def append(sql: Sql, thread_id: str, run_id: str, lines: list[Any]) -> None:
+    if lines:
+        sql(
+            "INSERT INTO planloom_tapes (thread_id, run_id, lines) VALUES (?, ?, ?)",
+            thread_id,
+            run_id,
+            packed(lines),
+        )
+
+
+def read(db: Database, thread_id: str, run_id: str) -> list[dict[str, Any]]:
+    """A statement that was sent twice leaves its lines twice."""
+    rows = db.query(
+        "SELECT lines FROM planloom_tapes WHERE thread_id = ? AND run_id = ? ORDER BY seq", thread_id, run_id
+    )
+    return [line for row in rows for line in json.loads(zlib.decompress(row["lines"]))]

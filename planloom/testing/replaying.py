@@ -1,0 +1,78 @@
+"""Running an exported run again, with the model, the tools and the people all played from the file."""
+
+import os
+import tempfile
+from typing import Any, TypeVar
+
+from langsmith import tracing_context
+from pydantic import ValidationError
+
+from planloom.agents.agent import Agent
+from planloom.agents.forking import starting_messages
+from planloom.agents.rehoming import for_rehearsal
+from planloom.agents.run import Run
+from planloom.errors import ConfigError, IncompatibleThreadError, PlanloomError
+from planloom.harness.scope import Errand
+from planloom.plumbing.data import explain
+from planloom.plumbing.files import parse_json, read_text
+from planloom.plumbing.threads import run_sync
+from planloom.state.tape import EXPORT_VERSION, Ending, Recording
+from planloom.storage import listings
+from planloom.testing.player import Player, ReplayError
+
+T = TypeVar("T")
+_THREAD = "replay"
+
+
+def replay(file: str | os.PathLike[str], agent: Agent[T], *, prompts: bool = True) -> Run[T]:
+    """Run the exported run again, or raise `ReplayError` at the first place where the agent now differs.
+
+    No model or tool is called, and the agent's database is not touched. Its hooks do run. With
+    `prompts=False`, the wording of prompts and of tool descriptions may differ.
+    """
+    player = Player(read_recording(file), compares_prompts=prompts)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tracing_context(enabled=False):
+        agent = for_rehearsal(agent, folder)
+        try:
+            run = run_sync(_play(agent, player))
+        except PlanloomError as error:
+            if isinstance(error, ReplayError) or player.recording.ending.status != "failed":
+                raise
+            player.finish(_ending(agent))
+            raise  # as it did when it was recorded
+        player.finish(_ending(agent))
+    return run
+
+
+def read_recording(file: str | os.PathLike[str]) -> Recording:
+    data = parse_json(read_text(file), file)
+    if not (isinstance(data, dict) and isinstance(version := data.get("planloom_export"), int)):
+        raise ConfigError(f"{file} is not an exported run. Make one with `planloom runs export THREAD`.")
+    if version > EXPORT_VERSION:
+        raise IncompatibleThreadError(
+            f"{file} is in export format {version}, and this Planloom reads up to {EXPORT_VERSION}. "
+            "Upgrade Planloom."
+        )
+    try:
+        return Recording.model_validate(data)
+    except ValidationError as error:
+        raise ConfigError(f"{file} is damaged ({explain(error)}). Export the run again.") from None
+
+
+async def _play(agent: Agent[T], player: Player) -> Run[T]:
+    recording = player.recording
+    first, *raised = recording.budgets
+    given: Any = {"messages": starting_messages(recording)}
+    run = await agent._drive(given, _THREAD, Errand(limits=first, playback=player), recording.start.caller)
+    for limits in raised:
+        if run.status == "budget":
+            run = await agent._drive(None, _THREAD, Errand(limits=limits, playback=player), {})
+    return run
+
+
+def _ending(agent: Agent[Any]) -> Ending | None:
+    assert agent.harness.db
+    stored = listings.runs(agent.harness.db, _THREAD, None, 1)
+    return (
+        Ending(status=stored[0].status, reason=stored[0].reason, answer=stored[0].answer) if stored else None
+    )

@@ -1,0 +1,234 @@
+import csv
+import itertools
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from langsmith.utils import get_env_var
+
+from planloom import Budget, Model, ask_user, react
+from planloom.errors import ConfigError, HookError, ModelCallError
+from planloom.evals import contains, evaluate, numeric, rubric
+from planloom.kits import Memory
+from planloom.testing import ScriptedModel, call, replay
+from tests.evals.agents import good, lazy
+from tests.support.agents import PATTERNS, build, echo, one_call_model, payments
+
+SUMS = [{"id": f"{n}+1", "task": f"{n}+1", "expected": n + 1} for n in range(1, 5)]
+
+
+def test_all_five_patterns_are_compared_on_quality_and_cost():
+    priced = Model(one_call_model("echo", value=1), price={"input": 1_000_000, "output": 1_000_000})
+    cases = [
+        {"task": "Go.", "expected": "done", "required": ["echo"]},
+        {"task": "Go on.", "expected": "more"},
+    ]
+
+    report = evaluate(
+        cases, [build(pattern, priced, [echo], budget=Budget(usd=None)) for pattern in PATTERNS], trials=2
+    )
+
+    assert {name: (each.success, each.steps) for name, each in report.summary.items()} == {
+        "react": (0.5, 2),
+        "plan_execute": (0.5, 2),
+        "tree_of_thoughts": (0.5, 3),
+        "reflexion": (0.5, 3),
+        "reasoning": (0.5, 2),
+    }
+    assert all(each.usd == pytest.approx(each.tokens) and each.tokens for each in report.summary.values())
+
+
+def test_a_flaky_agent_has_a_high_pass_at_k_and_a_low_pass_hat_k_and_its_stops_are_counted():
+    replies = itertools.cycle(["2", "2", call("echo", value=1), "?", ValueError("refused")])
+    flaky = react(ScriptedModel(replies), [echo], budget=Budget(steps=2))
+
+    summary = evaluate(SUMS[:1], flaky, trials=4, concurrency=1).summary["react"]
+
+    assert (summary.success, summary.pass_at_k, summary.pass_hat_k, summary.usd) == (0.5, 1, 0, None)
+    assert summary.stops == {"completed": 2, "budget (steps)": 1, "failed": 1}
+
+
+def test_trials_run_side_by_side():
+    together = threading.Barrier(4, timeout=60)
+
+    report = evaluate(SUMS, react(ScriptedModel(lambda sent: together.wait() * 0 or "2")))
+
+    assert [trial.passed for trial in report.trials] == [True, False, False, False]
+
+
+def paying(**options):
+    pay, paid = payments(**options)
+    return react(one_call_model("pay", to="ann"), [pay]), paid
+
+
+def test_an_agent_that_writes_runs_only_when_the_user_says_so():
+    agent, paid = paying(approval=False)
+
+    with pytest.raises(ConfigError, match=r"write \(pay\).*--allow-writes"):
+        evaluate(SUMS, {"team": react(ScriptedModel(), [agent])})
+
+    assert paid == []
+
+
+EDIT = {"type": "edit", "edited_action": {"name": "pay", "args": {"to": "bob"}}}
+
+
+@pytest.mark.parametrize(
+    ("rule", "payees"),
+    [
+        ({}, []),
+        ({"approve": ["p*"]}, ["ann"]),
+        ({"approve": lambda r: r.args["to"] == "cy"}, []),
+        ({"approve": lambda r: EDIT}, ["bob"]),
+    ],
+)
+def test_approvals_go_by_the_stated_rule_and_are_otherwise_rejected(rule, payees):
+    agent, paid = paying(approvers=2)
+
+    [trial] = evaluate([{"task": "Pay.", "required": "pay"}], agent, allow_writes=True, **rule).trials
+
+    assert (paid, trial.passed, trial.tried) == (payees, bool(payees), ["pay"])
+
+
+def test_an_eval_leaves_no_trace_in_the_agents_database_memory_or_notifications(sqlite):
+    told, memory = [], Memory(sqlite, episodes=True, tools=False)
+    model = one_call_model("ask_user", question="Which?")
+    agent = react(
+        model, [ask_user], memory=memory, on_request=told.append, db="postgresql://127.0.0.1:1/never"
+    )
+
+    report = evaluate([{"task": "Go.", "expected": "done", "user": "ann"}], agent, approve=["*"])
+
+    assert (report.summary["react"].success, told, memory.recall(user="ann")) == (1, [], [])
+
+
+@pytest.mark.parametrize(
+    ("case", "options", "message"),
+    [
+        ({}, {}, "Case 1: there is nothing under `expected`"),
+        ({"expected": "1,5"}, {"scorers": [numeric()]}, "Case 1: `expected` is '1,5'. Write a plain number"),
+        ({"rubric": "Polite."}, {}, "a rubric needs a judge"),
+        ({"forbidden": ["ecko"]}, {}, "no tool.*'ecko'|tool named 'ecko'. Did you mean 'echo'"),
+        ({"expected": 1}, {"approve": ["ecko"]}, "no tool 'ecko' to approve"),
+        ({"expected": 1}, {"scorers": [contains]}, "note the brackets"),
+        ({"expected": 1}, {"trails": 2}, "Did you mean 'trials'"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_spent(case, options, message):
+    model = ScriptedModel()
+
+    with pytest.raises(ConfigError, match=message):
+        evaluate([{"task": "Go.", **case}], react(model, [echo]), **options)
+
+    assert model.calls == []
+
+
+def test_after_an_outage_or_a_broken_scorer_it_goes_on_without_paying_twice(tmp_path):
+    model, judge = (
+        ScriptedModel(["2", "3", ConnectionError(), "4", "5"]),
+        ScriptedModel([{"passed": True}] * 4),
+    )
+    agent, judged = react(Model(model, retries=0)), rubric(judge, "Right.")
+
+    def run(scorer):
+        return evaluate(SUMS, agent, scorers=[judged, scorer], concurrency=1, out=tmp_path)
+
+    with pytest.raises(ModelCallError):
+        run(numeric())
+    with pytest.raises(HookError, match="ZeroDivisionError"):
+        run(lambda case, trial: 1 / (int(trial.answer) - 4) < 0)
+
+    assert run(numeric()).summary["react"].success == 1
+    assert (len(model.calls), len(judge.calls), (tmp_path / "unfinished.jsonl").exists()) == (5, 4, False)
+
+
+def test_trials_of_an_agent_that_has_changed_are_not_reused(tmp_path):
+    with pytest.raises(ModelCallError):
+        evaluate(
+            SUMS[:2],
+            react(Model(ScriptedModel(["0", ConnectionError()]), retries=0)),
+            concurrency=1,
+            out=tmp_path,
+        )
+
+    report = evaluate(SUMS[:2], react(ScriptedModel(["2", "3"]), prompt="Add."), concurrency=1, out=tmp_path)
+
+    assert report.summary["react"].success == 1
+
+
+def test_a_baseline_is_compared_on_the_cases_that_both_have(tmp_path):
+    evaluate(SUMS[:2], {"adder": good}, out=tmp_path)
+    baseline, worse = tmp_path / "results.json", evaluate(SUMS, {"adder": lazy})
+
+    assert worse.regressions(baseline) == ["adder fell from 100.0% to 50.0% on 2 case(s). Worse: 2+1."]
+    assert worse.regressions(baseline, tolerance=0.5) == []
+    with pytest.raises(ConfigError, match="no results for other"):
+        evaluate(SUMS, {"other": good}).regressions(baseline)
+
+
+def test_each_failure_is_saved_as_a_run_that_replays_and_text_stays_text_in_the_spreadsheet(tmp_path):
+    answers = ["=cmd|' /c calc'!A0", " @SUM(1)", '"a",\r\n-1', "\x1b[2J\ud800é"]
+    agent = react(ScriptedModel(answers))
+
+    evaluate(SUMS, agent, concurrency=1, out=tmp_path)
+
+    with (tmp_path / "results.csv").open(encoding="utf-8-sig", newline="") as file:
+        cells = [row["answer"] for row in csv.DictReader(file)]
+    assert cells == ["'=cmd|' /c calc'!A0", "' @SUM(1)", '"a",\\r\n-1', "\\x1b[2J\ufffdé"]
+    assert [replay(file, agent).answer for file in sorted(tmp_path.glob("failures/*"))][:3] == answers[:3]
+    evaluate(SUMS, good, out=tmp_path)
+    assert list(tmp_path.glob("failures/*")) == []
+
+
+def test_cases_come_from_langsmith_and_results_go_there(monkeypatch):
+    dataset, ids, posted = str(uuid.uuid4()), [str(uuid.uuid4()) for _ in range(2)], {}
+    stamp = {"created_at": "2026-01-01T00:00:00Z", "dataset_id": dataset}
+    examples = [
+        {"id": ids[0], "inputs": {"sum": "1+1"}, "outputs": {"total": 2}, **stamp},
+        {
+            "id": ids[1],
+            "inputs": {"messages": [{"role": "user", "content": "2+2"}]},
+            "outputs": {"answer": "5"},
+            **stamp,
+        },
+    ]
+
+    class StandIn(BaseHTTPRequestHandler):
+        def do_GET(self):
+            found = [{"id": dataset, "name": "sums", **stamp}] if "name=sums" in self.path else []
+            self.reply({"/datasets": found, "/examples": examples}.get(self.path.partition("?")[0], {}))
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            posted.setdefault(self.path, []).append(body)
+            self.reply(body | {"tenant_id": dataset})
+
+        def reply(self, value):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(value).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("LANGSMITH_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("LANGSMITH_API_KEY", "none")
+        get_env_var.cache_clear()
+        try:
+            report = evaluate("langsmith:sums", good)
+            assert posted == {}
+            [name] = report.to_langsmith()
+            with pytest.raises(ConfigError, match="would not read the dataset 'other'"):
+                evaluate("langsmith:other", good)
+        finally:
+            server.shutdown()
+            get_env_var.cache_clear()
+
+    [project], runs, scores = posted["/sessions"], posted["/runs"], posted["/feedback"]
+    assert (project["name"], project["reference_dataset_id"]) == (name, dataset)
+    assert [(run["reference_example_id"], run["outputs"]["answer"]) for run in runs] == [
+        (ids[0], "2"),
+        (ids[1], "4"),
+    ]
+    assert [(score["run_id"], score["score"]) for score in scores] == [(runs[0]["id"], 1), (runs[1]["id"], 0)]
