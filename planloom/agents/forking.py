@@ -23,7 +23,7 @@ class Prefix:
         self._entries = {
             place_of(entry): entry
             for entry in before
-            if not _failed(entry) and (not _clears_a_call(entry) or (entry["at"], entry["nth"]) in ran)
+            if not _is_a_mishap(entry) and (not _clears_a_call(entry) or (entry["at"], entry["nth"]) in ran)
         }
         self.start = recording.start.state
         self.forked_from = [*recording.start.forked_from, recording.thread_id]
@@ -52,5 +52,7 @@ def _clears_a_call(entry: Entry) -> bool:
     return (entry["kind"], entry["name"]) == ("fact", "repeats")
 
 
-def _failed(entry: Entry) -> bool:
-    return entry["kind"] == "model" and "error" in entry["got"]
+def _is_a_mishap(entry: Entry) -> bool:
+    if entry["kind"] == "model":
+        return "error" in entry["got"]
+    return (entry["kind"], entry["name"]) == ("request", "unknown_outcome")

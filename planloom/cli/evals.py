@@ -83,6 +83,8 @@ def _scorer(name: str, judge: str | None) -> Any:
 
 def _show(report: "Report") -> None:
     """An agent a column, so that it fits a terminal."""
-    shown = {name: summary.shown() for name, summary in report.summary.items()}
-    rows = [[figure, *(each[figure] for each in shown.values())] for figure in next(iter(shown.values()))]
-    print_table(["", *shown], rows, "")
+    from planloom.evals.report import shown
+
+    columns = {name: shown(summary) for name, summary in report.summary.items()}
+    rows = [[figure, *(each[figure] for each in columns.values())] for figure in next(iter(columns.values()))]
+    print_table(["", *columns], rows, "")

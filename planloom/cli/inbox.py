@@ -1,7 +1,8 @@
 """`planloom inbox`."""
 
 import json
-from typing import Annotated
+import shlex
+from typing import Annotated, Any
 
 import typer
 
@@ -60,9 +61,23 @@ def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
 
 
 @app.command()
-def approve(id: Id, by: By = None, db: Db = None) -> None:
+def approve(
+    id: Id,
+    args: Annotated[str | None, typer.Option(help="The arguments as you saw them, once edited.")] = None,
+    by: By = None,
+    db: Db = None,
+) -> None:
     """Let the call run."""
-    planloom.Inbox(required(db)).approve(id, by=who(by))
+    from planloom.storage import requests
+    from planloom.storage.connect import connect
+
+    ticket = requests.get(connect(url := required(db)), id)
+    if ticket.status == "pending" and ticket.edit and args is None:
+        raise DecisionError(
+            f"{ticket.edit.by} has edited this call. To approve it as it now is, add: "
+            f"--args {shlex.quote(json.dumps(ticket.shown.args))}"
+        )
+    planloom.Inbox(url).approve(id, by=who(by), args=ticket.shown.args if args is None else _parsed(args))
     say("approved", id, "green")
 
 
@@ -74,11 +89,7 @@ def edit(
     db: Db = None,
 ) -> None:
     """Let the call run with other arguments."""
-    try:
-        edited = json.loads(args)
-    except ValueError as error:
-        raise DecisionError(f"""The arguments must be JSON, as in '{{"amount": 20}}': {error}.""") from None
-    planloom.Inbox(required(db)).edit(id, edited, by=who(by))
+    planloom.Inbox(required(db)).edit(id, _parsed(args), by=who(by))
     say("edited", id, "green")
 
 
@@ -99,3 +110,10 @@ def respond(id: Id, message: str, by: By = None, db: Db = None) -> None:
     """Answer in place of the call."""
     planloom.Inbox(required(db)).respond(id, message, by=who(by))
     say("answered", id, "green")
+
+
+def _parsed(args: str) -> Any:
+    try:
+        return json.loads(args)
+    except ValueError as error:
+        raise DecisionError(f"""The arguments must be JSON, as in '{{"amount": 20}}': {error}.""") from None

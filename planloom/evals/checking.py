@@ -41,8 +41,8 @@ def require_no_writes(agents: Mapping[str, Agent[Any]]) -> None:
         ]
         if writes:
             raise ConfigError(
-                f"{name} has tools that write ({', '.join(writes)}), and an eval runs them for real, in "
-                "every trial. Point them at a test system, then pass --allow-writes (in Python, allow_writes=True)."
+                f"{name} has tools that write ({', '.join(writes)}), and an eval runs them for real. Point "
+                "them at a test system, then pass --allow-writes (in Python, allow_writes=True)."
             )
 
 

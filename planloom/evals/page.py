@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 from planloom.evals.cases import Case
 from planloom.evals.markup import tag
 from planloom.evals.plot import plot
-from planloom.evals.report import Report, stop_reason
+from planloom.evals.report import Report, shown, stop_reason
 from planloom.evals.trials import Trial
 from planloom.plumbing.data import as_text, shorten
 
@@ -15,7 +15,7 @@ _STYLE = """
 body { max-width: 68rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: .35rem .7rem; border-bottom: 1px solid #8884; text-align: left; vertical-align: top }
-td { font-variant-numeric: tabular-nums }
+td { font-variant-numeric: tabular-nums; white-space: nowrap }
 svg { width: 100%; max-width: 52rem; font-size: 13px } svg text { fill: currentColor }
 svg .grid { stroke: #8884 } svg .number { fill: #fff; font-size: 11px; pointer-events: none }
 details { border-bottom: 1px solid #8884; padding: .4rem 0 }
@@ -28,7 +28,7 @@ dd { margin: 0 0 0 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
 
 def page(report: Report, export_files: Sequence[str | None]) -> str:
     summaries, cases = report.summary, {case.id: case for case in report.cases}
-    shown = {name: summary.shown() for name, summary in summaries.items()}
+    rows = {name: shown(summary) for name, summary in summaries.items()}
     failures = [
         _failure(cases[trial.case], trial, file)
         for trial, file in sorted(
@@ -51,9 +51,7 @@ def page(report: Report, export_files: Sequence[str | None]) -> str:
     body = tag(
         "body",
         tag("h1", f"{len(cases)} case(s), {next(iter(summaries.values())).k} trial(s) each"),
-        _table(
-            ["agent", *next(iter(shown.values()))], [[name, *row.values()] for name, row in shown.items()]
-        ),
+        _table(["agent", *next(iter(rows.values()))], [[name, *row.values()] for name, row in rows.items()]),
         tag("h2", "Quality against cost"),
         tag("p", "Up and to the left is better. A line is the 95% interval of the success rate."),
         plot(summaries),

@@ -42,8 +42,8 @@ def plot(summaries: dict[str, Summary]) -> Element:
         )
         parts += _marker(n + 1, name, x(cost), y(summary.success), colour)
         parts += _marker(n + 1, name, _RIGHT + 30, row, colour)
-        parts.append(tag("text", shorten(name, 30), x=_RIGHT + 46, y=row + 4))
-    size = f"0 0 820 {max(_BOTTOM + 50, 26 * len(summaries) + 40)}"
+        parts.append(tag("text", shorten(name, 28), x=_RIGHT + 46, y=row + 4))
+    size = f"0 0 860 {max(_BOTTOM + 50, 26 * len(summaries) + 40)}"
     return tag("svg", *parts, viewBox=size, role="img", aria_label=f"Success rate against {axis.lower()}")
 
 

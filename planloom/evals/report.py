@@ -34,20 +34,6 @@ class Summary:
     p95: float
     stops: dict[str, int]
 
-    def shown(self) -> dict[str, str]:
-        low, high = self.interval
-        return {
-            "success (95% interval)": f"{self.success:.0%} ({low:.0%} to {high:.0%})",
-            f"pass@{self.k}": f"{self.pass_at_k:.2f}",
-            f"pass^{self.k}": f"{self.pass_hat_k:.2f}",
-            "steps a run": f"{self.steps:.1f}",
-            "tokens a run": f"{self.tokens:,.0f}",
-            "dollars a run": "no price" if self.usd is None else f"${self.usd:.4f}",
-            "p50 time": f"{self.p50:.2f} s",
-            "p95 time": f"{self.p95:.2f} s",
-            "stop reasons": ", ".join(f"{count} {stop}" for stop, count in self.stops.items()),
-        }
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
@@ -109,6 +95,21 @@ class Report:
             p95=percentile(seconds, 0.95),
             stops=dict(Counter(map(stop_reason, self._of(agent))).most_common()),
         )
+
+
+def shown(summary: Summary) -> dict[str, str]:
+    low, high = summary.interval
+    return {
+        "success (95% interval)": f"{summary.success:.0%} ({low:.0%} to {high:.0%})",
+        f"pass@{summary.k}": f"{summary.pass_at_k:.2f}",
+        f"pass^{summary.k}": f"{summary.pass_hat_k:.2f}",
+        "steps a run": f"{summary.steps:.1f}",
+        "tokens a run": f"{summary.tokens:,.0f}",
+        "dollars a run": "no price" if summary.usd is None else f"${summary.usd:.4f}",
+        "p50 time": f"{summary.p50:.2f} s",
+        "p95 time": f"{summary.p95:.2f} s",
+        "stop reasons": ", ".join(f"{count} {stop}" for stop, count in summary.stops.items()),
+    }
 
 
 def stop_reason(trial: Trial) -> str:

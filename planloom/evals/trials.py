@@ -51,7 +51,7 @@ class Trial:
 async def run_trial(
     name: str, agent: Agent[Any], case: Case, number: int, approve: Approve
 ) -> tuple[Trial, Recording | None]:
-    """A fault of the agent's is a failed trial. An outage or a missing key is not its fault, and is raised."""
+    """A fault of the agent's is a failed trial. An outage or a missing key is raised instead."""
     thread_id, db = checked_thread_id(None), agent.harness.db
     assert db
     try:

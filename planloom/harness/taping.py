@@ -65,9 +65,9 @@ def model_cue(scope: Scope, role: str, prompt: Prompt) -> Cue | None:
     told = [message for message in news if note_kind(message) != "wrap_up"][::-1]
     text = "\n".join(message.text for message in told)
     is_kept = len(text) <= _LONGEST_INPUT and all(message.type != "tool" for message in told)
-    if is_kept or tape.playback:
-        tape.texts[digest(text)[:8]] = text
     given = tape.refer_to(text) if is_kept else digest(text)[:8]
+    if tape.playback:
+        tape.texts[given] = text
     return Cue.of(
         scope, tape, "model", role, None, instructions=instructions, tools=_tools(tape, prompt), input=given
     )
@@ -80,26 +80,13 @@ async def model_call(
         reply, cost = await (_play_reply(recorded["got"]) if recorded else call())
     except ModelCallError as error:
         if cue:
-            cue.keep(
-                {
-                    "error": str(error),
-                    "outage": error.is_outage,
-                    "too_long": isinstance(error, PromptTooLongError),
-                }
-            )
+            too_long = isinstance(error, PromptTooLongError)
+            cue.keep({"error": str(error), "outage": error.is_outage, "too_long": too_long})
         raise
     if cue:
-        fields = {
-            name: value
-            for name, value in vars(reply).items()
-            if (value or name == "content") and name != "type"
-        }
-        cue.keep(
-            {
-                "reply": plain(fields),
-                "cost": [cost.input_tokens, cost.output_tokens, cost.usd, cost.estimated],
-            }
-        )
+        fields = {name: value for name, value in vars(reply).items() if value and name != "type"}
+        spent = [cost.input_tokens, cost.output_tokens, cost.usd, cost.estimated]
+        cue.keep({"reply": plain({"content": reply.content} | fields), "cost": spent})
     return reply, cost
 
 

@@ -83,9 +83,9 @@ class Memory:
         """The memories that best fit the query; with no query, the newest."""
         return self._search(self._shelf(user, tenant), query, limit)
 
-    def forget(self, memory_id: str, *, user: Any = None, tenant: Any = None) -> bool:
+    def forget(self, id: str, *, user: Any = None, tenant: Any = None) -> bool:
         """Delete one memory, and say whether there was one."""
-        return self._delete(self._shelf(user, tenant), get_args(Kind), memory_id)
+        return self._delete(self._shelf(user, tenant), get_args(Kind), id)
 
     def forget_all(self, *, user: Any = None, tenant: Any = None) -> None:
         """Delete every memory of this user, or this tenant."""

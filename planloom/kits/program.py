@@ -64,13 +64,10 @@ class _Program:
 
     async def run(self) -> Result:
         fresh = f"{datetime.now(UTC).isoformat()} {self.action['id']}"
-        now, seed = (
-            await taping.fact(self.scope, "clock", lambda: self._settled("the clock", fresh))
-        ).split()
+        settled = await taping.fact(self.scope, "clock", lambda: self._settled("the clock", fresh))
+        now, seed = settled.split()
         try:
-            ending = await self.runner.sandbox.run(
-                self.code, self, now=datetime.fromisoformat(now), seed=seed
-            )
+            ending = await self.runner.sandbox.run(self.code, self, datetime.fromisoformat(now), seed)
         except _StopError as stop:
             ending = Ending("", error=str(stop))
         except Halt as halt:

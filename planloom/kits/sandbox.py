@@ -57,7 +57,7 @@ class Sandbox:
             if not str(name).isidentifier() or is_taken(name):
                 raise ConfigError(f"A variable needs a name that Python does not use itself; not {name!r}.")
 
-    async def run(self, code: str, host: Host, *, now: datetime, seed: str) -> Ending:
+    async def run(self, code: str, host: Host, now: datetime, seed: str) -> Ending:
         """The clock stands still and chance is seeded, so the same answers from `host` give the same run."""
         limits: monty.ResourceLimits = {
             "max_feed_duration_secs": self.seconds,

@@ -12,22 +12,28 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from planloom import Inbox, plan_execute
+from planloom import Inbox, Threads, plan_execute, react
+from planloom.demo import EXAMPLES
+from planloom.evals import evaluate
+from planloom.kits import Memory, code_tool
 from planloom.state.agent import FORMAT
 from planloom.storage import migrations
 from planloom.storage.connect import connect
+from planloom.testing import ScriptedModel, replay
 from tests.support.agents import build, one_call_model, payments
 from tests.support.bank import SHAPES, paying_agent
 from tests.support.postgres import own_server
 from tests.support.system import ROOT
 
 FIXTURES = ROOT / "tests/fixtures"
+PROGRAM = "import random\npay('ann', amount=random.random())"
 
 
 def agents(db):
     (pay, paid), (look, looked) = payments(), payments(effect="read")
     return {shape: (paying_agent(shape, pay, db), paid) for shape in SHAPES} | {
         "tree": (build("tree_of_thoughts", one_call_model("pay", to="ann"), [look], db=db), looked),
+        "program": (react(one_call_model("run_python", code=PROGRAM), [code_tool(), pay], db=db), paid),
         "review": (plan_execute(one_call_model("pay", to="ann"), [pay], review=True, db=db), paid),
     }
 
@@ -52,7 +58,7 @@ def restore(db, text, monkeypatch):
     stored = json.loads(text)
     with monkeypatch.context() as then:
         then.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS[: stored["migrations"]])
-        connect(f"{db}?pool_size=1").open()
+        Memory(f"{db}?pool_size=1").recall()  # which makes the store's tables too
     with psycopg.connect(db) as connection:
         for table, rows in stored["tables"].items():
             rows_of = f"SELECT * FROM json_populate_recordset(NULL::{table}, %s)"
@@ -68,7 +74,9 @@ def fixture(version, db):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_paused_threads_of_each_format_go_on(version, db, monkeypatch):
+def test_paused_threads_of_each_format_go_on_and_export_and_memories_are_recalled(
+    version, db, monkeypatch, tmp_path
+):
     restore(db, gzip.decompress(fixture(version, db).read_bytes()).decode(), monkeypatch)
     inbox = Inbox(db)
 
@@ -80,6 +88,26 @@ def test_paused_threads_of_each_format_go_on(version, db, monkeypatch):
         assert (name, run.status, paid) == (name, "completed", ["ann"])
         assert [m.text for m in run.state["messages"] if m.type == "human"] == ["Pay Ann.", "Again."]
         assert inbox.audit(thread_id=name)[1].by == "earlier"
+        Threads(db).export(name, tmp_path / "run.json")
+        assert replay(tmp_path / "run.json", agent, prompts=False).answer == run.answer
+    assert [item.text for item in Memory(db).recall("tea", user="ann")] == ["Likes tea."]
+
+
+@pytest.mark.parametrize("pattern", EXAMPLES)
+def test_exports_of_format_1_recorded_from_smollm2_replay(pattern, tmp_path):
+    file = FIXTURES / f"export-1/{pattern}.json"
+
+    run = replay(file, EXAMPLES[pattern].agent(ScriptedModel(), None, tmp_path), prompts=False)
+
+    assert run.usage.steps == sum(
+        entry["kind"] == "model" for entry in json.loads(file.read_text())["entries"]
+    )
+
+
+def test_eval_results_of_format_1_serve_as_a_baseline():
+    report = evaluate([{"task": "1+2", "expected": 3}], react(ScriptedModel(["4"])))
+
+    assert "fell from 100.0% to 0.0%" in report.regressions(FIXTURES / "results-1.json")[0]
 
 
 def write_fixture(db):
@@ -89,6 +117,7 @@ def write_fixture(db):
             Inbox(db).approve(run.pending[0].id, by="earlier")
             run = agent.resume(name)
         agent.run("Again.", thread_id=name)
+    Memory(db).remember("Likes tea.", user="ann")
     fixture(FORMAT, db).write_bytes(gzip.compress(dump(db).encode(), mtime=0))
 
 

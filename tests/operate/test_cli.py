@@ -110,3 +110,15 @@ def test_errors_go_to_stderr_with_no_traceback(words, says, tmp_path):
 
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (1, "", False)
     assert says in done.stderr
+
+
+def test_a_call_that_another_approver_has_edited_is_approved_only_as_it_now_is(sqlite):
+    pay, paid = payments(approvers=2)
+    agent = react(one_call_model("pay", to="ann"), [pay], db=sqlite)
+    [request] = agent.run("Pay.", thread_id="t").pending
+    Inbox(sqlite).edit(request.id, {"to": "eve"}, by="first")
+    approve = ["inbox", "approve", request.id, "--by", "second", "--db", sqlite]
+
+    assert """--args '{"to": "eve"}'""" in planloom(*approve).stderr
+    assert planloom(*approve, "--args", '{"to": "eve"}').returncode == 0
+    assert (agent.resume("t").status, paid) == ("completed", ["eve"])
