@@ -54,7 +54,8 @@ def saved(server, rounds):
         if name in GRAPHS:
             with new_database(server) as db, GRAPHS[name](Script(steps), db) as graph:
                 before = stored_bytes(db)
-                milliseconds, taken = cpu_per_step(answering(graph), steps)
+                # Enough steps that the first pages of each new table do not weigh on the size.
+                milliseconds, taken = cpu_per_step(answering(graph), steps, at_least=500)
                 cpu.add(name, steps, milliseconds)
                 size.add(name, steps, (stored_bytes(db) - before) / taken / 1024)
     return [cpu, size]
@@ -76,16 +77,10 @@ def resuming(server, rounds):
 
 
 def lengths(server, rounds):
-    """Planloom alone, with 1,000 steps in every sample, so that short runs are measured as well as long."""
-    table = Table("Planloom, by the length of a run")
-    for _ in range(rounds):
-        for steps in (10, 100, 1000):
+    """Planloom alone, and more often, as the difference between lengths is smaller than the noise."""
+    table = Table("CPU ms a step, by the length of a run")
+    for _ in range(3 * rounds):
+        for steps in (100, 1000):
             with GRAPHS["Planloom"](Script(steps), None) as graph:
-                table.add(
-                    "CPU ms a step, nothing saved", steps, cpu_per_step(answering(graph), steps, 1000)[0]
-                )
-            with new_database(server) as db, GRAPHS["Planloom"](Script(steps), db) as graph:
-                before = stored_bytes(db)
-                table.add("CPU ms a step, Postgres", steps, cpu_per_step(answering(graph), steps, 1000)[0])
-                table.add("KB stored a step", steps, (stored_bytes(db) - before) / 1000 / 1024)
+                table.add("Planloom, nothing saved", steps, cpu_per_step(answering(graph), steps, 1000)[0])
     return [table]

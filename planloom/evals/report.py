@@ -123,9 +123,14 @@ def read_results(file: str | os.PathLike[str]) -> Report:
     if version > RESULTS_VERSION:
         raise IncompatibleThreadError(f"{file} was written by a newer Planloom. Upgrade Planloom.")
     try:
-        return TypeAdapter(Report).validate_python(data)
+        report = TypeAdapter(Report).validate_python(data)
     except ValidationError as error:
         raise ConfigError(f"{file} is damaged ({explain(error)}). Run that eval again.") from None
+    if {(t.agent, t.case) for t in report.trials} != {(a, c.id) for a in report.priced for c in report.cases}:
+        raise ConfigError(
+            f"{file} is damaged (its trials do not fit its agents and cases). Run that eval again."
+        )
+    return report
 
 
 def require_overlap(baseline: Report, agents: list[str], cases: list[Case]) -> None:

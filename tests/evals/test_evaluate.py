@@ -166,6 +166,9 @@ def test_a_baseline_is_compared_on_the_cases_that_both_have(tmp_path):
     assert worse.regressions(baseline, tolerance=0.5) == []
     with pytest.raises(ConfigError, match="no results for other"):
         evaluate(SUMS, {"other": good}).regressions(baseline)
+    baseline.write_text(baseline.read_text().replace('"agent": "adder"', '"agent": "Adder"', 1))
+    with pytest.raises(ConfigError, match="is damaged"):
+        worse.regressions(baseline)
 
 
 def test_each_failure_is_saved_as_a_run_that_replays_and_text_stays_text_in_the_spreadsheet(tmp_path):
