@@ -6,11 +6,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
-from opentelemetry import metrics, trace
 
 from planloom.harness.meter import Halt
 from planloom.harness.tracing import Facts, Telemetry
 from planloom.plumbing.data import as_text
+from planloom.plumbing.extras import from_extra
+
+with from_extra("otel"):
+    from opentelemetry import metrics, trace
 
 __all__ = ["OpenTelemetry"]
 

@@ -10,6 +10,7 @@ import pytest
 from tests.support.system import ROOT
 
 UV = Path(sys.executable).with_name("uv")
+NEEDING_AN_EXTRA = {"web": "import planloom.web", "code": "from planloom.kits import code_tool; code_tool()"}
 
 pytestmark = pytest.mark.install
 
@@ -30,3 +31,8 @@ def test_the_demo_runs_from_a_clean_install(source, tmp_path):
     run(UV, "pip", "install", "--python", "env", "--constraint", "constraints.txt", requirement, cwd=tmp_path)
 
     assert "Refunded $249.00" in run(tmp_path / "env/bin/planloom", "demo", "--yes", cwd=tmp_path)
+    for extra, use in NEEDING_AN_EXTRA.items():
+        tried = subprocess.run(
+            [tmp_path / "env/bin/python", "-c", use], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert f"This needs the `{extra}` extra" in tried.stderr

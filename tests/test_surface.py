@@ -12,9 +12,11 @@ import typer
 from pydantic import BaseModel
 
 from planloom import Agent, errors
+from planloom.agents.inbox import AuditEntry
 from planloom.cli import app
 from planloom.evals.report import Summary
 from planloom.state.budget import Usage
+from planloom.storage.listings import StoredRun
 from planloom.tools.declare import ToolOptions
 from planloom.web.api import router
 from tests.support.system import ROOT
@@ -69,6 +71,7 @@ def commands(command, path):
 
 def surface():
     named = {"planloom.Run.usage": Usage, "planloom.evals.Report.summary[]": Summary}
+    named |= {"planloom.Inbox.audit[]": AuditEntry, "planloom.Threads.runs[]": StoredRun}
     for module in map(importlib.import_module, (f"planloom{name}" for name in MODULES)):
         named |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     for name, value in named.items():

@@ -67,7 +67,7 @@ class Admission:
                 await self.lease.db.call(self._require_at_rest, base, base.run)
                 run["replaces"] = [*base.run["replaces"], base.run["id"]]
         if playback:
-            run["forked_from"] = playback.forked_from
+            run["forked_from"], run["has_old_review"] = playback.forked_from, playback.has_old_review
         elif harness.memory:
             messages = inputs.with_recalled(messages, await harness.memory.at_start(run["task"], run))
         state = inputs.starting_state(harness, run, messages)

@@ -29,7 +29,8 @@ def recording_of(db: Postgres | Sqlite, thread_id: str) -> Recording:
     openings = [line["opened"] for line in lines if "opened" in line]
     if not (openings and "head" in openings[0] and state.get("run", {}).get("id") == run.id):
         raise IncompatibleThreadError(
-            f"The last run on thread {thread_id!r} has not begun, or its checkpoints are not in {db.label}."
+            f"The last run on thread {thread_id!r} has not begun, or its checkpoints are not in {db.label}. "
+            "An agent's own checkpointer, or that of a graph which it is a node of, must be the one from db=."
         )
     if any(opening.get("rewound") for opening in openings):
         raise IncompatibleThreadError(
@@ -56,6 +57,7 @@ def recording_of(db: Postgres | Sqlite, thread_id: str) -> Recording:
         pattern=run.pattern,
         start=start,
         budgets=[opening["budget"] for opening in openings if "budget" in opening],
+        limits=run.budget,
         texts={short: text for line in lines for short, text in line.get("texts", {}).items()},
         entries=_Entries(db, thread_id, saved).of(lines),
         ending=Ending(status=run.status, reason=run.reason, answer=run.answer),

@@ -17,21 +17,21 @@ class Prefix:
             raise InputError(f"That run took {len(steps)} step(s), so step= must be 1 to {len(steps) + 1}.")
         before = recording.entries[: steps[step - 1]] if step <= len(steps) else recording.entries
         # What is not played is done for real, and an old decision must not clear that.
-        while before and (before[-1]["kind"], before[-1]["name"]) == ("request", "plan_review"):
-            before = before[:-1]
         ran = {(entry["at"], entry["nth"]) for entry in before if entry["asked"].get("outcome") == "ran"}
         self._entries = {
             place_of(entry): entry
             for entry in before
             if not _is_a_mishap(entry) and (not _clears_a_call(entry) or (entry["at"], entry["nth"]) in ran)
         }
+        self.has_old_review = any(
+            (e["kind"], e["name"]) == ("request", "plan_review") and "got" in e for e in before
+        )
         self.start = recording.start.state
         self.forked_from = [*recording.start.forked_from, recording.thread_id]
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry | None:
         recorded = self._entries.get(place_of(entry))
-        fits = recorded and recorded["name"] == entry["name"]
-        if recorded and fits and (entry["kind"] == "model" or recorded["asked"] == entry["asked"]):
+        if recorded and _call(recorded) == _call(entry):
             return recorded
         if recorded:  # the fork has taken another course, so the old replies no longer fit
             self._entries = {place: kept for place, kept in self._entries.items() if kept["kind"] != "model"}
@@ -44,6 +44,11 @@ def starting_messages(recording: Recording, new_task: BaseMessage | None = None)
         asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=-1)
         messages[asked] = HumanMessage(new_task.content, id=messages[asked].id)
     return messages
+
+
+def _call(entry: Entry) -> list[str | None]:
+    """What makes it the same call, whatever has become of its prompt or its tool's rules."""
+    return [entry["name"], *map(entry["asked"].get, ("args", "outcome", "call"))]
 
 
 def _clears_a_call(entry: Entry) -> bool:

@@ -64,6 +64,7 @@ def new_run(
         "context": context,
         "replaces": [],
         "forked_from": [],
+        "has_old_review": False,
         "first_step": -1,
         "format": FORMAT,
         "shape": harness.shape,

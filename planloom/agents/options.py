@@ -100,10 +100,10 @@ def make_harness(
 def assemble(harness: Harness, blueprint: Blueprint, options: Mapping[str, Any]) -> Agent[Any]:
     harness.children += [child.harness for children in blueprint.children.values() for child in children]
     if harness.model is None:
-        if harness.prompt:
-            raise ConfigError(f"{harness.pattern}() has no model of its own. Give prompt= to its members.")
+        for name in filter(options.get, ("prompt", "stronger", "summariser")):
+            raise ConfigError(f"{harness.pattern}() has no model of its own. Give {name}= to its members.")
         harness.model = harness.children[-1].model  # for judging, and for shaping an output
-    harness.fresh_state = blueprint.fresh_state
+    harness.fresh_state, harness.settings = blueprint.fresh_state, blueprint.settings
     harness.shape = f"{harness.name!r}, {harness.pattern}({', '.join(sorted(blueprint.graph.nodes))})"
     if harness.policy:
         harness.policy.require_matches([tool.name for tool in harness.all_tools()])

@@ -17,11 +17,13 @@ def on_database(agent: Agent[T], url: str) -> Agent[T]:
     return _moved(agent, url, store=store_for(db))
 
 
-def for_rehearsal(agent: Agent[T], folder: str) -> Agent[T]:
+def for_rehearsal(agent: Agent[T], folder: str, *, may_write: bool) -> Agent[T]:
     """For evals and replays: it has a scratch database, notifies nobody, and keeps no episode or lesson."""
     url = f"sqlite:///{folder}/rehearsal.db"
     store = agent.harness.store or store_for(connect(url))
-    return _moved(agent, url, store=store, is_rehearsal=True, daily={}, telemetry=Telemetry())
+    return _moved(
+        agent, url, store=store, is_rehearsal=True, may_write=may_write, daily={}, telemetry=Telemetry()
+    )
 
 
 def _moved(agent: Agent[T], url: str, **changes: Any) -> Agent[T]:

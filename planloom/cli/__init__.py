@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import metadata
 
 import typer
 
@@ -20,6 +21,19 @@ for command in (demo.demo, init.init, agents.run, agents.chat, agents.graph, ser
 app.command("eval")(evals.evaluate)
 for group in (inbox, runs, approvers, db):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("planloom"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -40,7 +40,8 @@ def evaluate(
     from planloom import evals
     from planloom.evals.report import read_results, require_overlap
 
-    listed, agents = evals.load_cases(cases), {target: load_agent(target, None) for target in targets}
+    listed = evals.load_cases(cases)
+    agents = {target.replace(".py:", ":"): load_agent(target, None) for target in targets}
     if baseline and baseline.resolve() == (out / "results.json").resolve():
         raise ConfigError(f"This eval would overwrite its baseline. Copy {baseline} out of {out} first.")
     if earlier := baseline and read_results(baseline):

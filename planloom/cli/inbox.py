@@ -78,7 +78,7 @@ def approve(
             f"--args {shlex.quote(json.dumps(ticket.shown.args))}"
         )
     planloom.Inbox(url).approve(id, by=who(by), args=ticket.shown.args if args is None else _parsed(args))
-    say("approved", id, "green")
+    _decided("approved", id)
 
 
 @app.command()
@@ -90,7 +90,7 @@ def edit(
 ) -> None:
     """Let the call run with other arguments."""
     planloom.Inbox(required(db)).edit(id, _parsed(args), by=who(by))
-    say("edited", id, "green")
+    _decided("edited", id)
 
 
 @app.command()
@@ -102,14 +102,19 @@ def reject(
 ) -> None:
     """Refuse the call."""
     planloom.Inbox(required(db)).reject(id, by=who(by), message=message)
-    say("rejected", id, "green")
+    _decided("rejected", id)
 
 
 @app.command()
 def respond(id: Id, message: str, by: By = None, db: Db = None) -> None:
     """Answer in place of the call."""
     planloom.Inbox(required(db)).respond(id, message, by=who(by))
-    say("answered", id, "green")
+    _decided("answered", id)
+
+
+def _decided(how: str, request_id: str) -> None:
+    say(how, request_id, "green")
+    say("next", "A worker takes the run on from here, or else `planloom runs resume AGENT THREAD`.", "dim")
 
 
 def _parsed(args: str) -> Any:

@@ -24,8 +24,12 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Pa
         (folder / name).write_bytes((files("planloom.cli") / "starter" / f"{name}.txt").read_bytes())
         say("wrote", str(folder / name), "green")
     # A URL may hold a password, so it is never written into the project.
-    steps = ['planloom run agent:agent "Refund order 1042"', "pytest", "langgraph dev"]
-    say(
-        "next",
-        "\n".join([f"cd {folder}", f"export PLANLOOM_DB={'...' if db else 'sqlite:///agent.db'}", *steps]),
-    )
+    steps = [
+        *([] if folder == Path() else [f"cd {folder}"]),
+        f"export PLANLOOM_DB={'...' if db else 'sqlite:///agent.db'}",
+        'planloom run agent:agent "Refund order 1042"',
+        'pip install pytest "langgraph-cli[inmem]"  # for the next two',
+        "pytest",
+        "langgraph dev",
+    ]
+    say("next", "\n".join(steps))

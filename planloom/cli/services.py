@@ -44,7 +44,10 @@ def serve(
         database, allow_host or (), proxy_header, lambda app: working(crew) if crew else nullcontext()
     )
     say("inbox", f"http://{host}:{port}", "green")
-    uvicorn.run(app, host=host, port=port, log_level="warning", server_header=False)
+    try:
+        uvicorn.run(app, host=host, port=port, log_level="warning", server_header=False)
+    except SystemExit as stop:  # uvicorn has said why, and its own status means something else here
+        raise typer.Exit(1 if stop.code else 0) from None
 
 
 def worker(

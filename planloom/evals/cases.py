@@ -1,5 +1,6 @@
 """A case, and making one from a row whatever its columns are called."""
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,15 +11,16 @@ from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text, digest, plain
 from planloom.plumbing.files import parse_json
 
-# The first of each is its own name, which wins over the others.
+# The names that people give each field.
 _SPELLINGS = {
     "task": ("task", "input", "question", "prompt"),
-    "expected": ("expected", "expected_answer", "expected_output", "answer", "output", "reference"),
+    "expected": ("expected", "expected_answer", "expected_output", "answer", "output"),
     "required": ("required", "required_tools"),
     "forbidden": ("forbidden", "forbidden_tools"),
     "ordered": ("ordered", "ordered_tools"),
     **{name: (name,) for name in ("id", "rubric", "user", "tenant", "context")},
 }
+_TOOL_LISTS = ("required", "forbidden", "ordered")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +42,15 @@ class Case:
 
 
 def column_name(heading: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(heading).strip().casefold())
+    return re.sub(r"[\s-]+", "_", str(heading).strip("\ufeff").strip().casefold())
 
 
 def names_a_task(headings: Iterable[object]) -> bool:
     return any(column_name(heading) in _SPELLINGS["task"] for heading in headings)
+
+
+def known_columns(headings: Iterable[object]) -> int:
+    return sum(column_name(heading) in spellings for heading in headings for spellings in _SPELLINGS.values())
 
 
 def case_from(row: object, source: str) -> Case:
@@ -56,16 +62,15 @@ def case_from(row: object, source: str) -> Case:
     if len(data) < len(row):
         raise ConfigError(f"{source}: two fields differ only in case or spacing. Rename one.")
     found = {name: data.pop(heading) for name in _SPELLINGS if (heading := _heading(name, data, source))}
+    for heading in data:  # a misspelt one would switch its check off, in silence
+        for meant in difflib.get_close_matches(heading, ["expected", *_TOOL_LISTS, "rubric"], 1, 0.85):
+            raise ConfigError(f"{source}: {heading!r} looks like {meant!r}. Call it that, or something else.")
     given = {name: value for name, value in found.items() if value not in (None, "")}
     if not (isinstance(given.get("task"), str) and given["task"].strip()):
         raise ConfigError(
             f"{source}: there is no task. Give it as text, under one of: {', '.join(_SPELLINGS['task'])}."
         )
-    given |= {
-        name: _tool_names(given[name], source)
-        for name in ("required", "forbidden", "ordered")
-        if name in given
-    }
+    given |= {name: _tool_names(given[name], source) for name in _TOOL_LISTS if name in given}
     given |= {name: as_text(given[name]) for name in ("id", "rubric") if name in given}
     return Case(**given, data=data, source=source)
 
@@ -87,8 +92,10 @@ def with_ids(cases: Iterable[Case]) -> list[Case]:
 
 def _heading(name: str, data: Mapping[str, Any], source: str) -> str | None:
     present = [spelling for spelling in _SPELLINGS[name] if spelling in data]
-    if len(present) > 1 and name not in present:
-        raise ConfigError(f"{source}: any of {', '.join(present)} could be the {name}. Rename one to {name}.")
+    if len(present) > 1 and (name == "task" or name not in present):
+        raise ConfigError(
+            f"{source}: any of {', '.join(present)} could be the {name}. Keep one of those names."
+        )
     return present[0] if present else None
 
 

@@ -31,6 +31,14 @@ def by_name(agents: Agents) -> dict[str, Agent[Any]]:
     return {agent.harness.name: agent for agent in listed}
 
 
+def approval_rule(given: Any) -> Approve:
+    if given is None or callable(given):
+        return given or ()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ConfigError("approve= takes a list of names, as in ['refund'], or a function of the request.")
+    return sorted(map(str, given))
+
+
 def require_no_writes(agents: Mapping[str, Agent[Any]]) -> None:
     for name, agent in agents.items():
         policy = agent.harness.policy
@@ -55,10 +63,6 @@ def require_known_tools(cases: Iterable[Case], agents: Mapping[str, Agent[Any]],
                 raise ConfigError(
                     f"{case.source}: no agent has a tool named {name!r}. {choices(name, known)}"
                 )
-    if isinstance(approve, str):
-        raise ConfigError(
-            f"approve= takes a list of names, as in [{approve!r}], or a function of the request."
-        )
     for pattern in () if callable(approve) else approve:
         if not any(fnmatchcase(name, pattern) for name in (*known, "plan")):
             raise ConfigError(
@@ -84,6 +88,8 @@ def scorers_for(case: Case, given: Sequence[Score] | None) -> list[Score]:
             "scorers= takes a list, as in [contains(), my_check]: note the brackets after ours."
         )
     scorers: list[Score] = list(given or ())
+    if any(getattr(scorer, "__module__", "") == "planloom.checks" for scorer in scorers):
+        raise ConfigError("planloom.checks is for verify=. Take scorers from planloom.evals.")
     has_tools = bool(case.required or case.forbidden or case.ordered)
     if not scorers and case.rubric:
         raise ConfigError(f"{case.source}: a rubric needs a judge. Pass --judge, or scorers=[rubric(model)].")
@@ -92,7 +98,7 @@ def scorers_for(case: Case, given: Sequence[Score] | None) -> list[Score]:
     for scorer in scorers:
         if isinstance(scorer, Scorer):
             scorer.check(case)
-    return [*scorers, trajectory()] if has_tools else scorers
+    return [*scorers, trajectory()] if has_tools and trajectory() not in scorers else scorers
 
 
 def _is_scorer(candidate: object) -> bool:

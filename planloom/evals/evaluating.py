@@ -25,6 +25,7 @@ from planloom.evals.loading import load_cases
 from planloom.evals.report import Report
 from planloom.evals.saving import save
 from planloom.evals.trials import Approve, Trial, run_trial
+from planloom.evals.versions import version_of
 from planloom.harness.hooks import wrong_shape
 from planloom.plumbing import threads
 from planloom.plumbing.data import choices, clean, digest, plain
@@ -62,18 +63,24 @@ async def aevaluate(cases: Cases, agents: Agents, **options: Unpack[EvalOptions]
     """The async form of `evaluate`."""
     for name in options.keys() - EvalOptions.__annotations__.keys():
         raise ConfigError(f"evaluate() has no option {name!r}. {choices(name, EvalOptions.__annotations__)}")
-    listed, named, approve = _listed(cases), checking.by_name(agents), options.get("approve", ())
+    listed, named, approve = (
+        _listed(cases),
+        checking.by_name(agents),
+        checking.approval_rule(options.get("approve")),
+    )
     trials = whole_number("trials", options.get("trials", 1))
     concurrency = whole_number("concurrency", options.get("concurrency", 4))
     scorers = {case.id: checking.scorers_for(case, options.get("scorers")) for case in listed}
     checking.require_known_tools(listed, named, approve)
     checking.require_runnable(listed, named)
-    if not options.get("allow_writes"):
+    if not (may_write := bool(options.get("allow_writes"))):
         checking.require_no_writes(named)
-    out = Path(folder) if (folder := options.get("out")) else None
+    out = _folder(options.get("out"))
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        rehearsing = {name: for_rehearsal(agent, scratch) for name, agent in named.items()}
+        rehearsing = {
+            name: for_rehearsal(agent, scratch, may_write=may_write) for name, agent in named.items()
+        }
         session = _Session(rehearsing, scorers, approve, Journal(out))
         # Agents take turns, so that a slow hour at the provider falls on all alike.
         work = [(name, case, number) for number in range(1, trials + 1) for case in listed for name in named]
@@ -94,7 +101,7 @@ class _Session:
     journal: Journal
 
     def __post_init__(self) -> None:
-        self._versions = {name: _version(agent, self.approve) for name, agent in self.agents.items()}
+        self._versions = {name: version_of(agent, self.approve) for name, agent in self.agents.items()}
 
     async def run_all(
         self, work: list[tuple[str, Case, int]], concurrency: int
@@ -103,6 +110,8 @@ class _Session:
         done: dict[int, tuple[Trial, str | None]] = {}
         errors: list[Exception] = []
         waiting, console = iter(enumerate(work)), Console(stderr=True)
+        if kept := sum(self._key(*each) in self.journal.done for each in work):
+            console.print(f"Going on from an unfinished eval: {kept} of {len(work)} trials are done.")
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
             bar = progress.add_task("Trials", total=len(work))
@@ -122,16 +131,13 @@ class _Session:
             raise errors[0]
         return [done[position] for position in sorted(done)]
 
+    def _key(self, name: str, case: Case, number: int) -> str:
+        given = plain([case.id, case.task, case.user, case.tenant, case.context])
+        return digest(name, self._versions[name], given, number)
+
     async def _scored(self, name: str, case: Case, number: int) -> tuple[Trial, str | None]:
         """The trial and, if it failed, its export."""
-        key = digest(
-            name,
-            self._versions[name],
-            case.id,
-            case.task,
-            plain([case.user, case.tenant, case.context]),
-            number,
-        )
+        key = self._key(name, case, number)
         if kept := self.journal.done.pop(key, None):
             trial = _TRIAL.validate_python(kept["trial"])
             recording = kept["recording"] and Recording(**kept["recording"])
@@ -168,19 +174,13 @@ class _Session:
         return verdict
 
 
+def _folder(out: str | os.PathLike[str] | None) -> Path | None:
+    return Path(out).expanduser() if out else None
+
+
 def _listed(cases: Cases) -> list[Case]:
     if isinstance(cases, str | os.PathLike):
         return load_cases(cases)
     if not (listed := with_ids(case_from(row, f"Case {n}") for n, row in enumerate(cases, 1))):
         raise ConfigError("There are no cases.")
     return listed
-
-
-def _version(agent: Agent[Any], approve: Approve) -> str:
-    """What we can see of an agent. If that has changed, its unfinished trials are run again."""
-    members = [
-        (h.shape, h.prompt, h.limits, h.toolbox.specs(tuple(h.toolbox)), h.policy and h.policy.rules)
-        for h in agent.harness.family()
-    ]
-    rule = "a function" if callable(approve) else sorted(approve)
-    return digest(members, [model.name for model in agent.harness.models()], rule)

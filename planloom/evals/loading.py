@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any
 
 from planloom.errors import ConfigError
 from planloom.evals import langsmith
-from planloom.evals.cases import Case, case_from, column_name, names_a_task, with_ids
+from planloom.evals.cases import Case, case_from, column_name, known_columns, names_a_task, with_ids
 from planloom.plumbing.files import parse_json, read_text
 
 Rows = Iterator[tuple[str, Any]]  # each with where it is
 
 _MOST_TITLE_ROWS = 20
+_ITEM = re.compile(r"[^\s,]")
 
 
 def load_cases(source: str | os.PathLike[str]) -> list[Case]:
@@ -42,10 +44,21 @@ def _json_rows(text: str, name: str) -> Rows:
         yield from ((f"{name}, line {number}", parse_json(line, name, number)) for number, line in lines)
         return
     whole = parse_json(text, name)
-    items = whole.get("cases", [whole]) if isinstance(whole, dict) else whole
-    yield from (
-        (f"{name}, case {n}", item) for n, item in enumerate(items if isinstance(items, list) else [items], 1)
-    )
+    if isinstance(whole, dict) and "cases" not in whole:
+        whole = {"cases": [whole]}
+    if not isinstance(items := whole["cases"] if isinstance(whole, dict) else whole, list):
+        raise ConfigError(f"{name}, line 1: the cases must be a list, or one on each line.")
+    yield from zip((f"{name}, line {line}" for line in _lines_of_items(text)), items, strict=False)
+
+
+def _lines_of_items(text: str) -> Iterator[int]:
+    """The line on which each item of the list of cases starts. The text is known to be JSON."""
+    opening = re.match(r"\s*\[", text) or re.search(r'"cases"\s*:\s*\[', text)
+    line, counted, at = 1, 0, opening.end() if opening else 0
+    while (item := _ITEM.search(text, at)) and item[0] != "]":
+        line, counted = line + text.count("\n", counted, item.start()), item.start()
+        yield line
+        at = json.JSONDecoder().raw_decode(text, item.start())[1]
 
 
 def _is_a_line_of_jsonl(line: str, name: str) -> bool:
@@ -57,12 +70,16 @@ def _is_a_line_of_jsonl(line: str, name: str) -> bool:
 def _csv_rows(text: str, name: str) -> Rows:
     delimiter, header_line = _find_header(text, name)
     rows = _numbered(text, name, delimiter, header_line)
-    _, headings = next(rows)
-    named = [column_name(heading) for heading in headings if heading]
+    headings = list(map(column_name, next(rows)[1]))
+    while not headings[-1]:  # spreadsheets save empty columns, where a split cell could hide
+        headings.pop()
+    named = [heading for heading in headings if heading]
     if repeated := [heading for heading in named if named.count(heading) > 1]:
         raise ConfigError(f"{name}, line {header_line}: two columns are called {repeated[0]!r}. Rename one.")
     for number, cells in rows:
-        if not any(cells) or cells == headings:  # as when two files were joined
+        if (
+            not any(cells) or [column_name(cell) for cell in cells if cell] == named
+        ):  # as when two files were joined
             continue
         if any(cells[len(headings) :]) or (len(cells) == 1 < len(named)):
             raise ConfigError(
@@ -71,27 +88,29 @@ def _csv_rows(text: str, name: str) -> Rows:
                 "that are not cases."
             )
         padded = zip(headings, [*cells, *[""] * len(headings)], strict=False)
-        row: dict[str, Any] = {column_name(heading): cell for heading, cell in padded if heading}
+        row: dict[str, Any] = {heading: cell for heading, cell in padded if heading}
         if row.get("context", "").startswith(("{", "[")):
             row["context"] = parse_json(row["context"], name, number)
         yield f"{name}, line {number}", row
 
 
 def _find_header(text: str, name: str) -> tuple[str, int]:
-    """The delimiter, and the line: the first with a task column, unless that is a title such as "Task"."""
-    found = [
-        (len(cells) < 2, number, delimiter)
-        for number, line in enumerate(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS], 1)
-        for delimiter in ",;\t|"
-        if names_a_task(
-            cells := [cell for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), []) if cell]
-        )
-    ]
+    """The delimiter and the line. A title may look like a header too, so the one that fits best is taken."""
+    found: dict[tuple[str, ...], tuple[tuple[int, bool], str, int]] = {}
+    for number, line in enumerate(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS], 1):
+        for delimiter in ",;\t":
+            cells = [column_name(c) for c in next(csv.reader([line[:10_000]], delimiter=delimiter), []) if c]
+            if names_a_task(cells):
+                found.setdefault(tuple(cells), ((known_columns(cells), len(cells) > 1), delimiter, number))
     if not found:
         raise ConfigError(
             f"{name}, line 1: there is no header with a task column. Add one, as in: task,expected"
         )
-    _, number, delimiter = min(found, key=lambda candidate: candidate[:2])
+    (fit, delimiter, number), *others = sorted(found.values(), key=lambda each: each[0], reverse=True)
+    if others and others[0][0] == fit:
+        raise ConfigError(
+            f"{name}, line {number}: this or line {others[0][2]} could be the header. Remove one."
+        )
     return delimiter, number
 
 

@@ -1,8 +1,10 @@
 """Scorers that need no model. A scorer is a function from a case and a trial to a bool or a Verdict."""
 
+import functools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,9 +14,14 @@ from planloom.errors import ConfigError
 from planloom.evals.cases import Case
 from planloom.evals.trials import Trial
 from planloom.plumbing.data import as_text, shorten
+from planloom.plumbing.words import UNSPACED
 from planloom.state.verdict import Verdict
 
-_NUMBER = re.compile(r"(?<![\w.])(-[$€£]?)?((?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)([eE][-+]?\d+)?")
+# "3,5" and "1/2" are not read at all, rather than read as 5 and 2.
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!\d[,/])(-[$€£]?)?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(e[-+]?\d+)?(?![,/.]?\d)"
+)
+_LETTER = rf"[^\W{UNSPACED}]"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class Scorer:
     kept_as: str = ""  # set if a verdict costs money, so that a continued eval does not ask again
 
     def __call__(self, case: Case, trial: Trial) -> Any:
+        if not isinstance(case, Case):
+            raise ConfigError("A scorer is for an eval. For verify=, take a checker from planloom.checks.")
         return self.score(case, trial)
 
 
@@ -34,7 +43,7 @@ def exact() -> Scorer:
         answer, wanted = trial.answer, case.expected
         same = _normal(answer) == _normal(wanted)
         if not (isinstance(answer, str) and isinstance(wanted, str)):
-            same = same or _as_data(answer) == _as_data(wanted)
+            same = same or _is_same_data(_as_data(answer), _as_data(wanted))
         return _against(case, answer is not None and same, "Expected")
 
     return Scorer(score, expected_of)
@@ -44,7 +53,8 @@ def contains() -> Scorer:
     """The answer holds `expected`, or each item if that is a list, in any letter case."""
 
     def score(case: Case, trial: Trial) -> Verdict:
-        wanted = case.expected if isinstance(case.expected, list) else [case.expected]
+        listed = _as_data(case.expected)  # in a CSV, a list is text
+        wanted = listed if isinstance(listed, list) and listed else [case.expected]
         found = trial.answer is not None and all(_holds(_normal(trial.answer), _normal(w)) for w in wanted)
         return _against(case, found, "Expected it to contain")
 
@@ -55,13 +65,14 @@ def numeric(*, tolerance: float = 1e-6) -> Scorer:
     """The last number in the answer is within `tolerance` of `expected`."""
 
     def score(case: Case, trial: Trial) -> Verdict:
-        numbers = _NUMBER.findall(as_text(trial.answer).replace("\u2212", "-"))
+        numbers = _NUMBER.findall(_normal(trial.answer))
         got = [float(f"{sign[:1]}{digits.replace(',', '')}{power}") for sign, digits, power in numbers[-1:]]
         return _against(case, any(abs(number - _number_of(case)) <= tolerance for number in got), "Expected")
 
     return Scorer(score, _number_of)
 
 
+@functools.cache
 def trajectory() -> Scorer:
     """The `required` tools worked, the `ordered` ones in that order, and no `forbidden` one was tried."""
 
@@ -84,7 +95,7 @@ def expected_of(case: Case) -> Any:
 
 def _number_of(case: Case) -> float:
     with suppress(ValueError):
-        if math.isfinite(number := float(as_text(expected_of(case)).replace("\u2212", "-"))):
+        if math.isfinite(number := float(_normal(expected_of(case)))):
             return number
     raise ConfigError(
         f"{case.source}: `expected` is {as_text(case.expected)!r}. Write a plain number, with a point for "
@@ -97,14 +108,20 @@ def _against(case: Case, passed: bool, lead: str) -> Verdict:
 
 
 def _holds(text: str, part: str) -> bool:
-    """As whole words or numbers, so "no" is not found in "know", nor 4 in 4.5."""
-    before = r"(?<![a-z0-9])(?<!\d[.,])" if re.match("[a-z0-9]", part) else ""
-    after = r"(?![a-z0-9]|(?<=\d)[.,]\d)" if re.match("[a-z0-9]", part[-1:]) else ""
+    """As whole words or numbers, so "no" is not found in "know", nor 4 in 4.5 or -4."""
+    before = rf"(?<!{_LETTER})" if re.match(_LETTER, part) else ""
+    before += r"(?<!\d[.,])(?<!\s-)(?<!^-)" if part[:1].isdigit() else ""
+    after = rf"(?!{_LETTER}|(?<=\d)[.,]\d)" if re.match(_LETTER, part[-1:]) else ""
     return bool(re.search(before + re.escape(part) + after, text))
 
 
 def _normal(value: Any) -> str:
-    return " ".join(as_text(value).casefold().split())
+    text = unicodedata.normalize("NFC", as_text(value)).casefold()
+    return " ".join(re.sub("[\u2013\u2212]", "-", text).split())
+
+
+def _is_same_data(first: Any, second: Any) -> bool:
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
 def _as_data(value: Any) -> Any:

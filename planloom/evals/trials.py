@@ -14,7 +14,7 @@ from planloom.agents.inputs import checked_thread_id
 from planloom.agents.inspection import Moment
 from planloom.agents.moments import moments
 from planloom.agents.run import Run
-from planloom.errors import BlockedError, HookError, ModelCallError
+from planloom.errors import BlockedError, ConfigError, HookError, ModelCallError
 from planloom.evals.cases import Case
 from planloom.harness.scope import Errand
 from planloom.plumbing import threads
@@ -42,7 +42,9 @@ class Trial:
     answer: Any = None
     usage: Usage = field(default_factory=Usage)
     tools: list[str] = field(default_factory=list)  # the calls that worked, in the order in which they ended
-    tried: list[str] = field(default_factory=list)  # every call, even one that was refused or rejected
+    tried: list[str] = field(
+        default_factory=list
+    )  # every call, even if refused, or in a plan that was rejected
     passed: bool = False
     feedback: str = ""
     trajectory: list[Moment] = field(default_factory=list, repr=False)
@@ -54,11 +56,14 @@ async def run_trial(
     """A fault of the agent's is a failed trial. An outage or a missing key is raised instead."""
     thread_id, db = checked_thread_id(None), agent.harness.db
     assert db
+    planned: list[str] = []
     try:
         run = await agent.arun(
             case.task, thread_id=thread_id, user=case.user, tenant=case.tenant, context=case.context
         )
         while run.pending:
+            plans = (request.args["steps"] for request in run.pending if request.type == "plan_review")
+            planned += (step["tool"] for steps in plans for step in steps if "tool" in step)
             run = await _decide(agent, run, approve)
     except BlockedError as blocked:
         return Trial(agent=name, case=case.id, number=number, status="failed", reason=str(blocked)), None
@@ -74,6 +79,7 @@ async def run_trial(
 
     recording, usage = await db.call(read)
     calls = [entry for entry in recording.entries if entry["kind"] == "tool"]
+    tried = [call["name"] for call in calls]
     return Trial(
         agent=name,
         case=case.id,
@@ -81,7 +87,7 @@ async def run_trial(
         **recording.ending.model_dump(),
         usage=usage,
         tools=[call["name"] for call in calls if call["got"]["ok"]],
-        tried=[call["name"] for call in calls],
+        tried=[*tried, *(name for name in dict.fromkeys(planned) if name not in tried)],
         trajectory=[Moment(m.kind, m.title, shorten(m.text, _LONGEST_MOMENT)) for m in moments(recording)],
     ), recording
 
@@ -90,6 +96,8 @@ async def _decide(agent: Agent[Any], run: Run[Any], approve: Approve) -> Run[Any
     decisions = {}
     for request in run.pending:
         ruling = await threads.call(approve, request) if callable(approve) else _is_listed(request, approve)
+        if not isinstance(ruling, bool | dict):
+            raise ConfigError(f"approve= must return True, False or a decision; it returned {ruling!r}.")
         decision = ruling if isinstance(ruling, dict) else {"type": "approve" if ruling else "reject"}
         if decision.get("edited_action") == {"name": request.name, "args": request.args}:
             decision = {"type": "approve"}  # the same edit again would start the count of approvers afresh

@@ -23,6 +23,12 @@ class Blueprint:
     fresh_state: dict[str, Any]  # what each new run starts from
     children: dict[str, list[Any]] = field(default_factory=dict)  # the agents that each node runs
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What each node was built with."""
+        functions = {name: getattr(spec.runnable, "afunc", None) for name, spec in self.graph.nodes.items()}
+        return {name: getattr(function, "settings", None) for name, function in functions.items()}
+
 
 def node(
     work: Callable[..., Awaitable[Update]], partial: Callable[[Any], Any] | None = None, **fixed: Any
@@ -45,6 +51,7 @@ def node(
         scope: Scope = config["configurable"][pregel.SCOPE]
         return await finished(scope, await attempt(scope, state))
 
+    vars(run)["settings"] = fixed
     return run
 
 

@@ -122,6 +122,8 @@ async def _special_reasons(scope: Scope, twins: list[ledger.Entry]) -> list[str]
             return ["The same action has already run, in a run that failed afterwards."]
         if await was_abandoned(scope.session, twin):
             return ["The same action has already run, before this thread was deleted, rewound or forked."]
+    if scope.session.run["has_old_review"]:
+        return ["This run is a fork. Its plan was reviewed for the original, and may now do something else."]
     return []
 
 

@@ -30,9 +30,9 @@ async def ask_person(
     expires_after: float | None = None,
 ) -> Decision:
     """The decision on the request whose id is `action["id"]`. Until there is one, this pauses the task."""
-    session = scope.session
+    session, terms = scope.session, terms or Terms()
     session.check()
-    if played := taping.played_decision(scope, kind, action):
+    if played := taping.played_decision(scope, kind, action, terms):
         session.played[action["id"]] = played
         return played
     ticket = session.tickets.get(action["id"])
@@ -61,7 +61,7 @@ async def ask_person(
             created_at=datetime.now(UTC),
             expires_at=None,
         )
-        draft = Ticket(request=request, terms=terms or Terms(), run_id=session.run["id"], ns=scope.ns)
+        draft = Ticket(request=request, terms=terms, run_id=session.run["id"], ns=scope.ns)
         ticket = await session.db.call(requests.open_ticket, session.lease, draft, expires_after)
     elif ticket.status == "closed":  # the thread was rewound to a request that had been withdrawn
         ticket = await session.db.call(requests.reopen, session.db, action["id"], "")

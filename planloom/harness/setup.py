@@ -59,8 +59,10 @@ class Harness:
     memory: RunMemory | None
     is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
     is_rehearsal: bool = False
+    may_write: bool = True
     children: list["Harness"] = field(default_factory=list)
     fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run resets
+    settings: dict[str, Any] = field(default_factory=dict)  # its pattern's own options, by node
     shape: str = ""
 
     @property

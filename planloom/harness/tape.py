@@ -11,6 +11,7 @@ from planloom.storage.outbox import Outbox
 class Playback(Protocol):
     start: dict[str, Any]  # what the thread carried into the recorded run, besides its messages
     forked_from: list[str]
+    has_old_review: bool
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry | None:
         """The recorded entry for this call, or None to make the call for real."""

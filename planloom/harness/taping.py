@@ -21,6 +21,7 @@ from planloom.state.budget import Usage
 from planloom.state.messages import has_media, note_kind
 from planloom.state.requests import Decision, RequestType
 from planloom.state.tape import Entry, Kind, quoted
+from planloom.state.tickets import Terms
 
 T = TypeVar("T")
 _LONGEST_INPUT = 1500  # characters; of a longer one, and of tool results, only a digest is kept
@@ -96,7 +97,10 @@ async def tool_run(
     """A call that reaches the tool's own code, which a replay never runs."""
     if not (tape := scope.session.tape):
         return await run()
-    cue = Cue.of(scope, tape, "tool", name, action.get("nth", 0), args=quoted(args), outcome="ran")
+    effect = tool.conduct.effect if (tool := scope.harness.toolbox.get(name)) else "write"
+    cue = Cue.of(
+        scope, tape, "tool", name, action.get("nth", 0), args=quoted(args), outcome="ran", effect=effect
+    )
     before = dict(scope.session.exposure)
     result = await _play_result(scope, recorded["got"]) if (recorded := cue.played()) else await run()
     cue.keep(_without_repeating(result, action), before)
@@ -119,13 +123,13 @@ def tool_ended(scope: Scope, action: Action, result: Result) -> None:
     cue.keep({"ok": result["ok"], "value": quoted(value)})
 
 
-def played_decision(scope: Scope, kind: RequestType, action: Action) -> Decision | None:
+def played_decision(scope: Scope, kind: RequestType, action: Action, terms: Terms) -> Decision | None:
     """The recorded decision, if there is one. An export reads a live one from its request."""
     if not (tape := scope.session.tape):
         return None
-    cue = Cue.of(
-        scope, tape, "request", kind, action.get("nth", 0), tool=action["name"], args=quoted(action["args"])
-    )
+    rules = f"approvers={terms.approvers}, irreversible={terms.irreversible}, on_expiry={terms.on_expiry}"
+    asked = {"tool": action["name"], "args": quoted(action["args"]), "terms": rules}
+    cue = Cue.of(scope, tape, "request", kind, action.get("nth", 0), **asked)
     if (recorded := cue.played()) and "got" in recorded:
         cue.keep(recorded["got"])
         return Decision(**recorded["got"])

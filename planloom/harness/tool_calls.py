@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from planloom.errors import ModelCallError
+from planloom.errors import ConfigError, ModelCallError
 from planloom.harness import approvals, aside, exposure, offer, taping, writes
 from planloom.harness.attempts import attempt, refusal
 from planloom.harness.delegation import delegate
@@ -78,6 +78,11 @@ async def _run(scope: Scope, action: Action, call: Call) -> Result:
 
 
 async def _reach(scope: Scope, action: Action, call: Call) -> Result:
+    if call.tool.writes and not scope.session.harness.may_write:
+        raise ConfigError(
+            f"An agent that a tool or a hook called was about to write, with {call.tool.name}. To let it, "
+            "pass --allow-writes (in Python, allow_writes=True)."
+        )
     if call.tool.writes:
         return await writes.see_through(scope, action, writes.new_entry(scope, action, call))
     if call.tool is read_result:

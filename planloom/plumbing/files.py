@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_SOME_UTF_8 = re.compile("[\xa0-\xff\u2000-\u20cf]|[^\0-\x7f]{2}")  # so the file is damaged, or two joined
+_NOT_WESTERN = re.compile("[\xc0-\xff]{4}|\ufffd")  # as Cyrillic or Greek looks when read as Windows-1252
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -30,10 +33,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     try:
         text = data.decode(marked or "utf-8")
     except UnicodeDecodeError as error:
-        # With other characters that are valid UTF-8, this is a damaged file rather than an older encoding.
-        is_windows = not marked and data.decode(errors="ignore").isascii()
-        text = data.decode("cp1252" if is_windows else marked or "utf-8", errors="replace")
-        if not is_windows or "\ufffd" in text:
+        text = data.decode("cp1252", errors="replace")
+        if marked or _SOME_UTF_8.search(data.decode(errors="ignore")) or _NOT_WESTERN.search(text):
             raise _not_text(path, data.count(b"\n", 0, error.start)) from None
     if "\0" in text:
         raise _not_text(path, text.count("\n", 0, text.index("\0")))
@@ -75,4 +76,6 @@ def parse_json(text: str, path: str | os.PathLike[str], first_line: int = 1) -> 
 
 
 def _not_text(path: str | os.PathLike[str], lines_before: int) -> ConfigError:
-    return ConfigError(f"{path}, line {lines_before + 1}: these bytes are not text. Save the file as UTF-8.")
+    return ConfigError(
+        f"{path}, line {lines_before + 1}: these bytes are not text as we read it. Save the file as UTF-8."
+    )

@@ -42,6 +42,7 @@ class RunInfo(TypedDict):
     context: Any
     replaces: list[str]  # failed runs that a new message cut short just before this one
     forked_from: list[str]  # threads whose writes this one must not repeat unasked
+    has_old_review: bool  # a fork that has played the review of a plan, which then clears none of its writes
     first_step: int  # LangGraph's number for it
     format: int
     shape: str

@@ -49,6 +49,7 @@ class Recording(BaseModel):
     pattern: str
     start: Start
     budgets: list[dict[str, float | None]]  # those given to `run`, then to each `resume` that raised them
+    limits: dict[str, int | float | None] = {}  # as they stood at the end
     texts: dict[str, str]  # prompts, by the short digests that entries know them by
     entries: list[Entry]
     ending: Ending

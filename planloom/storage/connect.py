@@ -28,7 +28,7 @@ def connect(url: str) -> Postgres | Sqlite:
     got = f"one that starts {scheme}://" if separator and scheme.isalnum() else "something that is not a URL"
     raise ConfigError(
         f"db must be 'postgresql://user:password@host/database' or 'sqlite:///path/to/file.db'; got {got}. "
-        "To save nothing, leave db= out."
+        "For a file in this folder, write 'sqlite:///agent.db'. To save nothing, give no db."
     )
 
 

@@ -3,10 +3,16 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
+from planloom.errors import InputError
+from planloom.plumbing.data import choices, shorten
+from planloom.state.agent import Status
 from planloom.state.budget import Limits, Usage
 from planloom.storage.database import Database, Row
+from planloom.storage.runs import UNFINISHED_STATUSES
+
+STATUSES = ("queued", *UNFINISHED_STATUSES, *get_args(Status))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +34,8 @@ class StoredRun:
 
 def runs(db: Database, thread_id: str | None, status: str | None, limit: int) -> list[StoredRun]:
     """Newest first."""
+    if status and status not in STATUSES:
+        raise InputError(f"There is no status {shorten(repr(status), 40)}. {choices(status, STATUSES)}")
     given = {column: value for column, value in (("thread_id", thread_id), ("status", status)) if value}
     where = " AND ".join(["1 = 1", *(f"{column} = ?" for column in given)])
     queued = """(SELECT *, 'queued' AS status FROM planloom_submissions s

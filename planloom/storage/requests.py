@@ -165,7 +165,7 @@ def _row(sql: Sql, request_id: str, lock: str = "") -> Row:
     if isinstance(request_id, str) and request_id.isalnum() and (rows := sql(statement, request_id)):
         return rows[0]
     raise UnknownRequestError(
-        f"There is no request {shorten(repr(request_id), 80)}. Take ids from inbox.pending()."
+        f"There is no request {shorten(repr(request_id), 80)}. Take an id from the list of pending ones."
     )
 
 

@@ -1,6 +1,8 @@
 """Playing a recording strictly, and saying where the agent leaves it."""
 
 import difflib
+import functools
+import operator
 from collections.abc import Iterator
 from itertools import islice
 
@@ -9,6 +11,7 @@ from planloom.harness.meter import Halt
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.inert import inert
+from planloom.state.budget import Limits
 from planloom.state.tape import Ending, Entry, Recording, place_of
 
 # Facts that need not be on the tape, and what they are then.
@@ -24,9 +27,11 @@ class ReplayError(PlanloomError, AssertionError):
 
 
 class Player:
-    def __init__(self, recording: Recording, *, compares_prompts: bool) -> None:
+    def __init__(self, recording: Recording, limits: Limits, *, compares_prompts: bool) -> None:
+        self._limits = functools.reduce(operator.or_, recording.budgets, limits)
         self.recording, self._compares_prompts = recording, compares_prompts
         self.start, self.forked_from = recording.start.state, recording.start.forked_from
+        self.has_old_review = False
         self._unplayed = {place_of(entry): entry for entry in recording.entries}
         self._steps, self._step = {}, 0
         steps = 0
@@ -45,7 +50,9 @@ class Player:
             return self._not_recorded(entry)
         self._step = self._steps[place_of(recorded)]
         is_call = entry["kind"] in ("tool", "request")
-        if recorded["name"] != entry["name"] or (is_call and recorded["asked"] != entry["asked"]):
+        if recorded["name"] != entry["name"] or (
+            is_call and not recorded["asked"].items() <= entry["asked"].items()
+        ):
             raise self._differs(recorded, f"the agent now {_doing(entry)}")
         if entry["kind"] == "model" and self._compares_prompts:
             self._compare_prompts(recorded, entry, texts)
@@ -54,7 +61,17 @@ class Player:
         return recorded
 
     def finish(self, ending: Ending | None) -> None:
-        then = self.recording.ending
+        then, limits = self.recording.ending, self.recording.limits
+        if (
+            then.status == "budget"
+            and then.reason in limits
+            and limits[then.reason] != self._limits[then.reason]
+        ):
+            raise ReplayError(
+                f"After step {self._step}, the run met its limit of {limits[then.reason]} {then.reason}. "
+                f"That limit is now {self._limits[then.reason]}.",
+                self._step,
+            )
         for entry in self._due():
             raise self._differs(entry, f"the agent now {_ends(ending)} before that")
         if then.status != "running" and not (
@@ -124,11 +141,13 @@ def _doing(entry: Entry) -> str:
     if entry["kind"] == "model":
         return f"calls the {name}"
     if entry["kind"] == "request":
-        return f"asks a person about {asked['tool']} {asked['args']} ({name})"
+        return f"asks a person about {asked['tool']} {asked['args']} ({asked.get('terms', name)})"
     if entry["kind"] == "fact":
         return f"needs the {name}"
     call = f"{name} {asked['args']}"
-    return f"runs {call}" if asked["outcome"] == "ran" else f"has {call} end as {asked['outcome']!r}"
+    if asked["outcome"] != "ran":
+        return f"has {call} end as {asked['outcome']!r}"
+    return f"runs {call} ({asked['effect']})" if "effect" in asked else f"runs {call}"
 
 
 def _ends(ending: Ending | None) -> str:

@@ -30,9 +30,9 @@ def replay(file: str | os.PathLike[str], agent: Agent[T], *, prompts: bool = Tru
     No model or tool is called, and the agent's database is not touched. Its hooks do run. With
     `prompts=False`, the wording of prompts and of tool descriptions may differ.
     """
-    player = Player(read_recording(file), compares_prompts=prompts)
+    player = Player(read_recording(file), agent.harness.limits, compares_prompts=prompts)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tracing_context(enabled=False):
-        agent = for_rehearsal(agent, folder)
+        agent = for_rehearsal(agent, folder, may_write=False)
         try:
             run = run_sync(_play(agent, player))
         except PlanloomError as error:

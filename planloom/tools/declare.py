@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -88,6 +89,8 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         return _from_agent(target)
     if not callable(target):
         raise ConfigError(f"A tool is a function, a LangChain tool or a Planloom agent; got {target!r}.")
+    if any(target is kit for kit in getattr(sys.modules.get("planloom.kits"), "__dict__", {}).values()):
+        raise ConfigError(f"{target.__name__} makes tools, so call it: {target.__name__}(...).")
     if not (name := name or getattr(target, "__name__", None)) or name == "<lambda>":
         raise ConfigError(f"{target!r} has no name to show the model. Use tool(function, name=...).")
     return Tool(

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from fastapi import FastAPI
-
+from planloom.plumbing.extras import from_extra
 from planloom.storage.connect import connect
-from planloom.web.app import build
+
+with from_extra("web"):
+    from fastapi import FastAPI
+
+    from planloom.web.app import build
 
 __all__ = ["inbox_app"]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -38,6 +39,7 @@ def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None,
     app.include_router(api.router, prefix="/api")
     app.mount("/static", StaticFiles(packages=[("planloom.web", "static")]))
     app.add_exception_handler(HTTPException, _explain)
+    app.add_exception_handler(RequestValidationError, _explain)
     app.add_exception_handler(PlanloomError, _explain)
     app.add_middleware(Guard, hosts=[hosts] if isinstance(hosts, str) else hosts)
     return app
@@ -46,6 +48,8 @@ def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None,
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        status, message = 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     else:
         status, message = _STATUSES.get(type(error), 503), str(error)
     if request.url.path.startswith(f"{base(request)}/api/"):

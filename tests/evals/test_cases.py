@@ -7,10 +7,10 @@ from planloom.evals import Case, load_cases
 
 ROWS = [
     {"id": "a", "task": 'Say "café", twice;\nplease', "expected": "007", "required": ["find", "pay"]},
-    {"id": "b", "task": "=1+1", "expected": "£2"},
+    {"id": "b", "task": "=1+1", "expected": "“É” £2"},
 ]
-CLEAN = 'id,task,expected,required\na,"Say ""café"", twice;\nplease",007,"find, pay"\nb,=1+1,£2,\n'
-SEMICOLONS = 'id;task;expected;required\na;"Say ""café"", twice;\nplease";007;find, pay\nb;=1+1;£2;\n'
+CLEAN = 'id,task,expected,required\na,"Say ""café"", twice;\nplease",007,"find, pay"\nb,=1+1,“É” £2,\n'
+SEMICOLONS = 'id;task;expected;required\na;"Say ""café"", twice;\nplease";007;find, pay\nb;=1+1;“É” £2;\n'
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 FILES = {
@@ -20,6 +20,7 @@ FILES = {
     "tabs.tsv": SEMICOLONS.replace(";", "\t").replace("twice\t", "twice;"),
     "headings.csv": CLEAN.replace("id,task,expected,required", "ID, Question ,Expected Answer,REQUIRED"),
     "title.csv": 'Our "support cases,,,\nTask\n\n' + CLEAN,
+    "prose-title.csv": "Prompt, answer pairs for March\n" + CLEAN,
     "blanks.csv": CLEAN.replace("\nb,", "\n\n,,,\n  \nb,") + ",,,\n\n",
     "joined.csv": CLEAN.replace("\nb,", "\nid,task,expected,required\nb,"),
     "clean.jsonl": JSONL,
@@ -46,6 +47,10 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(name, tmp_path):
         ("c.csv", "task,expected\na,1\nb, c,2\n", "line 3: this row has 3 cell"),
         ("c.csv", "task,expected\na,1\nExported on Monday\n", "line 3: this row has 1 cell"),
         ("c.csv", 'Title\ntask,expected\n"a\nb",1\n"c,2\nd,3\n', "line 5: a quote is not closed"),
+        ("c.csv", "task,expected,,\nIs 1,000 even?,yes,,\n", "line 2: this row has 5 cell"),
+        ("c.csv", "Prompt,March\ntask,level\na,1\n", "line 1: this or line 2 could be the header"),
+        ("c.csv", "task,forbiden\na,pay\n", "line 2: 'forbiden' looks like 'forbidden'"),
+        ("c.csv", b"task\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "line 2: these bytes are not text"),
         ("c.csv", "task,expected\n,1\n", "line 2: there is no task"),
         ("c.csv", "name,result\na,1\n", "line 1: there is no header with a task column"),
         ("c.csv", "task,Task\na,b\n", "line 1: two columns are called 'task'"),
@@ -56,7 +61,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(name, tmp_path):
         ("c.jsonl", '{"task": "a"}\n\n{"task": "b",}\n', "line 3: this is not JSON"),
         ("c.jsonl", '{"task": "a"}\n["b"]\n', "line 2: a case is an object"),
         ("c.json", '[\n{"task": "a"},\n{"task": “b”}]', "line 3: this is not JSON"),
-        ("c.json", '[{"task": "a"}, {"task": "b", "required": 7}]', "case 2: list tools by name"),
+        ("c.json", '[{"task":\n"a"},\n{"task": "b", "required": 7}]', "line 3: list tools by name"),
         ("c.xlsx", b"PK", "Save its sheet as CSV"),
     ],
 )

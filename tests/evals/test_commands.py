@@ -32,7 +32,10 @@ def test_an_eval_is_stopped_continued_and_then_held_to_its_baseline(tmp_path):
         first.send_signal(signal.SIGKILL)
     done = planloom(*command, EVAL_LOG=str(log))
 
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (
+        0,
+        "Going on from an unfinished eval: 4 of 12 trials are done.\n",
+    )
     assert log.read_text().split() == ["1+1", "2+2", "3+3", "3+3", "1+1", "2+2", "3+3"]
     for row in (
         r"success \(95% interval\) +100% \(44% to 100%\) +33% \(6% to 79%\)",

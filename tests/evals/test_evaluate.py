@@ -8,13 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from langsmith.utils import get_env_var
 
-from planloom import Budget, Model, ask_user, react
+from planloom import Budget, Model, ask_user, checks, plan_execute, react, reflexion, tool
 from planloom.errors import ConfigError, HookError, ModelCallError
 from planloom.evals import contains, evaluate, numeric, rubric
 from planloom.kits import Memory
 from planloom.testing import ScriptedModel, call, replay
 from tests.evals.agents import good, lazy
-from tests.support.agents import PATTERNS, build, echo, one_call_model, payments
+from tests.support.agents import PATTERNS, ask, build, echo, one_call_model, payments
 
 SUMS = [{"id": f"{n}+1", "task": f"{n}+1", "expected": n + 1} for n in range(1, 5)]
 
@@ -113,6 +113,7 @@ def test_an_eval_leaves_no_trace_in_the_agents_database_memory_or_notifications(
         ({"forbidden": ["ecko"]}, {}, "no tool.*'ecko'|tool named 'ecko'. Did you mean 'echo'"),
         ({"expected": 1}, {"approve": ["ecko"]}, "no tool 'ecko' to approve"),
         ({"expected": 1}, {"scorers": [contains]}, "note the brackets"),
+        ({"expected": 1}, {"scorers": [checks.exact("1")]}, "Take scorers from planloom.evals"),
         ({"expected": 1}, {"trails": 2}, "Did you mean 'trials'"),
     ],
 )
@@ -144,18 +145,44 @@ def test_after_an_outage_or_a_broken_scorer_it_goes_on_without_paying_twice(tmp_
     assert (len(model.calls), len(judge.calls), (tmp_path / "unfinished.jsonl").exists()) == (5, 4, False)
 
 
-def test_trials_of_an_agent_that_has_changed_are_not_reused(tmp_path):
-    with pytest.raises(ModelCallError):
-        evaluate(
-            SUMS[:2],
-            react(Model(ScriptedModel(["0", ConnectionError()]), retries=0)),
-            concurrency=1,
-            out=tmp_path,
+@pytest.mark.parametrize(
+    ("change", "reused"),
+    [
+        ({}, True),
+        ({"prompt": "Add."}, False),
+        ({"attempts": 1}, False),
+        ({"verify": lambda task, answer: 1 > 0 or task}, False),
+    ],
+)
+def test_trials_of_an_agent_that_has_changed_are_not_reused(change, reused, tmp_path):
+    def run(script, **change):
+        agent = reflexion(
+            Model(ScriptedModel(script), retries=0), **{"verify": lambda task, answer: True} | change
         )
+        return evaluate(SUMS[:2], agent, concurrency=1, out=tmp_path)
 
-    report = evaluate(SUMS[:2], react(ScriptedModel(["2", "3"]), prompt="Add."), concurrency=1, out=tmp_path)
+    with pytest.raises(ModelCallError):
+        run(["old", ConnectionError()])
 
-    assert report.summary["react"].success == 1
+    assert (run(["new", "new"], **change).trials[0].answer == "old") is reused
+
+
+def test_a_write_by_an_agent_that_a_tool_calls_needs_leave_too_and_only_true_approves():
+    inner, paid = paying()
+    outer = react(one_call_model("look"), [tool(lambda: inner.invoke(ask()), name="look", effect="read")])
+
+    with pytest.raises(ConfigError, match="about to write, with pay"):
+        evaluate(SUMS, outer, approve=lambda request: True)
+    with pytest.raises(ConfigError, match="it returned 'reject'"):
+        evaluate(SUMS, inner, approve=lambda request: "reject", allow_writes=True)
+
+    assert paid == []
+
+
+def test_a_forbidden_tool_in_a_rejected_plan_counts_as_tried():
+    agent = plan_execute(one_call_model("echo", value=1), [echo], review=True)
+
+    assert evaluate([{"task": "Go.", "forbidden": "echo"}], agent).trials[0].feedback == "echo was forbidden."
 
 
 def test_a_baseline_is_compared_on_the_cases_that_both_have(tmp_path):

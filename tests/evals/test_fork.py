@@ -50,12 +50,21 @@ def test_an_approval_of_a_call_that_has_not_run_is_not_copied(sqlite):
     assert (agent.fork("t", step=2).status, paid) == ("waiting", [])
 
 
-def test_a_reviewed_plan_whose_steps_have_not_run_is_reviewed_again(sqlite):
+@pytest.mark.parametrize("step", [1, 2])
+def test_the_originals_plan_review_clears_no_write_of_the_fork(step, sqlite):
     pay, paid = payments(approval=False)
-    agent = plan_execute(one_call_model("pay", to="ann"), [pay], review=True, db=sqlite)
-    Inbox(sqlite).approve(agent.run("Pay.", thread_id="t").pending[0].id, by="ops")
+    steps = [
+        {"id": "look", "tool": "echo", "args": {"value": 1}},
+        {"id": "who", "goal": "Choose.", "after": ["look"]},
+        {"id": "pay", "tool": "pay", "args": {"to": "${who}"}},
+    ]
+    model = ScriptedModel([{"steps": steps}, "ann", "Paid."])
+    agent = plan_execute(model, [echo, pay], review=True, db=sqlite)
+    finish(agent)
 
-    assert ([request.type for request in agent.fork("t", step=2).pending], paid) == (["plan_review"], [])
+    fork = agent.fork("t", step=step, model=ScriptedModel([{"steps": steps}, "eve"][step - 1 :]))
+
+    assert (fork.pending[0].type, paid) == (["plan_review", "tool_approval"][step - 1], ["ann"])
 
 
 def test_a_fork_can_start_inside_a_child(sqlite):

@@ -265,3 +265,16 @@ def test_a_run_whose_checkpoints_are_elsewhere_is_not_recorded_and_a_deleted_one
     Threads(sqlite).delete(agent.run("Go.").thread_id)
 
     assert agent.harness.db.query("SELECT * FROM planloom_tapes") == []
+
+
+def test_a_weaker_approval_and_a_lifted_budget_are_differences(sqlite, export):
+    def agent(model, steps=2, **rule):
+        return react(model, [payments(**rule)[0]], db=sqlite, budget=Budget(steps=steps))
+
+    model = ScriptedModel([call("pay", to="ann"), call("pay", to="bob")])
+    finish(agent(model, approvers=2), "Go.", APPROVE, APPROVE | {"by": "second"})
+
+    with pytest.raises(ReplayError, match=r"now asks .*approvers=1.* As recorded, .*approvers=2"):
+        replay(export(sqlite), agent(no_model()))
+    with pytest.raises(ReplayError, match=r"limit of 2 steps\. That limit is now None"):
+        replay(export(sqlite), agent(no_model(), None, approvers=2), prompts=False)

@@ -111,3 +111,8 @@ def test_the_coding_agent_undoes_its_wrong_fix_and_then_mends_the_test(tmp_path)
     assert (tmp_path / "prices.py").read_text() == coding_agent.SOURCE.replace(
         "cents - percent", coding_agent.FIX
     )
+
+
+def test_a_kit_that_was_not_called_is_refused():
+    with pytest.raises(ConfigError, match=r"call it: todo_tool\("):
+        react(ScriptedModel(), [todo_tool])

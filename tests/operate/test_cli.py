@@ -5,8 +5,9 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from planloom import Inbox, react
+from planloom import Inbox, Threads, react
 from planloom.cli import app
+from planloom.errors import InputError
 from tests.support.agents import one_call_model, payments
 from tests.support.commands import planloom
 
@@ -122,3 +123,8 @@ def test_a_call_that_another_approver_has_edited_is_approved_only_as_it_now_is(s
     assert """--args '{"to": "eve"}'""" in planloom(*approve).stderr
     assert planloom(*approve, "--args", '{"to": "eve"}').returncode == 0
     assert (agent.resume("t").status, paid) == ("completed", ["eve"])
+
+
+def test_a_misspelt_status_is_an_error_and_not_an_empty_list(sqlite):
+    with pytest.raises(InputError, match="Did you mean 'waiting'"):
+        Threads(sqlite).runs(status="wating")
