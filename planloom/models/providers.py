@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
+from planloom.plumbing.extras import how_to_install
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _THINKING_TOKENS = {"low": 1_024, "medium": 4_096, "high": 16_384}
@@ -27,7 +28,8 @@ def load(spec: str) -> BaseChatModel:
     try:
         chat: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
     except ImportError as error:
-        raise ConfigError(f"The model {spec!r} needs a package that is not installed. {error}") from error
+        fix = f"Run: {how_to_install(provider)}." if provider in ("anthropic", "openai") else error
+        raise ConfigError(f"The model {spec!r} needs a package that is not installed. {fix}") from error
     except Exception as error:
         if "key" in str(error).lower():
             raise missing_key(provider, error) from error

@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, get_args, get_origin, overload
 
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
@@ -89,7 +88,7 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         return _from_agent(target)
     if not callable(target):
         raise ConfigError(f"A tool is a function, a LangChain tool or a Planloom agent; got {target!r}.")
-    if any(target is kit for kit in getattr(sys.modules.get("planloom.kits"), "__dict__", {}).values()):
+    if _makes_tools(target):
         raise ConfigError(f"{target.__name__} makes tools, so call it: {target.__name__}(...).")
     if not (name := name or getattr(target, "__name__", None)) or name == "<lambda>":
         raise ConfigError(f"{target!r} has no name to show the model. Use tool(function, name=...).")
@@ -101,6 +100,13 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         function=target,
         run=lambda sent, validated, hidden: threads.call(target, **validated | hidden),
     )
+
+
+def _makes_tools(function: Any) -> bool:
+    """Whether it returns a tool or a list of them, as a kit does."""
+    made = getattr(function, "__annotations__", {}).get("return")
+    kinds = getattr(made, "__orig_bases__", [made])
+    return any(get_origin(part) is Tool for kind in kinds for part in (kind, *get_args(kind)))
 
 
 def _from_langchain(target: BaseTool) -> Tool[..., Any]:

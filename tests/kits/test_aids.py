@@ -3,7 +3,7 @@
 import pytest
 
 from examples import coding_agent
-from planloom import Inbox, Model, plan_execute, react, tool
+from planloom import Inbox, Model, kits, plan_execute, react, tool
 from planloom.errors import ConfigError
 from planloom.kits import skills_tool, todo_tool, tool_search
 from planloom.testing import ScriptedModel, call
@@ -113,6 +113,7 @@ def test_the_coding_agent_undoes_its_wrong_fix_and_then_mends_the_test(tmp_path)
     )
 
 
-def test_a_kit_that_was_not_called_is_refused():
-    with pytest.raises(ConfigError, match=r"call it: todo_tool\("):
-        react(ScriptedModel(), [todo_tool])
+@pytest.mark.parametrize("name", [name for name in kits.__all__ if name != "Memory"])
+def test_a_kit_that_was_not_called_is_refused(name):
+    with pytest.raises(ConfigError, match=f"call it: {name}"):
+        react(ScriptedModel(), [getattr(kits, name)])
