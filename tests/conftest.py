@@ -8,6 +8,7 @@ from tests.support.postgres import new_database, own_server
 os.environ |= {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
+    "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
     "LANGGRAPH_NO_VERSION_CHECK": "true",

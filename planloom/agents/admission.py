@@ -51,9 +51,7 @@ class Admission:
     async def start(self, messages: list[BaseMessage], base: Saved | None, *, is_rewind: bool) -> Admitted:
         """`base` is the checkpoint to follow on from: the latest, unless the caller is rewinding."""
         harness, playback = self.harness, self.errand.playback
-        if not (
-            self.errand.run_id or playback
-        ):  # a queued or recorded task was screened before it was stored
+        if not (self.errand.run_id or playback):  # those were screened before they were stored
             messages = await screen_messages(harness, messages)
         run = inputs.new_run(harness, messages, self.conf, None)
         if self.errand.run_id:

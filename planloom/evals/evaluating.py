@@ -63,11 +63,8 @@ async def aevaluate(cases: Cases, agents: Agents, **options: Unpack[EvalOptions]
     """The async form of `evaluate`."""
     for name in options.keys() - EvalOptions.__annotations__.keys():
         raise ConfigError(f"evaluate() has no option {name!r}. {choices(name, EvalOptions.__annotations__)}")
-    listed, named, approve = (
-        _listed(cases),
-        checking.by_name(agents),
-        checking.approval_rule(options.get("approve")),
-    )
+    listed, named = _listed(cases), checking.by_name(agents)
+    approve = checking.approval_rule(options.get("approve"))
     trials = whole_number("trials", options.get("trials", 1))
     concurrency = whole_number("concurrency", options.get("concurrency", 4))
     scorers = {case.id: checking.scorers_for(case, options.get("scorers")) for case in listed}

@@ -48,7 +48,8 @@ def _json_rows(text: str, name: str) -> Rows:
         whole = {"cases": [whole]}
     if not isinstance(items := whole["cases"] if isinstance(whole, dict) else whole, list):
         raise ConfigError(f"{name}, line 1: the cases must be a list, or one on each line.")
-    yield from zip((f"{name}, line {line}" for line in _lines_of_items(text)), items, strict=False)
+    starts = _lines_of_items(text)
+    yield from ((f"{name}, line {next(starts, 1)}", item) for item in items)
 
 
 def _lines_of_items(text: str) -> Iterator[int]:
@@ -77,9 +78,8 @@ def _csv_rows(text: str, name: str) -> Rows:
     if repeated := [heading for heading in named if named.count(heading) > 1]:
         raise ConfigError(f"{name}, line {header_line}: two columns are called {repeated[0]!r}. Rename one.")
     for number, cells in rows:
-        if (
-            not any(cells) or [column_name(cell) for cell in cells if cell] == named
-        ):  # as when two files were joined
+        is_header = [column_name(cell) for cell in cells if cell] == named  # as when two files were joined
+        if is_header or not any(cells):
             continue
         if any(cells[len(headings) :]) or (len(cells) == 1 < len(named)):
             raise ConfigError(

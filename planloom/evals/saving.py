@@ -25,9 +25,7 @@ def save(report: Report, exports: Sequence[str | None], folder: Path) -> None:
     """`exports` has one item for each trial."""
     results = {"planloom_results": RESULTS_VERSION, "summary": report.summary, **vars(report)}
     write_text(folder / "results.json", json.dumps(plain(results), indent=1) + "\n")
-    write_text(
-        folder / "results.csv", _spreadsheet(report), "utf-8-sig"
-    )  # without the mark, Excel misreads it
+    write_text(folder / "results.csv", _spreadsheet(report), "utf-8-sig")  # Excel needs the mark
     for earlier in (folder / "failures").glob("*"):
         if _OUR_EXPORT.fullmatch(earlier.name):
             earlier.unlink()

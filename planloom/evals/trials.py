@@ -42,9 +42,7 @@ class Trial:
     answer: Any = None
     usage: Usage = field(default_factory=Usage)
     tools: list[str] = field(default_factory=list)  # the calls that worked, in the order in which they ended
-    tried: list[str] = field(
-        default_factory=list
-    )  # every call, even if refused, or in a plan that was rejected
+    tried: list[str] = field(default_factory=list)  # every call, even if it or its plan was refused
     passed: bool = False
     feedback: str = ""
     trajectory: list[Moment] = field(default_factory=list, repr=False)

@@ -94,19 +94,18 @@ def stand_in(decision: Decision, name: str) -> Result:
 def edit_note(scope: Scope, action: Action, name: str, args: object) -> str | None:
     asked = request_id(action["id"], action["name"], action["args"])
     ticket = scope.session.tickets.get(asked)
-    if (
-        decision := ticket.decision if ticket else scope.session.played.get(asked)
-    ) and decision.type == "edit":
+    decision = ticket.decision if ticket else scope.session.played.get(asked)
+    if decision and decision.type == "edit":
         return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what ran."
     return None
 
 
 async def _twins(scope: Scope, call: Call) -> list[ledger.Entry]:
+    if not call.tool.writes:
+        return []
     session = scope.session
     threads = [session.thread_id, *session.run["forked_from"]]
-    return (
-        await session.db.call(ledger.twins, session.db, threads, call.fingerprint) if call.tool.writes else []
-    )
+    return await session.db.call(ledger.twins, session.db, threads, call.fingerprint)
 
 
 def _is_lost(scope: Scope, twin: ledger.Entry) -> bool:

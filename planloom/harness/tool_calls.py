@@ -69,9 +69,8 @@ async def _run(scope: Scope, action: Action, call: Call) -> Result:
     if call.tool.agent:
         return await _delegate(scope, call, action.get("continues"))
     if call.tool.run or call.tool is read_result:
-        return await taping.tool_run(
-            scope, action, call.tool.name, call.args, partial(_reach, scope, action, call)
-        )
+        reaching = partial(_reach, scope, action, call)
+        return await taping.tool_run(scope, action, call.tool.name, call.args, reaching)
     question = action | {"id": digest(action["id"], "question"), "args": call.args}
     decision = await ask_person(scope, "question", question, call.args["question"])
     return approvals.stand_in(decision, "The question")

@@ -86,11 +86,8 @@ class Model:
                 bound = bound.bound  # one wrapper fewer at each call
             if len(self._bound) >= MOST_BINDINGS:  # tool search makes ever new sets of tools
                 self._bound = {}
-            self._bound[key] = known = (
-                tools,
-                bound,
-                settings,
-            )  # holding `tools` keeps its id from being reused
+            # Holding `tools` keeps its id from being reused.
+            self._bound[key] = known = tools, bound, settings
         return known[1:]
 
 

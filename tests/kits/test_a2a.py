@@ -19,8 +19,6 @@ from planloom.kits import a2a_tool
 from tests.support.agents import one_call_model, results
 from tests.support.system import free_port, wait_for
 
-pytestmark = pytest.mark.filterwarnings("ignore:Legacy A2A tracing")
-
 
 class Clerk(AgentExecutor):
     async def execute(self, context, events):
