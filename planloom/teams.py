@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 from planloom.agents.agent import Agent
-from planloom.agents.options import Options, assemble, hook, make_harness, require_reads_only, whole_number
+from planloom.agents.options import Options, assemble, hook, make_harness, require_reads_only
 from planloom.agents.run import T
 from planloom.errors import ConfigError
 from planloom.graphs import react as react_graph
@@ -18,6 +18,7 @@ from planloom.harness.hooks import Hook
 from planloom.models.model import ModelLike, as_model
 from planloom.nodes.team.handoffs import can_hand_off
 from planloom.nodes.team.pipeline import Stage
+from planloom.plumbing.arguments import whole_number
 from planloom.state.budget import Budget
 
 __all__ = ["best_of", "debate", "handoffs", "map_reduce", "pipeline", "route", "supervisor"]

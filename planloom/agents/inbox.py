@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from planloom.errors import ConfigError, DecisionError
+from planloom.errors import DecisionError
+from planloom.plumbing.arguments import whole_number
 from planloom.state.requests import Request, parse_decision
 from planloom.storage import requests
 from planloom.storage.connect import connect
@@ -36,7 +37,8 @@ class Inbox:
         """The open requests, oldest first."""
         requests.expire(self._db)
         return [
-            ticket.shown for ticket in requests.pending(self._db, agent, thread_id, positive_limit(limit))
+            ticket.shown
+            for ticket in requests.pending(self._db, agent, thread_id, whole_number("limit", limit))
         ]
 
     def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
@@ -65,7 +67,7 @@ class Inbox:
         """The latest entries of the audit trail, oldest first."""
         return [
             AuditEntry(**row)
-            for row in requests.audit_trail(self._db, thread_id, request_id, positive_limit(limit))
+            for row in requests.audit_trail(self._db, thread_id, request_id, whole_number("limit", limit))
         ]
 
     def _decide(self, request_id: str, by: str, **decision: Any) -> None:
@@ -76,9 +78,3 @@ class Inbox:
                 f"Pass the request's id, as in request.id; got a {type(request_id).__name__}."
             )
         requests.decide(self._db, {request_id: parse_decision(decision | {"by": by, "request": request_id})})
-
-
-def positive_limit(limit: int) -> int:
-    if not isinstance(limit, int) or limit < 1:
-        raise ConfigError(f"limit={limit!r} must be a whole number, 1 or more.")
-    return limit

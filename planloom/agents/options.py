@@ -17,6 +17,7 @@ from planloom.kits.memory import Memory
 from planloom.kits.remembering import Remembering
 from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
+from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import choices, clean
 from planloom.state.budget import Budget, stated
 from planloom.state.guard import Guard
@@ -127,22 +128,10 @@ def require_reads_only(pattern: str, *harnesses: Harness) -> None:
         )
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise ConfigError(f"{name}={value!r} must be a whole number, {least} or more.")
-    return value
-
-
 def hook(name: str, value: Any) -> Callable[..., Any] | None:
     if not (value is None or callable(value)):
         raise ConfigError(f"{name}= must be a function; got {value!r}.")
     return value  # type: ignore[no-any-return]
-
-
-def one_of(name: str, value: Any, valid: Iterable[str]) -> Any:
-    if value not in (valid := list(valid)):
-        raise ConfigError(f"Unknown {name} {value!r}. {choices(value, valid)}")
-    return value
 
 
 def _check(given: Mapping[str, Any]) -> None:

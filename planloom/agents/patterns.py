@@ -7,15 +7,7 @@ from typing import Any, Unpack, get_args
 from pydantic import BaseModel
 
 from planloom.agents.agent import Agent
-from planloom.agents.options import (
-    Options,
-    assemble,
-    hook,
-    make_harness,
-    one_of,
-    require_reads_only,
-    whole_number,
-)
+from planloom.agents.options import Options, assemble, hook, make_harness, require_reads_only
 from planloom.agents.run import T
 from planloom.errors import ConfigError
 from planloom.graphs import plan_execute as plan_graph
@@ -28,6 +20,7 @@ from planloom.harness.setup import Harness
 from planloom.models.model import Model, ModelLike, as_model, is_model
 from planloom.nodes.search import propose as proposing
 from planloom.nodes.search.settings import Scoring, Search, Strategy
+from planloom.plumbing.arguments import one_of, whole_number
 from planloom.state.budget import Budget
 
 Tools = Iterable[Any]

@@ -4,9 +4,9 @@ import os
 from datetime import timedelta
 
 from planloom.agents.exporting import as_json, recording_of
-from planloom.agents.inbox import positive_limit
 from planloom.agents.inputs import checked_thread_id
 from planloom.errors import ConfigError, UnknownThreadError
+from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
 from planloom.storage import listings, queue, requests, retention, runs
 from planloom.storage.connect import connect
@@ -26,7 +26,7 @@ class Threads:
     ) -> list[StoredRun]:
         """The stored runs, newest first."""
         return listings.runs(
-            self._db, thread_id and checked_thread_id(thread_id), status, positive_limit(limit)
+            self._db, thread_id and checked_thread_id(thread_id), status, whole_number("limit", limit)
         )
 
     def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:

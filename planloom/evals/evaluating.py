@@ -14,7 +14,6 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from planloom.agents.agent import Agent
 from planloom.agents.exporting import as_json
-from planloom.agents.options import whole_number
 from planloom.agents.rehoming import for_rehearsal
 from planloom.errors import ConfigError, HookError, PlanloomError
 from planloom.evals import checking
@@ -28,6 +27,7 @@ from planloom.evals.trials import Approve, Trial, run_trial
 from planloom.evals.versions import version_of
 from planloom.harness.hooks import wrong_shape
 from planloom.plumbing import threads
+from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import choices, clean, digest, plain
 from planloom.state.tape import Recording
 from planloom.state.verdict import Verdict

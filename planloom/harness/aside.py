@@ -5,7 +5,7 @@ from typing import Any
 
 from planloom.harness.scope import Scope
 from planloom.models.tokens import BYTES_PER_TOKEN
-from planloom.plumbing.data import as_text, plain
+from planloom.plumbing.data import as_text
 from planloom.state.actions import Result, failure, success
 from planloom.state.messages import has_media
 from planloom.storage import results
@@ -23,8 +23,7 @@ def longest_result(scope: Scope) -> int:
 
 
 async def bounded(scope: Scope, value: Any) -> Result:
-    """A tool's return value as a result of bounded size."""
-    value = plain(value)
+    """Plain data as a result of bounded size."""
     text, limit = as_text(value), longest_result(scope)
     if len(text) <= limit or has_media(value):
         return success(value)

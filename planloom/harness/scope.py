@@ -75,6 +75,11 @@ class Scope:
         value: T = self._memo[make]
         return value
 
+    def turns(self, what: str) -> asyncio.Semaphore:
+        """Lets `concurrency` of these run at once. They hold no slot, as their own calls need those."""
+        semaphores = self.memo(dict[str, asyncio.Semaphore])
+        return semaphores.setdefault(what, asyncio.Semaphore(self.harness.concurrency))
+
     def id_for(self, *parts: Any) -> str:
         """An id that is the same on every resume, and different in any other run or child."""
         return digest(self.session.thread_id, self.session.run["id"], self.ns, *parts)

@@ -10,7 +10,8 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store.base import BaseStore, Item, PutOp, SearchItem, ensure_embeddings
 
 from planloom.errors import ConfigError, InputError
-from planloom.plumbing.data import as_text, choices, clean, digest, plain
+from planloom.plumbing.arguments import one_of, whole_number
+from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.words import WordIndex
 from planloom.state.exposure import Exposure
 from planloom.storage.connect import connect
@@ -56,10 +57,8 @@ class Memory:
         private: bool = False,
         tools: bool = True,
     ) -> None:
-        if per not in ("user", "tenant"):
-            raise ConfigError(f"Unknown per {per!r}. {choices(per, ('user', 'tenant'))}")
-        if not (isinstance(at_start, int) and at_start >= 0):
-            raise ConfigError(f"at_start={at_start!r} must be a whole number, 0 or more.")
+        one_of("per", per, ("user", "tenant"))
+        whole_number("at_start", at_start, least=0)
         if isinstance(store, BaseStore) and embeddings:
             raise ConfigError("embeddings= goes with a database URL. Give your own store its own index=.")
         self._embeddings = ensure_embeddings(embeddings) if embeddings else None

@@ -4,7 +4,6 @@ After a pause or a crash the program starts again, and the journal answers each 
 A snapshot of the interpreter would do too, but only in the version of Monty that wrote it.
 """
 
-import asyncio
 import re
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -40,11 +39,8 @@ class Runner:
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
         scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
-        processes = scope.memo(dict[str, asyncio.Semaphore]).setdefault(
-            "sandboxes", asyncio.Semaphore(scope.harness.concurrency)
-        )
         facts: Facts = {"tool_call_id": action["id"], "arguments": call.args}
-        async with processes:
+        async with scope.turns("sandboxes"):
             with scope.span("execute_tool", call.tool.name, facts):
                 result = await _Program(self, scope, action, call).run()
                 facts["result"] = result["value"]

@@ -7,6 +7,7 @@ from typing import Any
 from planloom.errors import ConfigError
 from planloom.harness import offer
 from planloom.harness.scope import Scope
+from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import shorten
 from planloom.state.actions import Action, Result, failure, success
 from planloom.tools.declare import tool
@@ -16,8 +17,7 @@ from planloom.tools.toolbox import Call, Toolbox
 
 def tool_search(tools: Iterable[Any], *, limit: int = 5) -> list[Tool[..., Any]]:
     """These tools, hidden from the model until `find_tools`, which comes with them, has found them."""
-    if not (isinstance(limit, int) and limit > 0):
-        raise ConfigError(f"limit={limit!r} must be a whole number, 1 or more.")
+    whole_number("limit", limit)
 
     def find_tools(query: str) -> None:
         """You have many more tools than are shown. Search them with English keywords for what you want to do.

@@ -14,7 +14,7 @@ from planloom.harness.scope import Scope
 from planloom.harness.tool_calls import call_tool
 from planloom.nodes.plan.progress import runnable
 from planloom.plumbing import pregel
-from planloom.plumbing.data import as_text, digest, shorten
+from planloom.plumbing.data import as_text, digest, plain, shorten
 from planloom.state.actions import Action, Result, failure
 from planloom.state.agent import Update
 from planloom.state.brief import Brief
@@ -145,7 +145,7 @@ class _Work:
             self.record["halted"] = report.halt.reason
         if report.status != "completed":
             return failure(report.status, f"The executor stopped: {as_text(report.summary())}", "")
-        return await aside.bounded(self.scope, report.answer)
+        return await aside.bounded(self.scope, plain(report.answer))
 
     def _halted_child(self) -> str | None:
         before = self.earlier.get(self.step["id"])

@@ -1,6 +1,5 @@
 """Giving a member its piece of work, and passing an answer on. Every team is built from these."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -41,10 +40,7 @@ async def assign(
 
 async def assign_one_of_many(scope: Scope, key: str, agent: Any, work: Work, *, reserve: int) -> Update:
     """As `assign`, but only a few run at once, and a failure is filed rather than raised."""
-    turns = scope.memo(dict[str, asyncio.Semaphore]).setdefault(
-        "members", asyncio.Semaphore(scope.harness.concurrency)
-    )
-    async with turns:
+    async with scope.turns("members"):
         if scope.session.cancelled or scope.meter.exhausted(reserve):
             return {}
         try:
