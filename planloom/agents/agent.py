@@ -118,7 +118,7 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
             raise IncompatibleThreadError(
                 f"Thread {thread_id!r} was run by a {recording.pattern} agent. Fork it with one of those."
             )
-        errand = Errand(limits=recording.budgets[-1], playback=Prefix(recording, step))
+        errand = Errand(limits=recording.given_limits, playback=Prefix(recording, step))
         if model is not None:
             errand.model = as_model(model)
         task = [] if message is None else inputs.read_messages(inputs.as_input(message))

@@ -54,6 +54,11 @@ class Recording(BaseModel):
     entries: list[Entry]
     ending: Ending
 
+    @property
+    def given_limits(self) -> dict[str, float | None]:
+        """Each budget overrides only the limits that it names."""
+        return {name: limit for budget in self.budgets for name, limit in budget.items()}
+
 
 def place_of(entry: Entry) -> tuple[str, int, str, str]:
     """Two entries with one place are the same call, made again after a pause or a crash."""

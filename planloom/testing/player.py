@@ -1,8 +1,6 @@
 """Playing a recording strictly, and saying where the agent leaves it."""
 
 import difflib
-import functools
-import operator
 from collections.abc import Iterator
 from itertools import islice
 
@@ -28,7 +26,7 @@ class ReplayError(PlanloomError, AssertionError):
 
 class Player:
     def __init__(self, recording: Recording, limits: Limits, *, compares_prompts: bool) -> None:
-        self._limits = functools.reduce(operator.or_, recording.budgets, limits)
+        self._limits = limits | recording.given_limits
         self.recording, self._compares_prompts = recording, compares_prompts
         self.start, self.forked_from = recording.start.state, recording.start.forked_from
         self.has_old_review = False

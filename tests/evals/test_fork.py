@@ -1,6 +1,6 @@
 import pytest
 
-from planloom import Inbox, Threads, plan_execute, react
+from planloom import Budget, Inbox, Threads, plan_execute, react
 from planloom.demo import EXAMPLES
 from planloom.errors import InputError
 from planloom.testing import ScriptedModel, call, replay
@@ -88,3 +88,13 @@ def test_every_pattern_forks_at_every_step(pattern, sqlite, tmp_path):
         assert agent.fork("t", step=step).status in ("completed", "waiting")
     with pytest.raises(InputError, match=f"1 to {run.usage.steps + 1}"):
         agent.fork("t", step=0)
+
+
+def test_a_fork_keeps_a_limit_that_a_later_resume_did_not_name(sqlite):
+    agent = react(ScriptedModel(lambda sent: "Done."), [echo], db=sqlite)
+    agent.run("Go.", thread_id="t", budget=Budget(steps=1, tokens=5000))
+    agent.resume("t", budget=Budget(steps=5))
+
+    [fork] = Threads(sqlite).runs(thread_id=agent.fork("t", step=1).thread_id)
+
+    assert (fork.budget["steps"], fork.budget["tokens"]) == (5, 5000)
