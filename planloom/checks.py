@@ -13,13 +13,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from planloom.authoring.run import PatternRun
 from planloom.errors import ConfigError
-from planloom.harness import taping
-from planloom.harness.checks import judge
-from planloom.harness.scope import Scope
-from planloom.models.structured import UnreadableError, read_as
+from planloom.nodes.checks import judge
 from planloom.plumbing.data import as_text
 from planloom.plumbing.threads import in_thread
+from planloom.state.structured import UnreadableError, read_as
 from planloom.state.verdict import Verdict
 
 __all__ = ["command", "exact", "rubric", "schema"]
@@ -57,7 +56,7 @@ def rubric(standard: str) -> Callable[[str, Any], Awaitable[Verdict]]:
     """The agent's `judge` model decides, in a fresh context. Each check costs a step."""
 
     async def check(task: str, answer: Any) -> Verdict:
-        return await judge(Scope.current(), task, answer, standard)
+        return await judge(PatternRun.current(), task, answer, standard)
 
     return check
 
@@ -75,10 +74,10 @@ def command(
 
     async def check(task: str, answer: Any) -> Verdict:
         try:
-            scope = Scope.current()
+            current = PatternRun.current()
         except ConfigError:  # called outside any run
             return Verdict(**await run(answer))
-        return Verdict(**await taping.fact(scope, "command's verdict", lambda: run(answer)))
+        return Verdict(**await current.record("command's verdict", lambda: run(answer)))
 
     async def run(answer: Any) -> dict[str, Any]:
         blocks = re.findall(r"^```[^\n]*\n(.*?)^```", text := as_text(answer), re.DOTALL | re.MULTILINE)

@@ -76,3 +76,14 @@ class ToolError(PlanloomError):
         self.hint = hint
         self.retryable = retryable
         self.retry_after = retry_after
+
+
+class RunStoppedError(PlanloomError):
+    """A run ended before its graph did, and the graph's output has no room to say so."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(
+            f"The run stopped ({status}: {reason}). The graph's output has no room for an `outcome`, so call "
+            "run() to have the stop reported rather than raised."
+        )
+        self.status, self.reason = status, reason

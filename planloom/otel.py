@@ -7,10 +7,10 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from planloom.harness.meter import Halt
-from planloom.harness.tracing import Facts, Telemetry
 from planloom.plumbing.data import as_text
 from planloom.plumbing.extras import from_extra
+from planloom.runtime.tracing import Facts, Telemetry
+from planloom.state.budget import Halt
 
 with from_extra("otel"):
     from opentelemetry import metrics, trace

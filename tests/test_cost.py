@@ -5,7 +5,7 @@ import random
 import psycopg
 
 from planloom import Budget, react, tool
-from planloom.storage import outbox
+from planloom.runtime.lifecycle import saving
 from planloom.testing import ScriptedModel, call
 
 TABLES = ["checkpoints", "checkpoint_writes", "checkpoint_blobs", "planloom_runs", "planloom_tapes"]
@@ -18,7 +18,7 @@ def fetch(page: int) -> str:
 
 def test_a_step_is_two_checkpoints_two_statements_and_under_5_kb_at_any_length(postgres, monkeypatch):
     statements, execute = [], psycopg.Cursor.execute
-    monkeypatch.setattr(outbox, "LONGEST_WAIT", 60)  # or a slow machine would add early saves
+    monkeypatch.setattr(saving, "LONGEST_WAIT", 60)  # or a slow machine would add early saves
     monkeypatch.setattr(
         psycopg.Cursor,
         "execute",
@@ -33,7 +33,7 @@ def test_a_step_is_two_checkpoints_two_statements_and_under_5_kb_at_any_length(p
         thread_id = agent.run("Go.").thread_id
         sent = sum("WHERE holder IN" not in sql for sql in statements)  # all but the heartbeat's
         size = "SELECT count(*) AS n, sum(pg_column_size(t)) AS size FROM {} t WHERE thread_id = ?"
-        stored = [agent.harness.db.query(size.format(table), thread_id)[0] for table in TABLES]
+        stored = [agent.agent_config.db.query(size.format(table), thread_id)[0] for table in TABLES]
         return stored[0]["n"], sent, sum(table["size"] for table in stored)
 
     short, medium, long = cost(10), cost(20), cost(110)

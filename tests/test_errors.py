@@ -39,7 +39,7 @@ MISUSES = [
     (lambda: Inbox(f"postgresql://127.0.0.1:{free_port()}/x").pending(), "Check that the server is running"),
     (lambda: Inbox("sqlite:////dev/null/x.db").pending(), "a folder that you can write to"),
     (lambda: plan_execute(MODEL, replans=-1), "replans=-1 must be a whole number"),
-    (lambda: plan_execute(MODEL, executor=print), "executor= must be a Planloom agent"),
+    (lambda: plan_execute(MODEL, executor=print), "executor= must be an agent"),
     (lambda: tree_of_thoughts(MODEL, search="bean"), "Did you mean 'beam'?"),
     (lambda: reasoning(MODEL, effort="hihg"), "Did you mean 'high'?"),
     (lambda: Budget(steps=0), "steps: Input should be greater than 0"),

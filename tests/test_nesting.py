@@ -120,7 +120,7 @@ def test_a_child_called_by_a_plan_step_goes_on_with_a_larger_budget(sqlite):
     assert agent.run("Go.", thread_id="t", budget=Budget(steps=3)).status == "budget"
 
     assert (agent.resume("t", budget=Budget(steps=9)).status, paid) == ("completed", ["a", "b"])
-    assert child.harness.model.chat.calls[2].messages[3].text == "paid a"
+    assert child.agent_config.model.chat.calls[2].messages[3].text == "paid a"
 
 
 def test_a_childs_daily_ceiling_holds(sqlite):

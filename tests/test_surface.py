@@ -12,9 +12,9 @@ import typer
 from pydantic import BaseModel
 
 from planloom import Agent, errors
-from planloom.agents.inbox import AuditEntry
 from planloom.cli import app
 from planloom.evals.report import Summary
+from planloom.runtime.approvals.inbox import AuditEntry
 from planloom.state.budget import Usage
 from planloom.storage.listings import StoredRun
 from planloom.tools.declare import ToolOptions
@@ -24,7 +24,6 @@ from tests.support.system import ROOT
 MODULES = ["", ".checks", ".evals", ".events", ".guards", ".kits", ".otel", ".teams", ".testing", ".web"]
 FIXTURE = ROOT / "tests/fixtures/surface.txt"
 UNDOCUMENTED = {
-    "Model.prepared",
     "Report.priced",
     "Case.source",
     "Trial.trajectory",

@@ -18,7 +18,7 @@ def says(name, *script, **options):
 
 
 def heard(agent):
-    return [sent.messages[-1].text for sent in agent.harness.model.chat.calls]
+    return [sent.messages[-1].text for sent in agent.agent_config.model.chat.calls]
 
 
 TEAMS = {
@@ -118,7 +118,7 @@ def test_the_owner_is_kept_across_turns(db):
         1,
     )
     assert "They want a refund." in heard(billing)[0]
-    assert "Which order?" in billing.harness.model.chat.calls[1].text
+    assert "Which order?" in billing.agent_config.model.chat.calls[1].text
 
 
 def test_handoffs_are_capped():

@@ -1,20 +1,15 @@
-"""`Agent`: a compiled graph with one door."""
+"""`Agent`: a compiled graph whose every way in passes through the runtime."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, suppress
-from typing import Any, Generic
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from typing import Any, Generic, Self, cast
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
-from planloom.agents import door, inputs
-from planloom.agents.child_door import enter_child
-from planloom.agents.exporting import recording_of
-from planloom.agents.forking import Prefix, starting_messages
-from planloom.agents.holding import holding
-from planloom.agents.run import Run, T, read_run
-from planloom.agents.streaming import PauseBuffer
+from planloom.agents.export import recording_of
 from planloom.agents.threads import cancel_thread
 from planloom.errors import (
     ConfigError,
@@ -23,50 +18,59 @@ from planloom.errors import (
     ThreadWaitingError,
     UnknownThreadError,
 )
-from planloom.harness.scope import Errand
-from planloom.harness.screening import screen_messages, screen_task
-from planloom.harness.setup import Harness
-from planloom.harness.undo import Rollback, undo_writes
 from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
 from planloom.plumbing.threads import in_thread, iterate_sync, run_sync
+from planloom.runtime.actions.undo import Rollback, undo_writes
+from planloom.runtime.config import AgentConfig
+from planloom.runtime.lifecycle import inputs
+from planloom.runtime.lifecycle.child import started_as_child
+from planloom.runtime.lifecycle.finish import read_run
+from planloom.runtime.lifecycle.inputs import TaskInput
+from planloom.runtime.lifecycle.saving import RunSaver, Saver
+from planloom.runtime.lifecycle.start import Admission, Started, started
+from planloom.runtime.lifecycle.users_graph import going_on_at_once
+from planloom.runtime.recording.fork import Prefix, starting_input
+from planloom.runtime.run import Run, T
+from planloom.runtime.scope import RunOptions
 from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
+from planloom.state.tape import Recording
 from planloom.storage import queue, runs
-from planloom.storage.postgres import Postgres
-from planloom.storage.saver import two_way
-from planloom.storage.sqlite import Sqlite
+from planloom.storage.leases import holding
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
 
 
-class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
-    """A pattern, compiled. LangGraph's own calls work on it, with every guarantee of the library."""
+class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
+    """A compiled graph. LangGraph's own calls work on it, with every guarantee of the library."""
 
-    def __init__(self, *, harness: Harness, **compiled: Any) -> None:
+    def __init__(self, *, agent_config: AgentConfig, **compiled: Any) -> None:
         super().__init__(**compiled)
-        self.harness = harness
+        self.agent_config = agent_config
 
     async def arun(
         self,
-        task: str,
+        task: TaskInput,
         *,
         thread_id: str | None = None,
-        user: Any = None,
-        tenant: Any = None,
-        context: Any = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        context: object = None,
         budget: Budget | None = None,
     ) -> Run[T]:
         """The async form of `run`."""
-        caller = {"user": user, "tenant": tenant, "context": context}
-        return await self._drive(inputs.as_input(task), thread_id, Errand(limits=stated(budget)), caller)
+        options = RunOptions(limits=stated(budget), **self._caller(user, tenant, context))
+        return await self._drive(inputs.as_input(task, self.agent_config.graph), thread_id, options)
 
     def run(
         self,
-        task: str,
+        task: TaskInput,
         *,
         thread_id: str | None = None,
-        user: Any = None,
-        tenant: Any = None,
-        context: Any = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        context: object = None,
         budget: Budget | None = None,
     ) -> Run[T]:
         """Work on `task` until the run ends or waits for a person. `budget` overrides the limits it names."""
@@ -74,39 +78,54 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
             self.arun(task, thread_id=thread_id, user=user, tenant=tenant, context=context, budget=budget)
         )
 
-    async def aresume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
+    async def aresume(
+        self, thread_id: str, *, budget: Budget | None = None, context: object = None
+    ) -> Run[T]:
         """The async form of `resume`."""
-        return await self._drive(None, thread_id, Errand(limits=stated(budget)), {})
+        return await self._drive(None, thread_id, RunOptions(limits=stated(budget), context=context))
 
-    def resume(self, thread_id: str, *, budget: Budget | None = None) -> Run[T]:
-        """Carry on after a crash, after decisions in the inbox, or with a larger budget."""
-        return run_sync(self.aresume(thread_id, budget=budget))
+    def resume(self, thread_id: str, *, budget: Budget | None = None, context: object = None) -> Run[T]:
+        """Carry on after a crash, after decisions in the inbox, or with a larger budget.
+
+        `context` is for a graph whose context could not be saved.
+        """
+        return run_sync(self.aresume(thread_id, budget=budget, context=context))
 
     def submit(
         self,
-        task: str,
+        task: TaskInput,
         *,
         thread_id: str | None = None,
-        user: Any = None,
-        tenant: Any = None,
-        context: Any = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        context: object = None,
         budget: Budget | None = None,
     ) -> str:
         """Queue a run for a worker, behind any that its thread already has, and return the thread's id."""
-        db, thread_id = self._db("submit"), inputs.checked_thread_id(thread_id)
-        caller = {"user": user, "tenant": tenant, "context": context}
-        run = inputs.new_run(self.harness, inputs.read_messages(inputs.as_input(task)), caller, None)
-        self.harness.require_prices(stated(budget))
-        if self.harness.memory:
-            self.harness.memory.require_owner(run)  # so that a missing user is refused here, not in a worker
-        task = run_sync(screen_task(self.harness, run["task"]))
-        message = {"task": task, "caller": caller, "limits": stated(budget)}
-        queue.submit(db, thread_id, queue.Submission(run["id"], self.harness.name, message))
+        db, thread_id, config = self._db("submit"), inputs.checked_thread_id(thread_id), self.agent_config
+        run, given = run_sync(
+            inputs.queued_run(config, task, {"user": user, "tenant": tenant, "context": context})
+        )
+        config.require_prices(stated(budget))
+        caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
+        message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}
+        queue.submit(db, thread_id, queue.Submission(run["id"], config.name, message))
         return thread_id
 
-    async def asubmit(self, task: str, **options: Any) -> str:
+    async def asubmit(
+        self,
+        task: TaskInput,
+        *,
+        thread_id: str | None = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        context: object = None,
+        budget: Budget | None = None,
+    ) -> str:
         """The async form of `submit`."""
-        return await in_thread(self.submit, task, **options)
+        return await in_thread(
+            self.submit, task, thread_id=thread_id, user=user, tenant=tenant, context=context, budget=budget
+        )
 
     async def afork(
         self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
@@ -114,16 +133,16 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         """The async form of `fork`."""
         db = self._db("fork")
         recording = await db.call(recording_of, db, thread_id)
-        if recording.pattern != self.harness.pattern:
+        if recording.pattern != self.agent_config.pattern:
             raise IncompatibleThreadError(
                 f"Thread {thread_id!r} was run by a {recording.pattern} agent. Fork it with one of those."
             )
-        errand = Errand(limits=recording.given_limits, playback=Prefix(recording, step))
-        if model is not None:
-            errand.model = as_model(model)
-        task = [] if message is None else inputs.read_messages(inputs.as_input(message))
-        messages = starting_messages(recording, *await screen_messages(self.harness, task))
-        return await self._drive({"messages": messages}, None, errand, recording.start.caller)
+        options = RunOptions(
+            limits=recording.given_limits,
+            playback=Prefix(recording, step),
+            model=None if model is None else as_model(model),
+        )
+        return await self._play(recording, inputs.checked_thread_id(None), options, message)
 
     def fork(
         self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
@@ -140,7 +159,7 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         if await db.call(cancel_thread, db, thread_id := inputs.checked_thread_id(thread_id)):
             # If someone is running it, they will stop. If not, write its outcome from here.
             with suppress(ThreadBusyError, UnknownThreadError, IncompatibleThreadError):
-                await self.aresume(thread_id)
+                await self._drive(None, thread_id, RunOptions(needs_no_context=True))
 
     def cancel(self, thread_id: str) -> None:
         """Stop the thread's run, wherever it is, and close its requests. A write under way finishes."""
@@ -150,13 +169,13 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         """The async form of `rollback`."""
         db = self._db("rollback")
         async with holding(db, inputs.checked_thread_id(thread_id)) as lease:
-            if not (last := await db.call(runs.latest, db, lease.thread_id, self.harness.name)):
+            if not (last := await db.call(runs.latest, db, lease.thread_id, self.agent_config.name)):
                 raise UnknownThreadError(f"{self.name} has no run on thread {thread_id!r} in {db.label}.")
             if last.status in runs.UNFINISHED_STATUSES:
                 raise ThreadWaitingError(
                     f"Thread {thread_id!r} has an unfinished run. Cancel it, then roll back."
                 )
-            return await undo_writes(self.harness, lease, last.id)
+            return await undo_writes(self.agent_config, lease, last.id)
 
     def rollback(self, thread_id: str) -> Rollback:
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""
@@ -166,25 +185,27 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncGenerator[Any, None]:
         merged = pregel.ensure_config(self.config, config)
-        conf, saver = dict(merged["configurable"]), self._resolve_checkpointer(merged)
-        is_child = pregel.SCOPE in conf
-        options.pop("checkpoint_during", None)
-        options["durability"] = "sync" if saver else None  # anything less can lose a finished step
-        pause = PauseBuffer(
+        conf, saver = dict(merged["configurable"]), pregel.checkpointer_for(self, merged)
+        if saver and (self.agent_config.db or self.agent_config.graph.is_pattern or pregel.SCOPE in conf):
+            options.pop("checkpoint_during", None)
+            options["durability"] = "sync"  # anything less can lose a finished step
+        elif self.agent_config.graph.is_pattern:
+            options["durability"] = None
+        pause = _PauseBuffer(
             options.get("stream_mode"), options.get("subgraphs", False), options.get("version", "v1")
         )
-        async with (
-            enter_child(self.harness, input, conf)
-            if is_child
-            else door.enter(self.harness, input, conf, saver) as entry
-        ):
-            chunks: Any = super().astream(
-                entry.input, {**(config or {}), "configurable": entry.conf}, **options
-            )
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    if pregel.is_nested(conf) or not pause.keeps(chunk):
-                        yield chunk
+        is_nested = pregel.is_nested(conf)
+        async with self._started(input, merged, conf, saver, options.get("context")) as start:
+            passing: Started | None = start
+            while passing:
+                pause.clear()
+                async with aclosing(self._chunks(passing, config or {}, options)) as chunks:
+                    async for chunk in chunks:
+                        if is_nested or not pause.keeps(chunk):
+                            yield chunk
+                passing = (
+                    going_on_at_once(start) if start.scope.session.interrupted_by and not is_nested else None
+                )
         for chunk in pause:
             yield chunk
 
@@ -195,31 +216,98 @@ class Agent(CompiledStateGraph[Any, None, Any, Any], Generic[T]):
         return run_sync(self.ainvoke(input, config, **options))
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        if not self.harness.db:
+        if not self.agent_config.db:
             return await super().abulk_update_state(config, supersteps)
-        async with holding(self.harness.db, str(config["configurable"]["thread_id"])):
+        async with holding(self.agent_config.db, str(config["configurable"]["thread_id"])):
             return await super().abulk_update_state(config, supersteps)
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
-        lent = self.copy({"checkpointer": two_way(self.checkpointer)})
+        saver = self.checkpointer
+        lent = self.copy(
+            {"checkpointer": RunSaver(saver) if isinstance(saver, BaseCheckpointSaver) else saver}
+        )
         return run_sync(lent.abulk_update_state(config, supersteps))
 
-    # The door adds the rest of the state to the input, so callers are shown only what is theirs to send.
+    def copy(self, update: dict[str, Any] | None = None) -> Self:
+        pregel.carry_over(self, copied := super().copy(update))
+        return copied
+
+    # A pattern adds the rest of its state to the input, so callers are shown only what is theirs to send.
     def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
-        return AgentInput.model_json_schema()
+        is_pattern = self.agent_config.graph.is_pattern
+        return AgentInput.model_json_schema() if is_pattern else super().get_input_jsonschema(config)
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
-        return AgentInput
+        return AgentInput if self.agent_config.graph.is_pattern else super().get_input_schema(config)
 
-    async def _drive(
-        self, given: Any, thread_id: str | None, errand: Errand, caller: dict[str, Any]
-    ) -> Run[T]:
-        conf = {"thread_id": inputs.checked_thread_id(thread_id), pregel.CALL: errand, **caller}
+    def _started(
+        self, given: Any, config: RunnableConfig, conf: dict[str, Any], saver: Saver | None, context: object
+    ) -> AbstractAsyncContextManager[Started]:
+        if pregel.SCOPE in conf:
+            return started_as_child(self.agent_config, given, config, is_saved=saver is not None)
+        options = conf.pop(pregel.OPTIONS, None) or RunOptions()
+        options.context = options.context if context is None else context
+        return started(self.agent_config, given, conf, options, saver, self._admitting)
+
+    def _chunks(
+        self, start: Started, config: RunnableConfig, options: dict[str, Any]
+    ) -> AsyncGenerator[Any, None]:
+        """LangGraph's own stream."""
+        return cast(Any, super().astream(start.input, {**config, "configurable": start.conf}, **options))  # type: ignore[no-any-return]
+
+    @property
+    def _admitting(self) -> Callable[..., Admission]:
+        return Admission
+
+    def _caller(self, user: JsonValue, tenant: JsonValue, context: object) -> dict[str, Any]:
+        if self.agent_config.graph.is_pattern:
+            return {"caller": {"user": user, "tenant": tenant, "context": context}}
+        return {"caller": {"user": user, "tenant": tenant}, "context": context}
+
+    async def _drive(self, given: Any, thread_id: str | None, options: RunOptions) -> Run[T]:
+        conf = {"thread_id": inputs.checked_thread_id(thread_id), pregel.OPTIONS: options}
         state = await self.ainvoke(given, {"configurable": conf})
-        assert errand.scope
-        return read_run(errand.scope, state)
+        assert options.scope
+        return read_run(options.scope, state)
+
+    async def _play(
+        self, recording: Recording, thread_id: str, options: RunOptions, new_task: str | None = None
+    ) -> Run[T]:
+        """Start a recorded run again, on a new thread."""
+        assert isinstance(self.checkpointer, BaseCheckpointSaver)
+        given = await starting_input(self.agent_config, recording, self.checkpointer, thread_id, new_task)
+        options.caller = recording.start.caller
+        return await self._drive(given, thread_id, options)
 
     def _db(self, verb: str) -> Postgres | Sqlite:
-        if not self.harness.db:
+        if not self.agent_config.db:
             raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
-        return self.harness.db
+        return self.agent_config.db
+
+
+class _PauseBuffer(list[Any]):
+    """Holds a pause back until the thread is free, so that a caller can resume from inside its own loop.
+
+    From the first interrupt on, it keeps every chunk except live progress.
+    """
+
+    def __init__(self, stream_mode: Any, subgraphs: bool, version: str) -> None:
+        super().__init__()
+        self._mode, self._subgraphs, self._version = stream_mode, subgraphs, version
+
+    def keeps(self, chunk: Any) -> bool:
+        mode, payload = self._unpack(chunk)
+        is_pause = isinstance(payload, dict) and (
+            pregel.keys.INTERRUPT in payload or bool(payload.get("interrupts"))
+        )
+        if mode in ("custom", "messages") or not (self or is_pause):
+            return False
+        self.append(chunk)
+        return True
+
+    def _unpack(self, chunk: Any) -> tuple[Any, Any]:
+        if self._version == "v2":
+            return chunk["type"], chunk if chunk.get("interrupts") else chunk["data"]
+        if isinstance(self._mode, list):
+            return chunk[-2], chunk[-1]
+        return self._mode, chunk[-1] if self._subgraphs else chunk

@@ -1,30 +1,36 @@
 """What a stored run did, read without its agent's code."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import StateGraph
 
-from planloom.agents.inputs import checked_thread_id
 from planloom.errors import UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text
+from planloom.runtime.lifecycle.inputs import checked_thread_id
+from planloom.runtime.lifecycle.saving import Saved
+from planloom.state.agent import RESERVED_CHANNELS, delta_channel
 from planloom.state.messages import note_kind, result_text
 from planloom.state.plan import PlanState
 from planloom.state.reflexion import ReflexionState
+from planloom.state.tape import Entry, Recording
 from planloom.state.team import TeamState
 from planloom.state.tree import TreeState
 from planloom.storage import listings, runs
-from planloom.storage.connect import saver_for
+from planloom.storage.checkpoints import OwnSaver
+from planloom.storage.connect import reader_for
 from planloom.storage.listings import StoredRun
-from planloom.storage.postgres import Postgres
-from planloom.storage.sqlite import Sqlite
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimelineEntry:
     """One entry of a timeline."""
 
     kind: Literal["user", "model", "call", "result", "error", "note"]
@@ -34,46 +40,66 @@ class Moment:
 
 def stored_state(db: Postgres | Sqlite, thread_id: str, ns: str = "") -> dict[str, Any]:
     """The latest state at this place in the thread. Empty if its checkpoints are kept elsewhere."""
-    saver = saver_for(db)
-    saved = saver.get_tuple(pregel.checkpoint_at({"thread_id": thread_id}, ns))
-    if saved is None:
+    reader = reader_for(db)
+    if not (point := reader.get_tuple(pregel.checkpoint_at({"thread_id": thread_id}, ns))):
         return {}
-    state = pregel.channel_values(_channels(), saver, saved)
-    for written in pregel.pending_values(saved, "results"):  # steps that finished while others wait
+    if (saved := Saved(point)).channels is RESERVED_CHANNELS:
+        return {"messages": _messages_of_a_graph(reader, point), "run": saved.run}
+    state = pregel.channel_values(_channels(), reader, point)
+    for written in pregel.pending_values(point, "results"):  # steps that finished while others wait
         state["results"] = state.get("results", {}) | written
     state["messages"] = [
         *state["messages"],
-        *(m for ms in pregel.pending_values(saved, "messages") for m in ms),
+        *(m for ms in pregel.pending_values(point, "messages") for m in ms),
     ]
     return state
 
 
-def timeline(state: dict[str, Any]) -> list[Moment]:
-    moments = [moment for message in state.get("messages", ()) for moment in _moments(message)]
-    closing = [moments.pop()] if moments and state.get("outcome") and moments[-1].kind == "model" else []
+def _messages_of_a_graph(reader: OwnSaver, point: CheckpointTuple) -> list[AnyMessage]:
+    """Its keys are the user's, so even this one may hold something else."""
+    try:
+        saved = pregel.channel_values({"messages": delta_channel("messages", "messages")}, reader, point)[
+            "messages"
+        ]
+        return pregel.merge_messages(saved, pregel.pending_values(point, "messages"))
+    except (ValueError, TypeError, NotImplementedError, KeyError):
+        return []
+
+
+def timeline(state: dict[str, Any]) -> list[TimelineEntry]:
+    entries = [entry for message in state.get("messages", ()) for entry in _entries(message)]
+    closing = [entries.pop()] if entries and state.get("outcome") and entries[-1].kind == "model" else []
     for result in state.get("results", {}).values():
         step = result["step"]
-        moments.append(
-            Moment("call", step.get("tool", step["id"]), as_text(step.get("args") or step.get("goal", {})))
+        entries.append(
+            TimelineEntry(
+                "call", step.get("tool", step["id"]), as_text(step.get("args") or step.get("goal", {}))
+            )
         )
-        moments.append(Moment("result" if result["ok"] else "error", step["id"], result_text(result)))
+        entries.append(TimelineEntry("result" if result["ok"] else "error", step["id"], result_text(result)))
     for number, attempt in enumerate(state.get("attempts", ()), 1):
         text = f"{as_text(attempt['answer'])}\n\n{attempt['feedback']}".strip()
-        moments.append(Moment("result" if attempt["passed"] else "error", f"attempt {number}", text))
-    moments += (Moment("note", "lesson", lesson) for lesson in state.get("lessons", ()))
+        entries.append(TimelineEntry("result" if attempt["passed"] else "error", f"attempt {number}", text))
+    entries += (TimelineEntry("note", "lesson", lesson) for lesson in state.get("lessons", ()))
     for given in state.get("contributions", {}).values():
         text = given["reason"] if given["answer"] is None else as_text(given["answer"])
-        moments.append(Moment("result" if given["status"] == "completed" else "error", given["agent"], text))
-    return moments + closing
+        entries.append(
+            TimelineEntry("result" if given["status"] == "completed" else "error", given["agent"], text)
+        )
+    return entries + closing
 
 
-def _moments(message: AnyMessage) -> list[Moment]:
+def _entries(message: AnyMessage) -> list[TimelineEntry]:
     if isinstance(message, ToolMessage):
-        return [Moment("error" if message.status == "error" else "result", message.name or "", message.text)]
+        return [
+            TimelineEntry(
+                "error" if message.status == "error" else "result", message.name or "", message.text
+            )
+        ]
     if not isinstance(message, AIMessage):
-        return [Moment("note" if note_kind(message) else "user", "", message.text)]
-    calls = [Moment("call", call["name"], as_text(call["args"])) for call in message.tool_calls]
-    return [Moment("model", "", message.text), *calls] if message.text else calls
+        return [TimelineEntry("note" if note_kind(message) else "user", "", message.text)]
+    calls = [TimelineEntry("call", call["name"], as_text(call["args"])) for call in message.tool_calls]
+    return [TimelineEntry("model", "", message.text), *calls] if message.text else calls
 
 
 @functools.cache
@@ -88,3 +114,29 @@ def last_run(db: Postgres | Sqlite, thread_id: str) -> tuple[StoredRun, dict[str
         raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")
     row = runs.latest(db, thread_id)
     return found[0], stored_state(db, thread_id, row.ns if row else "")
+
+
+def recorded_timeline(recording: Recording) -> Iterator[TimelineEntry]:
+    """Every model call, numbered as a step, with the tool calls and decisions between them."""
+    step = 0
+    for entry in recording.entries:
+        within = f"{entry['agent']}: " if "agent" in entry else ""
+        got, asked = entry.get("got"), entry["asked"]
+        if entry["kind"] == "model":
+            step += 1
+            yield TimelineEntry("model", f"step {step}, {within}{entry['name']}", _said(entry))
+        elif entry["kind"] == "tool" and got:
+            title = f"{within}{entry['name']} {asked['args']}"
+            yield TimelineEntry("result" if got["ok"] else "error", title, as_text(got["value"]))
+        elif entry["kind"] == "request":
+            decided = f"{got['type']} {got.get('message', '')}".strip() if got else "undecided"
+            yield TimelineEntry("note", f"{within}{entry['name']} of {asked['tool']}", decided)
+
+
+def _said(entry: Entry) -> str:
+    if "error" in entry["got"]:
+        return str(entry["got"]["error"])
+    reply = AIMessage(**entry["got"]["reply"])
+    return "\n".join(
+        [reply.text, *(f"{call['name']} {as_text(call['args'])}" for call in reply.tool_calls)]
+    ).strip()

@@ -3,12 +3,13 @@
 import os
 from datetime import timedelta
 
-from planloom.agents.exporting import as_json, recording_of
-from planloom.agents.inputs import checked_thread_id
+from planloom.agents.export import as_json, recording_of
 from planloom.errors import ConfigError, UnknownThreadError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
-from planloom.storage import listings, queue, requests, retention, runs
+from planloom.runtime.approvals import inbox
+from planloom.runtime.lifecycle.inputs import checked_thread_id
+from planloom.storage import listings, queue, retention, runs
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
@@ -53,5 +54,5 @@ def cancel_thread(db: Database, thread_id: str) -> bool:
         return False
     stop_local_holders(thread_id, db)
     for run_id in cancelled:
-        requests.close(db, thread_id, run_id, "its run was cancelled")
+        inbox.close(db, thread_id, run_id, "its run was cancelled")
     return True

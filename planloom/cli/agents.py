@@ -11,7 +11,7 @@ import typer
 from planloom.cli.common import By, Db, Target, load_agent, who
 from planloom.cli.terminal import complain, say
 from planloom.errors import ConfigError, ModelCallError
-from planloom.plumbing.inert import inert
+from planloom.plumbing.data import escape_controls
 
 if TYPE_CHECKING:
     from planloom.agents.agent import Agent
@@ -24,26 +24,29 @@ UNSUCCESSFUL = 3  # the exit status of a run that ended in any way but `complete
 
 def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: By = None) -> None:
     """Run a task, showing its progress and asking for decisions."""
-    from planloom.agents.inputs import as_input
     from planloom.cli.asking import converse
+    from planloom.runtime.lifecycle.inputs import as_input
 
     with _saved(loaded := load_agent(target, db), thread) as (agent, thread_id):
-        status = converse(agent, as_input(task), thread_id, by=who(by))
-    if status == "waiting" and not loaded.harness.db:
+        status = converse(agent, as_input(task, agent.agent_config.graph), thread_id, by=who(by))
+    if status == "waiting" and not loaded.agent_config.db:
         raise ConfigError("The run needs a decision, and is not kept. To decide later, run it with --db.")
     exit_by(status)
 
 
 def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) -> None:
     """Talk to an agent on one thread. Ctrl-D ends it."""
-    from planloom.agents.inputs import as_input
     from planloom.cli.asking import converse
+    from planloom.runtime.lifecycle.inputs import as_input
 
     with _saved(load_agent(target, db), thread) as (agent, thread_id):
         while True:
             try:
                 said = typer.prompt("you".rjust(9), prompt_suffix=" ")
-                if converse(agent, as_input(said), thread_id, by=who(by)) == "waiting":
+                if (
+                    converse(agent, as_input(said, agent.agent_config.graph), thread_id, by=who(by))
+                    == "waiting"
+                ):
                     return None
             except ModelCallError as error:
                 complain(str(error))
@@ -53,7 +56,7 @@ def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) 
 
 def graph(target: Target, db: Db = None) -> None:
     """Print an agent's graph as Mermaid."""
-    print(inert(load_agent(target, db).get_graph().draw_mermaid()))
+    print(escape_controls(load_agent(target, db).get_graph().draw_mermaid()))
 
 
 def exit_by(status: str) -> None:
@@ -63,9 +66,12 @@ def exit_by(status: str) -> None:
 @contextmanager
 def _saved(agent: "Agent[Any]", thread: str | None) -> Iterator[tuple["Agent[Any]", str]]:
     """An agent with no database gets one for as long as the command runs, so that it can pause."""
-    from planloom.agents.rehoming import on_database
+    from planloom.agents.copies import with_database
 
     thread_id = thread or str(uuid.uuid4())
-    say("thread", thread_id if agent.harness.db else "not kept, as there is no --db", "dim")
+    say("thread", thread_id if agent.agent_config.db else "not kept, as there is no --db", "dim")
     with tempfile.TemporaryDirectory(prefix="planloom-", ignore_cleanup_errors=True) as folder:
-        yield agent if agent.harness.db else on_database(agent, f"sqlite:///{folder}/threads.db"), thread_id
+        yield (
+            agent if agent.agent_config.db else with_database(agent, f"sqlite:///{folder}/threads.db"),
+            thread_id,
+        )

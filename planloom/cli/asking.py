@@ -12,7 +12,7 @@ from planloom.cli.progress import follow, show_outcome
 from planloom.cli.terminal import complain, say
 from planloom.errors import DecisionError
 from planloom.plumbing.data import as_text
-from planloom.state.requests import ALLOWED, Request
+from planloom.runtime.approvals.requests import ALLOWED, Request
 
 
 def show_request(request: Request) -> None:

@@ -42,7 +42,7 @@ def who(by: str | None) -> str:
 def load_agent(target: str, db: str | None) -> "Agent[Any]":
     """The agent that "module:name" or "path/to/file.py:name" names, on `db` in place of its own if given."""
     from planloom.agents.agent import Agent
-    from planloom.agents.rehoming import on_database
+    from planloom.agents.copies import with_database
 
     agent, found = load_name(target)
     if callable(agent) and not isinstance(agent, Agent):
@@ -50,7 +50,7 @@ def load_agent(target: str, db: str | None) -> "Agent[Any]":
     if not isinstance(agent, Agent):
         agents = ", ".join(key for key, value in found.items() if isinstance(value, Agent)) or "none"
         raise ConfigError(f"{target} is not a Planloom agent. The agents there: {agents}.")
-    return on_database(agent, db) if db else agent
+    return with_database(agent, db) if db else agent
 
 
 def load_name(target: str) -> tuple[Any, dict[str, Any]]:

@@ -24,10 +24,10 @@ def demo(
 ) -> None:
     """Watch a pattern work. The default is a refund that pauses for your approval."""
     from planloom.agents.agent import Agent
-    from planloom.agents.inputs import as_input
     from planloom.cli.asking import converse
     from planloom.demo import EXAMPLES
     from planloom.plumbing.data import choices
+    from planloom.runtime.lifecycle.inputs import as_input
 
     if not (example := EXAMPLES.get(pattern.replace("-", "_"))):
         raise ConfigError(f"Unknown pattern {pattern!r}. {choices(pattern, EXAMPLES)}")
@@ -47,4 +47,5 @@ def demo(
             say("resuming", "with a new agent, from the thread that was saved in SQLite", "dim")
             return example.agent(*setting, checked=not task)
 
-        converse(agent, as_input(task or example.task), THREAD, by="demo", approve_all=yes, resumed=resumed)
+        given = as_input(task or example.task, agent.agent_config.graph)
+        converse(agent, given, THREAD, by="demo", approve_all=yes, resumed=resumed)

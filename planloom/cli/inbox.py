@@ -36,10 +36,10 @@ def list_requests(
 @app.command()
 def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
     """Show a request in full, with its audit trail."""
-    from planloom.storage import requests
+    from planloom.runtime.approvals import inbox
     from planloom.storage.connect import connect
 
-    request = requests.get(connect(required(db)), id).shown
+    request = inbox.get(connect(required(db)), id).shown
     if as_json:
         return print_json(request)
     shown = request.model_dump(mode="json", exclude={"warnings", "tool_call_id"}, exclude_none=True)
@@ -68,16 +68,16 @@ def approve(
     db: Db = None,
 ) -> None:
     """Let the call run."""
-    from planloom.storage import requests
+    from planloom.runtime.approvals import inbox
     from planloom.storage.connect import connect
 
-    ticket = requests.get(connect(url := required(db)), id)
-    if ticket.status == "pending" and ticket.edit and args is None:
+    stored = inbox.get(connect(url := required(db)), id)
+    if stored.status == "pending" and stored.edit and args is None:
         raise DecisionError(
-            f"{ticket.edit.by} has edited this call. To approve it as it now is, add: "
-            f"--args {shlex.quote(json.dumps(ticket.shown.args))}"
+            f"{stored.edit.by} has edited this call. To approve it as it now is, add: "
+            f"--args {shlex.quote(json.dumps(stored.shown.args))}"
         )
-    planloom.Inbox(url).approve(id, by=who(by), args=ticket.shown.args if args is None else _parsed(args))
+    planloom.Inbox(url).approve(id, by=who(by), args=stored.shown.args if args is None else _parsed(args))
     _decided("approved", id)
 
 

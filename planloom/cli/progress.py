@@ -9,8 +9,8 @@ from planloom.agents.agent import Agent
 from planloom.cli.terminal import CONSOLE, say
 from planloom.errors import InputError
 from planloom.plumbing.data import as_text, shorten
+from planloom.runtime.approvals.requests import Request
 from planloom.state.budget import Usage
-from planloom.state.requests import Request
 
 
 def follow(agent: Agent[Any], given: Any, thread_id: str) -> list[Request]:

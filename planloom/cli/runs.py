@@ -50,14 +50,13 @@ def show(
     db: Db = None,
 ) -> None:
     """Show a thread's timeline, and how its last run stands."""
-    from planloom.agents.exporting import recording_of
-    from planloom.agents.inspection import last_run, timeline
-    from planloom.agents.moments import moments
+    from planloom.agents.export import recording_of
+    from planloom.agents.inspection import last_run, recorded_timeline, timeline
     from planloom.cli.progress import show_outcome
     from planloom.storage.connect import connect
 
     run, state = last_run(database := connect(required(db)), thread)
-    shown = list(moments(recording_of(database, thread))) if steps else timeline(state)
+    shown = list(recorded_timeline(recording_of(database, thread))) if steps else timeline(state)
     if as_json:
         return print_json(asdict(run) | {"timeline": shown})
     for moment in shown:

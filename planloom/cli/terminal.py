@@ -9,19 +9,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from planloom.plumbing.inert import inert
+from planloom.plumbing.data import escape_controls
 
 CONSOLE = Console(soft_wrap=True)
 
 
 def say(label: str, text: str = "", style: str = "cyan") -> None:
     # Indenting later lines keeps the text from posing as a line of ours.
-    body = inert(text).replace("\n", "\n" + " " * 10)
+    body = escape_controls(text).replace("\n", "\n" + " " * 10)
     CONSOLE.print(Text.assemble((f"{label:>9} ", style), body))
 
 
 def complain(message: str) -> None:
-    Console(stderr=True, soft_wrap=True).print(Text.assemble(("Error: ", "bold red"), inert(message)))
+    Console(stderr=True, soft_wrap=True).print(
+        Text.assemble(("Error: ", "bold red"), escape_controls(message))
+    )
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], whole: str) -> None:
@@ -30,7 +32,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], whole: s
     for heading in headings:
         table.add_column(heading, overflow="fold", no_wrap=heading == whole)
     for row in rows:
-        table.add_row(*(Text(inert(cell)) for cell in row))
+        table.add_row(*(Text(escape_controls(cell)) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=100_000)).print(table)
 
@@ -43,7 +45,7 @@ def print_json(value: Any) -> None:
 
 class _InertFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
+        return escape_controls(super().format(record))
 
 
 def log_to_stderr() -> None:

@@ -6,10 +6,10 @@ from typing import Any
 from langchain_core.messages import AIMessage
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import reasoning
 from planloom.demo.arithmetic import value_of
 from planloom.demo.example import Example, Setting
 from planloom.demo.shop import shop_tools
+from planloom.graphs.react import reasoning
 from planloom.testing.scripted import Sent, call
 from planloom.tools.declare import tool
 

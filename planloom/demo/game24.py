@@ -7,9 +7,9 @@ from itertools import permutations
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import tree_of_thoughts
 from planloom.demo.arithmetic import value_of
 from planloom.demo.example import Example, Setting
+from planloom.graphs.tree_of_thoughts import tree_of_thoughts
 from planloom.state.verdict import Verdict
 from planloom.testing.scripted import Sent
 

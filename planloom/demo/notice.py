@@ -3,8 +3,8 @@
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import reflexion
 from planloom.demo.example import Example, Setting, last_request
+from planloom.graphs.reflexion import reflexion
 from planloom.state.verdict import Verdict
 from planloom.testing.scripted import Sent
 

@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import react
 from planloom.demo.example import Example, Setting, last_request, off_script
 from planloom.demo.shop import shop_tools
+from planloom.graphs.react import react
 from planloom.testing.scripted import Sent, call
 
 TASK = "Order 1042 arrived broken. Please refund it."

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import plan_execute
 from planloom.demo.example import Example, Setting, off_script
 from planloom.errors import ToolError
+from planloom.graphs.plan_execute import plan_execute
 from planloom.testing.scripted import Sent
 from planloom.tools.declare import tool
 

@@ -6,12 +6,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.inputs import as_input, new_run, read_messages
 from planloom.errors import ConfigError, InputError
 from planloom.evals.cases import Case
 from planloom.evals.scorers import Scorer, exact, trajectory
 from planloom.evals.trials import Approve
 from planloom.plumbing.data import choices
+from planloom.runtime.lifecycle.inputs import as_input, new_run, read_messages
 
 Agents = Agent[Any] | Sequence[Agent[Any]] | Mapping[str, Agent[Any]]
 Score = Callable[..., Any]
@@ -25,10 +25,10 @@ def by_name(agents: Agents) -> dict[str, Agent[Any]]:
     if isinstance(agents, Mapping):
         return dict(agents)
     if repeated := [
-        name for name, count in Counter(agent.harness.name for agent in listed).items() if count > 1
+        name for name, count in Counter(agent.agent_config.name for agent in listed).items() if count > 1
     ]:
         raise ConfigError(f"Two agents are named {repeated[0]!r}. Name each, as in {{'old': a, 'new': b}}.")
-    return {agent.harness.name: agent for agent in listed}
+    return {agent.agent_config.name: agent for agent in listed}
 
 
 def approval_rule(given: Any) -> Approve:
@@ -41,10 +41,10 @@ def approval_rule(given: Any) -> Approve:
 
 def require_no_writes(agents: Mapping[str, Agent[Any]]) -> None:
     for name, agent in agents.items():
-        policy = agent.harness.policy
+        policy = agent.agent_config.policy
         writes = [
             t.name
-            for t in agent.harness.all_tools()
+            for t in agent.agent_config.all_tools()
             if t.writes and not (policy and policy.ruling(t.name) == "deny")
         ]
         if writes:
@@ -56,7 +56,7 @@ def require_no_writes(agents: Mapping[str, Agent[Any]]) -> None:
 
 def require_known_tools(cases: Iterable[Case], agents: Mapping[str, Agent[Any]], approve: Approve) -> None:
     """A misspelt forbidden tool would pass every trial."""
-    known = {tool.name for agent in agents.values() for tool in agent.harness.all_tools()}
+    known = {tool.name for agent in agents.values() for tool in agent.agent_config.all_tools()}
     for case in cases:
         for name in (*case.required, *case.forbidden, *case.ordered):
             if name not in known and not name.startswith("transfer_to_"):
@@ -73,10 +73,14 @@ def require_known_tools(cases: Iterable[Case], agents: Mapping[str, Agent[Any]],
 def require_runnable(cases: Iterable[Case], agents: Mapping[str, Agent[Any]]) -> None:
     for case in cases:
         try:
-            for harness in (member for agent in agents.values() for member in agent.harness.family()):
-                run = new_run(harness, read_messages(as_input(case.task)), vars(case), None)
-                if harness.memory:
-                    harness.memory.require_owner(run)
+            for graph in (agent.agent_config.graph for agent in agents.values()):
+                given = as_input(case.task, graph)
+                if graph.is_pattern:
+                    read_messages(given)
+            for config in (member for agent in agents.values() for member in agent.agent_config.family()):
+                run = new_run(config, case.task, vars(case))
+                if config.memory:
+                    config.memory.require_owner(run)
         except InputError as error:
             raise ConfigError(f"{case.source}: {error}") from None
 

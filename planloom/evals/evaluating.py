@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from planloom.agents.agent import Agent
-from planloom.agents.exporting import as_json
-from planloom.agents.rehoming import for_rehearsal
+from planloom.agents.copies import for_dry_run
+from planloom.agents.export import as_json
 from planloom.errors import ConfigError, HookError, PlanloomError
 from planloom.evals import checking
 from planloom.evals.cases import Case, case_from, with_ids
@@ -25,9 +25,8 @@ from planloom.evals.report import Report
 from planloom.evals.saving import save
 from planloom.evals.trials import Approve, Trial, run_trial
 from planloom.evals.versions import version_of
-from planloom.harness.hooks import wrong_shape
 from planloom.plumbing import threads
-from planloom.plumbing.arguments import whole_number
+from planloom.plumbing.arguments import whole_number, wrong_shape
 from planloom.plumbing.data import choices, clean, digest, plain
 from planloom.state.tape import Recording
 from planloom.state.verdict import Verdict
@@ -70,19 +69,19 @@ async def aevaluate(cases: Cases, agents: Agents, **options: Unpack[EvalOptions]
     scorers = {case.id: checking.scorers_for(case, options.get("scorers")) for case in listed}
     checking.require_known_tools(listed, named, approve)
     checking.require_runnable(listed, named)
-    if not (may_write := bool(options.get("allow_writes"))):
+    if not (allows_writes := bool(options.get("allow_writes"))):
         checking.require_no_writes(named)
     out = _folder(options.get("out"))
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         rehearsing = {
-            name: for_rehearsal(agent, scratch, may_write=may_write) for name, agent in named.items()
+            name: for_dry_run(agent, scratch, allows_writes=allows_writes) for name, agent in named.items()
         }
         session = _Session(rehearsing, scorers, approve, Journal(out))
         # Agents take turns, so that a slow hour at the provider falls on all alike.
         work = [(name, case, number) for number in range(1, trials + 1) for case in listed for name in named]
         done = await session.run_all(work, concurrency)
-    priced = {name: all(model.cost for model in agent.harness.models()) for name, agent in named.items()}
+    priced = {name: all(model.cost for model in agent.agent_config.models()) for name, agent in named.items()}
     report = Report(cases=listed, trials=[trial for trial, _ in done], priced=priced)
     if out:
         save(report, [recording for _, recording in done], out)

@@ -5,13 +5,13 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from planloom.agents.agent import Agent
-from planloom.agents.patterns import reasoning
 from planloom.errors import ConfigError, ModelCallError
 from planloom.evals.cases import Case
 from planloom.evals.scorers import Scorer, expected_of
 from planloom.evals.trials import Trial
-from planloom.harness.checks import JUDGE, Judgement
+from planloom.graphs.react import reasoning
 from planloom.models.model import ModelLike, as_model
+from planloom.nodes.checks import JUDGE, Judgement
 from planloom.plumbing.data import as_text, digest
 from planloom.state.verdict import Verdict
 

@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from planloom.plumbing.inert import inert
+from planloom.plumbing.data import escape_controls
 
 
 def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
@@ -14,7 +14,7 @@ def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:
         if isinstance(part, Element):
             element.append(part)
         elif len(element):
-            element[-1].tail = (element[-1].tail or "") + inert(part)
+            element[-1].tail = (element[-1].tail or "") + escape_controls(part)
         else:
-            element.text = (element.text or "") + inert(part)
+            element.text = (element.text or "") + escape_controls(part)
     return element

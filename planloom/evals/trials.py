@@ -9,18 +9,17 @@ from typing import Any, TypeAlias
 from langgraph.types import Command
 
 from planloom.agents.agent import Agent
-from planloom.agents.exporting import recording_of
-from planloom.agents.inputs import checked_thread_id
-from planloom.agents.inspection import Moment
-from planloom.agents.moments import moments
-from planloom.agents.run import Run
+from planloom.agents.export import recording_of
+from planloom.agents.inspection import TimelineEntry, recorded_timeline
 from planloom.errors import BlockedError, ConfigError, HookError, ModelCallError
 from planloom.evals.cases import Case
-from planloom.harness.scope import Errand
 from planloom.plumbing import threads
 from planloom.plumbing.data import shorten
+from planloom.runtime.approvals.requests import Request
+from planloom.runtime.lifecycle.inputs import checked_thread_id
+from planloom.runtime.run import Run
+from planloom.runtime.scope import RunOptions
 from planloom.state.budget import Usage
-from planloom.state.requests import Request
 from planloom.state.tape import Recording
 from planloom.storage import listings, retention, runs
 
@@ -45,14 +44,14 @@ class Trial:
     tried: list[str] = field(default_factory=list)  # every call, even if it or its plan was refused
     passed: bool = False
     feedback: str = ""
-    trajectory: list[Moment] = field(default_factory=list, repr=False)
+    trajectory: list[TimelineEntry] = field(default_factory=list, repr=False)
 
 
 async def run_trial(
     name: str, agent: Agent[Any], case: Case, number: int, approve: Approve
 ) -> tuple[Trial, Recording | None]:
     """A fault of the agent's is a failed trial. An outage or a missing key is raised instead."""
-    thread_id, db = checked_thread_id(None), agent.harness.db
+    thread_id, db = checked_thread_id(None), agent.agent_config.db
     assert db
     planned: list[str] = []
     try:
@@ -86,7 +85,10 @@ async def run_trial(
         usage=usage,
         tools=[call["name"] for call in calls if call["got"]["ok"]],
         tried=[*tried, *(name for name in dict.fromkeys(planned) if name not in tried)],
-        trajectory=[Moment(m.kind, m.title, shorten(m.text, _LONGEST_MOMENT)) for m in moments(recording)],
+        trajectory=[
+            TimelineEntry(m.kind, m.title, shorten(m.text, _LONGEST_MOMENT))
+            for m in recorded_timeline(recording)
+        ],
     ), recording
 
 
@@ -103,7 +105,7 @@ async def _decide(agent: Agent[Any], run: Run[Any], approve: Approve) -> Run[Any
             decision = {"type": "reject"}  # a question takes an answer, which only a decision can give
         # Under a new name each time, since a tool may need several approvers.
         decisions[request.id] = decision | {"by": f"eval rule {uuid.uuid4().hex[:6]}"}
-    return await agent._drive(Command(resume=decisions), run.thread_id, Errand(), {})
+    return await agent._drive(Command(resume=decisions), run.thread_id, RunOptions())
 
 
 def _is_listed(request: Request, patterns: Collection[str]) -> bool:

@@ -6,17 +6,28 @@ from types import CodeType
 from typing import Any
 
 from planloom.agents.agent import Agent
+from planloom.plumbing import pregel
 from planloom.plumbing.data import digest
 
 
 def version_of(agent: Agent[Any], *also: Any) -> str:
     """Covers options, model settings, and the bodies of tools and hooks, but not the code that those call."""
     members = [
-        [h.shape, h.prompt, h.limits, h.settings, h.guards, h.policy and h.policy.rules, h.rule_of_two]
+        [
+            h.graph.shape,
+            h.prompt,
+            h.limits,
+            h.graph.settings,
+            h.guards,
+            h.policy and h.policy.rules,
+            h.rule_of_two,
+        ]
         + [(t.name, t.description, t.parameters.schema, t.conduct, t.function) for t in h.toolbox]
-        for h in agent.harness.family()
+        for h in agent.agent_config.family()
     ]
-    models = [(m.name, m.window, m._settings, m.chat._identifying_params) for m in agent.harness.models()]
+    models = [
+        (m.name, m.window, m.settings, pregel.model_parameters(m.chat)) for m in agent.agent_config.models()
+    ]
     return digest(_gist([members, models, also]))
 
 

@@ -1,1 +1,1 @@
-"""One pattern a file: wiring only."""
+"""One pattern a file: its constructor and its wiring."""

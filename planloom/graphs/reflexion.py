@@ -1,26 +1,69 @@
 """Reflexion: attempt, check, write a lesson, undo, and attempt again."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from langgraph.graph import END, START, StateGraph
 
-from planloom.graphs.wiring import Blueprint, edge, node, unless_ended
-from planloom.harness.hooks import Hook
-from planloom.nodes.reflexion.attempt import attempt
-from planloom.nodes.reflexion.check import check
-from planloom.nodes.reflexion.memory import recall
-from planloom.nodes.reflexion.reflect import reflect
-from planloom.nodes.reflexion.undo import undo
-from planloom.state.agent import Update
+from planloom.authoring import Agent, Member, ModelLike, Pattern, PatternOptions, T, Tools, Update, edge, node
+from planloom.errors import ConfigError
+from planloom.graphs.common import NESTED, Graph, Verify, required, unless_ended
+from planloom.graphs.react import worker
+from planloom.nodes.reflexion.attempt import attempt, check
+from planloom.nodes.reflexion.lessons import recall, reflect, undo
+from planloom.plumbing.arguments import optional_function, whole_number
 from planloom.state.reflexion import ReflexionState
 from planloom.state.verdict import best_answer
 
 FRESH: Update = {"trial": None, "attempts": [], "lessons": [], "reflected": 0, "standing_writes": []}
 
 
-def build(
-    *, actor: Any, verify: Hook | None, attempts: int, patience: int | None, remembers: bool
-) -> Blueprint:
+def reflexion(
+    model: ModelLike,
+    tools: Tools = (),
+    *,
+    verify: Verify | None = None,
+    attempts: int = 3,
+    patience: int | None = None,
+    actor: Graph | ModelLike | None = None,
+    remember: bool = False,
+    **options: Unpack[PatternOptions[T]],
+) -> Agent[T]:
+    """Attempt, check, write a lesson, and attempt again in a clean context. It takes no irreversible tools.
+
+    Args:
+        verify: `verify(task, answer)`. Without it the model judges itself, and the outcome says so.
+        patience: Also stop after this many attempts with no higher score.
+        actor: The agent, or the model, that makes each attempt. By default, ReAct with these tools.
+        remember: Keep the lessons in the store, for later threads of the same user and tenant.
+    """
+    pattern = Pattern(reflexion, required(model), tools, options, budget=NESTED, writes=True)
+    member = worker(pattern, actor, "actor", pattern.output)
+    reachable = [*pattern.all_tools, *member.all_tools]
+    if final := dict.fromkeys(tool.name for tool in reachable if tool.conduct.effect == "irreversible"):
+        raise ConfigError(
+            f"reflexion repeats its attempts, so it takes no irreversible tool: {', '.join(final)}. "
+            "Call it after the run, or from an agent above this one."
+        )
+    graph = _graph(
+        actor=member,
+        verify=optional_function("verify", verify),
+        attempts=whole_number("attempts", attempts),
+        patience=None if patience is None else whole_number("patience", patience),
+        remembers=remember,
+        writes=any(tool.writes for tool in reachable),
+    )
+    return pattern.compile(graph, fresh_state=FRESH, members={"attempt": [member]})
+
+
+def _graph(
+    *,
+    actor: Member,
+    verify: Verify | None,
+    attempts: int,
+    patience: int | None,
+    remembers: bool,
+    writes: bool,
+) -> StateGraph[ReflexionState]:
     def at_start(state: ReflexionState) -> str:
         """A run that goes on with a larger budget picks up where it stopped."""
         if not state["trial"]:
@@ -33,7 +76,7 @@ def build(
     graph.add_node("attempt", node(attempt, _best, actor=actor, reserve=0 if verify else 1))
     graph.add_node("check", node(check, _best, verify=verify, most_attempts=attempts, patience=patience))
     graph.add_node("reflect", node(reflect, _best, remembers=remembers))
-    graph.add_node("undo", node(undo, _best))
+    graph.add_node("undo", node(undo, _best, writes=writes))
     graph.add_conditional_edges(
         START, edge(at_start), ["attempt", "check", "reflect", *["recall"] * remembers]
     )
@@ -43,7 +86,7 @@ def build(
     for source, target in (("attempt", "check"), ("check", "reflect"), ("reflect", "undo")):
         graph.add_conditional_edges(source, unless_ended(target), [target, END])
     graph.add_edge("undo", "attempt")
-    return Blueprint(graph, FRESH, {"attempt": [actor]})
+    return graph
 
 
 def _best(state: ReflexionState) -> Any:

@@ -13,7 +13,7 @@ from planloom.errors import ConfigError, InputError
 from planloom.plumbing.arguments import one_of, whole_number
 from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.words import WordIndex
-from planloom.state.exposure import Exposure
+from planloom.state.agent import Exposure
 from planloom.storage.connect import connect
 from planloom.storage.store import store_for
 

@@ -11,17 +11,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from planloom.harness import aside, exposure, taping
-from planloom.harness.hooks import call_hook
-from planloom.harness.meter import Halt
-from planloom.harness.scope import Scope
-from planloom.harness.screening import screened_error, screened_result
-from planloom.harness.tool_calls import call_tool
-from planloom.harness.tracing import Facts
 from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox, is_taken
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.actions import Action, Result, failure
+from planloom.runtime import guards
+from planloom.runtime.actions.execute import Invocation
+from planloom.runtime.calls import offload
+from planloom.runtime.calls.results import result_of_value
+from planloom.runtime.calls.tool import call_tool
+from planloom.runtime.guards import screened_error
+from planloom.runtime.recording import tape
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import call_hook
+from planloom.runtime.tracing import Facts
+from planloom.state.budget import Halt
+from planloom.state.messages import Action, Result, failure
 from planloom.storage import results
 from planloom.storage.database import to_json
 from planloom.tools.tool import Tool
@@ -51,7 +55,7 @@ class _Program:
     def __init__(self, runner: Runner, scope: Scope, action: Action, call: Call) -> None:
         self.runner, self.scope, self.action, self.tool = runner, scope, action, call.tool
         self.code: str = call.validated["code"]
-        self.functions = _functions(scope.harness.toolbox, runner.variables)
+        self.functions = _functions(scope.config.toolbox, runner.variables)
         self.values: dict[str, Any] = {}
         self.made = 0
         self.is_catching_up = True
@@ -60,7 +64,7 @@ class _Program:
 
     async def run(self) -> Result:
         fresh = f"{datetime.now(UTC).isoformat()} {self.action['id']}"
-        settled = await taping.fact(self.scope, "clock", lambda: self._settled("the clock", fresh))
+        settled = await tape.fact(self.scope, "clock", lambda: self._settled("the clock", fresh))
         now, seed = settled.split()
         try:
             ending = await self.runner.sandbox.run(self.code, self, datetime.fromisoformat(now), seed)
@@ -72,9 +76,9 @@ class _Program:
         if ending.error:
             printed = f"\nIt had printed:\n{ending.printed[-2000:]}" if ending.printed else ""
             failed = failure("program_failed", ending.error + printed, "Mend the program.")
-            result = await screened_error(self.scope, self.tool, failed)
+            result = await screened_error(self.scope, self.tool.name, failed)
         else:
-            result = await screened_result(self.scope, self.tool, _shown(ending))
+            result = await result_of_value(self.scope, self.tool, _shown(ending))
         if not result["ok"]:  # after the guards, which may have withheld all else
             result["value"]["hint"] = f"{result['value']['hint']} {self._done()}".strip()
         notes = " ".join(filter(None, (*self.notes, result.get("note"))))
@@ -115,7 +119,7 @@ class _Program:
             self.notes.append(result["note"])
         if not result["ok"]:
             raise CallFailedError(f"{name} failed: {as_text(result['value'])}")
-        return await aside.whole(self.scope, result)
+        return await offload.whole(self.scope, result)
 
     async def _once(self, tool: Tool[..., Any], args: dict[str, Any]) -> Result:
         """The call's result, from the journal if it is there."""
@@ -124,7 +128,7 @@ class _Program:
         if entry and entry["asked"] != asked:
             raise _StopError("The program took another path when it was resumed, so it was stopped.")
         if entry:
-            exposure.absorb(scope, entry["exposure"])
+            guards.absorb(scope, entry["exposure"])
             namespaces.used = entry["namespaces"]  # so that the next child is saved where it was before
             result: Result = entry["result"]
             return result
@@ -140,7 +144,7 @@ class _Program:
         }
         if tool.agent and (halted_child := await self._read(action["id"])):
             action["continues"] = halted_child
-        result = await call_tool(scope, action)
+        result = await call_tool(Invocation(scope, action))
         if "halted" in result:
             await self._write(action["id"], result.get("child_ns"))
             raise Halt("cancelled" if scope.session.cancelled else "budget", result["halted"])

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from planloom.harness.exposure import absorb
-from planloom.harness.scope import Scope
-from planloom.harness.setup import Recalled
 from planloom.kits.memory import LONGEST_MEMORY, Memory, Namespace, Recollection
 from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.threads import in_thread
-from planloom.state.agent import Outcome, RunInfo
+from planloom.runtime.config import Recalled
+from planloom.runtime.guards import absorb, merged
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import Task
+from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.brief import bullets
-from planloom.state.exposure import Exposure, merged
 from planloom.storage import ledger
 from planloom.tools.declare import tool
 from planloom.tools.tool import Tool
@@ -47,7 +47,7 @@ class Remembering:
         return {"text": "\n\n".join([opening, *sections]), "exposure": self._exposure_of(recalled)}
 
     async def at_end(self, scope: Scope, outcome: Outcome) -> None:
-        if not self.memory._episodes or scope.session.harness.is_rehearsal:
+        if not self.memory._episodes or scope.session.config.is_dry_run:
             return
         session = scope.session
         entries = await session.db.call(
@@ -78,7 +78,7 @@ class Remembering:
         self, text: Annotated[str, Field(pattern=r"\S", max_length=LONGEST_MEMORY)], idempotency_key: str
     ) -> str:
         """Keep one fact or preference for later conversations. Write it so that it stands alone."""
-        session = Scope.current().session
+        session = Task.current().scope.session
         key = await in_thread(
             self.memory._put, self._shelf(session.run), "fact", text, dict(session.exposure)
         )
@@ -86,14 +86,14 @@ class Remembering:
 
     async def recall(self, query: str) -> list[dict[str, str]]:
         """Search what you have kept from earlier conversations."""
-        scope = Scope.current()
+        scope = Task.current().scope
         found = await in_thread(self.memory._search, self._shelf(scope.session.run), query, RECALLED_BY_TOOL)
         absorb(scope, self._exposure_of(found))
         return [{"id": item.id, "kind": item.kind, "text": item.text} for item in found]
 
     async def forget(self, id: str, idempotency_key: str) -> str:
         """Delete a memory that is wrong, or that the user wants gone. Get its id from recall."""
-        shelf = self._shelf(Scope.current().session.run)
+        shelf = self._shelf(Task.current().scope.session.run)
         deleted = await in_thread(self.memory._delete, shelf, ("fact", "episode"), id)
         return "Forgotten." if deleted else "There is no such memory now."
 

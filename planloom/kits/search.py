@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from planloom.errors import ConfigError
-from planloom.harness import offer
-from planloom.harness.scope import Scope
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import shorten
-from planloom.state.actions import Action, Result, failure, success
+from planloom.runtime.approvals import gate
+from planloom.runtime.scope import Scope
+from planloom.state.messages import Action, Result, failure, success
 from planloom.tools.declare import tool
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call, Toolbox
@@ -27,9 +27,9 @@ def tool_search(tools: Iterable[Any], *, limit: int = 5) -> list[Tool[..., Any]]
         raise ConfigError("find_tools searches an agent's tools, so only an agent can call it.")
 
     async def drive(scope: Scope, action: Action, call: Call) -> Result:
-        if not (found := await offer.find_tools(scope, call.validated["query"], limit)):
+        if not (found := await gate.find_tools(scope, call.validated["query"], limit)):
             return failure("not_found", "No tool fits those words.", "Try other words, or go on without one.")
-        names = scope.harness.toolbox.wire_names
+        names = scope.config.toolbox.wire_names
         listed = {names[each]: shorten(each.description, 200) for each in found}
         return success(listed) | {"found": [each.name for each in found]}
 

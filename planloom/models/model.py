@@ -11,7 +11,6 @@ from planloom.models import providers, streams
 from planloom.models.prices import Price, pricer
 
 Specs: TypeAlias = Sequence[dict[str, Any]]
-MOST_BINDINGS = 256
 
 
 class Model:
@@ -41,54 +40,31 @@ class Model:
         given |= {"price": price, "window": window, "text_calls": text_calls}
         options = {name: value for name, value in given.items() if value is not None}
         if isinstance(model, Model):
-            options = model._options | options
-            model = model._chat_as_given
+            options = model.options_given | options
+            model = model.chat_as_given
         if isinstance(model, RunnableWithFallbacks):
             options = {"fallbacks": model.fallbacks} | options
             model = model.runnable
         _check(options)
-        self._chat_as_given: Runnable[Any, Any] = providers.load(model) if isinstance(model, str) else model
-        self._options: dict[str, Any] = options
-        chat, self._settings = _unwrap(self._chat_as_given)
+        self.chat_as_given: Runnable[Any, Any] = providers.load(model) if isinstance(model, str) else model
+        self.options_given: dict[str, Any] = options
+        chat, self.settings = _unwrap(self.chat_as_given)
         quiet = providers.without_own_retries(chat)
         self.chat = streams.guarded(quiet or chat)
         self.retries: int = options.get("retries", 2) if quiet else 0
         self.provider, self.name = providers.identify(chat)
         self.fallbacks = [as_model(fallback) for fallback in options.get("fallbacks", ())]
         self.window: int | None = options.get("window") or (chat.profile or {}).get("max_input_tokens")
+        self.takes_timeout = providers.takes_timeout(chat)
         self.text_calls: bool = options.get("text_calls", False)
         listed_name = None if self.name == type(chat).__name__ else self.name
         self.cost = pricer(self.provider, listed_name, options.get("price"))
         if "effort" in options:
-            self._settings |= providers.effort_settings(chat, options["effort"])
-        self._bound: dict[tuple[int, bool], tuple[Specs, Runnable[Any, Any], dict[str, Any]]] = {}
+            self.settings |= providers.effort_settings(chat, options["effort"])
+        self.bindings: dict[tuple[int, bool], tuple[Specs, Runnable[Any, Any], dict[str, Any]]] = {}
 
     def __repr__(self) -> str:
         return f"Model({self.provider}:{self.name})"
-
-    def prepared(self, tools: Specs, *, may_call: bool) -> tuple[Runnable[Any, Any], dict[str, Any]]:
-        """The runnable to call with these tools, and the settings to call it with."""
-        if not tools or not (may_call or providers.is_anthropic(self.chat)):
-            return self.chat, self._settings
-        key = (id(tools), may_call)
-        if not (known := self._bound.get(key)):
-            # Anthropic gets the tools even when it may not call them, which keeps its cached prefix.
-            choice: dict[str, Any] = {} if may_call else {"tool_choice": {"type": "none"}}
-            try:
-                bound = self.chat.bind_tools(tools, **choice)
-            except NotImplementedError:
-                raise ConfigError(
-                    f"{self.name} cannot call tools. Use a model that has bind_tools."
-                ) from None
-            settings = providers.cache_settings(self.chat) | self._settings
-            if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
-                settings = dict(bound.kwargs) | settings
-                bound = bound.bound  # one wrapper fewer at each call
-            if len(self._bound) >= MOST_BINDINGS:  # tool search makes ever new sets of tools
-                self._bound = {}
-            # Holding `tools` keeps its id from being reused.
-            self._bound[key] = known = tools, bound, settings
-        return known[1:]
 
 
 ModelLike: TypeAlias = Model | Runnable[Any, Any] | str

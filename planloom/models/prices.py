@@ -1,5 +1,6 @@
 """What a model call costs."""
 
+import functools
 from collections.abc import Callable
 from typing import NotRequired, TypeAlias, TypedDict
 
@@ -30,8 +31,11 @@ def pricer(provider: str, name: str | None, price: Price | None) -> Pricer | Non
     """A function from usage to dollars, or None if the model has no known price."""
     if price is not None:
         return _at_stated_price(price)
-    if name is None:
-        return None  # loading the price list takes most of a second
+    return None if name is None else _listed(provider, name)  # loading the list takes most of a second
+
+
+@functools.cache
+def _listed(provider: str, name: str) -> Pricer | None:
     import genai_prices
 
     for provider_id in (_PROVIDER_IDS.get(provider, provider), None):

@@ -1,12 +1,12 @@
 """What differs from one provider to the next."""
 
-import math
 import os
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
 from planloom.errors import ConfigError
+from planloom.plumbing import pregel
 from planloom.plumbing.data import choices
 from planloom.plumbing.extras import how_to_install
 
@@ -52,12 +52,12 @@ def missing_key(provider: str, cause: object) -> ConfigError:
 
 def identify(chat: BaseChatModel) -> tuple[str, str]:
     """The provider and the model's name."""
-    labels = chat._get_ls_params()
+    labels = pregel.model_labels(chat)
     return labels.get("ls_provider", ""), labels.get("ls_model_name") or type(chat).__name__
 
 
 def is_anthropic(chat: BaseChatModel) -> bool:
-    return chat._llm_type.startswith("anthropic")
+    return pregel.llm_type(chat).startswith("anthropic")
 
 
 def without_own_retries(chat: BaseChatModel) -> BaseChatModel | None:
@@ -111,14 +111,13 @@ def cache_settings(chat: BaseChatModel) -> dict[str, Any]:
 
 def json_settings(chat: BaseChatModel, schema: dict[str, Any]) -> dict[str, Any]:
     """Hold the reply to a schema, where the provider can do that without forcing a tool."""
-    if chat._llm_type != "openai-chat" or (chat.profile or {}).get("structured_output") is False:
+    if pregel.llm_type(chat) != "openai-chat" or (chat.profile or {}).get("structured_output") is False:
         return {}
     described = {"name": "reply", "schema": schema, "strict": False}
     return {"response_format": {"type": "json_schema", "json_schema": described}}
 
 
-def timeout_settings(chat: BaseChatModel, seconds: float) -> dict[str, Any]:
-    """Hang up soon after the run's deadline, as a sync call that is merely abandoned goes on being billed."""
+def takes_timeout(chat: BaseChatModel) -> bool:
+    """Whether a call takes `timeout=`, and the user has set none."""
     own_limit = getattr(chat, "request_timeout", None) or getattr(chat, "default_request_timeout", None)
-    takes_one = chat._llm_type in ("openai-chat", "anthropic-chat")
-    return {"timeout": seconds + 1} if takes_one and not own_limit and math.isfinite(seconds) else {}
+    return pregel.llm_type(chat) in ("openai-chat", "anthropic-chat") and not own_limit

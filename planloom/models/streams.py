@@ -8,13 +8,15 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, UsageMetadata
 from langchain_core.outputs import LLMResult
 
+from planloom.plumbing import pregel
+
 
 def guarded(chat: BaseChatModel) -> BaseChatModel:
     changes: dict[str, Any] = {}
     # On a custom base URL these clients would pass a broken stream off as a whole reply.
-    if chat._llm_type in ("openai-chat", "anthropic-chat") and chat.require_finish_signal is None:
+    if pregel.llm_type(chat) in ("openai-chat", "anthropic-chat") and chat.require_finish_signal is None:
         changes["require_finish_signal"] = True
-    if chat._llm_type == "openai-chat" and isinstance(callbacks := chat.callbacks or [], list):
+    if pregel.llm_type(chat) == "openai-chat" and isinstance(callbacks := chat.callbacks or [], list):
         changes["callbacks"] = [CountUsageOnce(), *callbacks]
     return chat.model_copy(update=changes) if changes else chat
 

@@ -1,1 +1,1 @@
-"""One step of work a file. Each node is an async function of the scope and the state."""
+"""The patterns' steps. Each node is an async function of the run and the state."""

@@ -4,22 +4,21 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from planloom.harness.scope import Scope
-from planloom.nodes.loop.history import History
-from planloom.nodes.loop.window import Window
-from planloom.state.agent import AgentState, Summary, Update
+from planloom.authoring import AgentState, PatternRun, Update
+from planloom.nodes.loop.history import History, Window
+from planloom.state.agent import Summary
 from planloom.state.messages import conversation
 
 ROOM = 0.4  # the share of the window that they may take; the pattern's own work needs the rest
 
 
-async def condense(scope: Scope, state: AgentState) -> Update:
+async def condense(run: PatternRun, state: AgentState) -> Update:
     """The update that summarises older turns, if they have grown too long."""
-    if not (size := scope.harness.model and scope.harness.model.window):
+    if not (size := run.window):
         return {}
     history = History()
     history.catch_up(conversation(state["messages"]))
-    window = Window(scope, history, "", state.get("summary"))
+    window = Window(run, history, "", state.get("summary"))
     return {"summary": window.summary} if window.tokens() > ROOM * size and await window.compact(size) else {}
 
 

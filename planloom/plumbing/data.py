@@ -1,9 +1,10 @@
-"""Making outside values safe to store and to send."""
+"""Making outside values safe to store, send and show."""
 
 import difflib
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,3 +65,14 @@ def explain(error: ValidationError) -> str:
     """Pydantic's findings on one line, without its links."""
     findings = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:10]]
     return "; ".join(f"{place}: {message}" if place else message for place, message in findings)
+
+
+# Control characters, and those that hide text or reorder it.
+_ACTIVE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
+
+
+def escape_controls(text: str) -> str:
+    """Outside text that cannot act on the screen that shows it."""
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)

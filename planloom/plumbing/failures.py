@@ -2,12 +2,18 @@
 
 import random
 import re
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
 
 FIRST_WAIT = 0.25
 LONGEST_WAIT = 60.0
+_KEPT_FIELDS = ("hint", "retryable", "status_code")
 
 # HTTP and database clients share no base class, but they name these failures alike.
 _NO_ANSWER = re.compile(
@@ -69,3 +75,46 @@ def _retry_after(error: BaseException) -> float:
             return (parsedate_to_datetime(str(asked)) - datetime.now(UTC)).total_seconds()
         except (TypeError, ValueError):
             return 0
+
+
+def pack_error(error: Exception, message: str) -> dict[str, Any]:
+    """Enough of an exception, as plain data, for code that catches it to take a replay of it for the same."""
+    packed: dict[str, Any] = {
+        "kinds": [f"{kind.__module__}:{kind.__name__}" for kind in type(error).__mro__],
+        "message": message,
+    }
+    if isinstance(error, ValidationError):
+        return packed | {"findings": [[list(each["loc"]), each["msg"]] for each in error.errors()]}
+    return packed | {
+        "fields": {
+            name: getattr(error, name)
+            for name in _KEPT_FIELDS
+            if isinstance(getattr(error, name, None), str | int)
+        }
+    }
+
+
+def unpack_error(packed: dict[str, Any]) -> Exception:
+    """Of the nearest class that is loaded already. Nothing is imported, and none of the class's code runs."""
+    if "findings" in packed:
+        findings: Any = [
+            {
+                "type": PydanticCustomError("recorded", "{said}", {"said": said}),
+                "loc": tuple(place),
+                "input": None,
+            }
+            for place, said in packed["findings"]
+        ]
+        return ValidationError.from_exception_data("arguments", findings)
+    places = [kind.split(":") for kind in packed["kinds"]]
+    loaded = (getattr(sys.modules.get(module), name, None) for module, name in places)
+    base = next(
+        (kind for kind in loaded if isinstance(kind, type) and issubclass(kind, Exception)), Exception
+    )
+    kind = type(
+        places[0][1],
+        (base,),
+        {"__init__": Exception.__init__, "__str__": Exception.__str__, **packed["fields"]},
+    )
+    error: Exception = kind(packed["message"])
+    return error

@@ -1,43 +1,63 @@
-"""Every use of LangGraph's internals, in one place. tests/test_langgraph_facts.py pins them."""
+"""Every use of LangGraph's and LangChain's private names. tests/test_langgraph_facts.py pins them."""
 
 import asyncio
-import collections
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, NoReturn
+import functools
+import itertools
+from abc import abstractmethod
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NoReturn, Self, TypeVar
+from uuid import UUID
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import run_in_executor, var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq, set_config_context
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
+from langgraph.graph import StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.pregel import Pregel
 from langgraph.pregel._checkpoint import channels_from_checkpoint
 from langgraph.pregel._messages import _messages_delta_reducer as merge_messages
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
-from langgraph.types import Interrupt, interrupt
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Interrupt, _interrupt_id
 
-__all__ = ["ensure_config", "keys", "merge_messages"]
+__all__ = ["DeltaSnapshot", "PregelNode", "ensure_config", "keys", "merge_messages"]
+
+G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
 # LangGraph leaves keys with this prefix out of metadata, traces and debug streams.
 SCOPE = "__pregel_planloom_scope"
-OUTBOX = "__pregel_planloom_outbox"
-CALL = "__pregel_planloom_call"
+OPTIONS = "__pregel_planloom_options"
 
 
 def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:
-    """Call `interrupt()` under an id of our own.
+    """Raise what `interrupt()` does, under an id of our own, and take none of the task's resume values.
 
     LangGraph's id names the task, so a late answer to one pause would fit the task's next pause too.
     """
-    try:
-        while True:  # answers reach us through the door; one that arrives here was meant for another pause
-            interrupt(value, response_schema=answer_schema)
-    except GraphInterrupt as paused:
-        paused.args[0][0].id = interrupt_id
-        raise
+    raise GraphInterrupt([Interrupt(value, interrupt_id, response_schema=answer_schema)])
 
 
 def hold() -> NoReturn:
@@ -47,7 +67,35 @@ def hold() -> NoReturn:
 
 def read_state(channel: str) -> Any:
     """Read the graph's state from a `Send` task, whose payload can then stay small."""
-    return get_config()["configurable"][keys.CONFIG_KEY_READ]([channel], False).get(channel)
+    return state_reader(get_config())([channel]).get(channel)
+
+
+def state_reader(config: RunnableConfig) -> Callable[[str | list[str]], Any]:
+    """Reads the channels of this task's graph as they stand, even after the graph has ended."""
+    return functools.partial(config["configurable"][keys.CONFIG_KEY_READ], fresh=False)
+
+
+def write_state(config: RunnableConfig, writes: Iterable[tuple[str, Any]]) -> None:
+    """Add to the task's writes, whether or not the graph's schema has these channels."""
+    config["configurable"][keys.CONFIG_KEY_SEND](list(writes))
+
+
+def updates_of(command: Command[Any]) -> list[tuple[str, Any]]:
+    return list(command._update_as_tuples())
+
+
+def answers_given(config: RunnableConfig) -> int:
+    """How many of the task's `interrupt()` calls have their answers."""
+    return len(config["configurable"][keys.CONFIG_KEY_SCRATCHPAD].resume)
+
+
+def drop_repeated_answer(config: RunnableConfig) -> None:
+    """LangGraph lets the id of a task's first interrupt answer its later ones too."""
+    conf = config["configurable"]
+    if (keyed := conf.get(keys.CONFIG_KEY_RESUME_MAP)) and (given := answers_given(config)) > 1:
+        first, latest = (_interrupt_id(conf["checkpoint_ns"], n) for n in (0, given - 1))
+        if first in keyed and latest not in keyed and node_attempt(conf) == 1:
+            conf[keys.CONFIG_KEY_SCRATCHPAD].resume.pop()
 
 
 def pending_interrupts(saved: CheckpointTuple) -> list[Interrupt]:
@@ -79,9 +127,9 @@ def is_routing(channel: str) -> bool:
     return channel == keys.TASKS or channel.startswith("branch:to:")
 
 
-def untraced(router: Callable[[Any], Awaitable[Any]]) -> RunnableCallable:
-    """A router that opens no span of its own, which would cost more than the routing."""
-    return RunnableCallable(None, router, name=router.__name__, trace=False)
+def untraced(function: Callable[..., Awaitable[Any]]) -> Runnable[Any, Any]:
+    """A step that opens no span of its own, which would cost more than its work."""
+    return RunnableCallable(None, function, name=function.__name__, trace=False, recurse=False)
 
 
 def is_nested(conf: dict[str, Any]) -> bool:
@@ -95,7 +143,7 @@ class _Namespaces:
     taken: list[str] = dataclasses.field(default_factory=list)
     used: int = 0
     attempt: int = 1
-    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    label: str = ""  # of the call that these belong to, in a task that makes several
 
 
 def take_namespace(conf: dict[str, Any]) -> str:
@@ -115,17 +163,18 @@ def take_namespace(conf: dict[str, Any]) -> str:
     return ours.taken[ours.used - 1]
 
 
-def count(what: str) -> int:
-    """How many times this attempt at the running task has counted `what` before."""
-    (counts := namespaces().counts)[what] += 1
-    return counts[what] - 1
-
-
-def task_position() -> tuple[str, int, int]:
-    """The running task's node and superstep, and its place among that superstep's `Send`s."""
-    facts = get_config()["metadata"]
+def task_position(config: RunnableConfig) -> tuple[str, int, int]:
+    """The task's node and superstep, and its place among that superstep's `Send`s."""
+    facts = config["metadata"]
     kind, index, *_ = facts["langgraph_path"]
-    return facts["langgraph_node"], facts["langgraph_step"], index if kind == keys.PUSH else 0
+    is_sent = kind == keys.PUSH and isinstance(index, int)
+    return facts["langgraph_node"], facts["langgraph_step"], index if is_sent else 0
+
+
+def superstep_of(config: RunnableConfig) -> tuple[str, str]:
+    """The namespace of the task's graph, and the checkpoint that the task starts from."""
+    place: tuple[str, str] = next(reversed(config["configurable"]["checkpoint_map"].items()))
+    return place
 
 
 def node_attempt(conf: dict[str, Any]) -> int:
@@ -133,14 +182,44 @@ def node_attempt(conf: dict[str, Any]) -> int:
     return info.node_attempt if info else 1
 
 
+def task_locals(conf: dict[str, Any]) -> dict[str, Any]:
+    """Lasts exactly as long as the task, through its retries."""
+    kept: dict[str, Any] = vars(conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume)
+    return kept
+
+
 def namespaces(conf: dict[str, Any] | None = None) -> _Namespaces:
     conf = conf or get_config()["configurable"]
-    # This function is the one thing that lasts exactly as long as the task, and takes an attribute.
-    holder = vars(conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume)
-    ours: _Namespaces = holder.setdefault("planloom_namespaces", _Namespaces())
+    ours: _Namespaces = task_locals(conf).setdefault("namespaces", _Namespaces())
     if (attempt := node_attempt(conf)) != ours.attempt:
-        ours.attempt, ours.used, ours.counts = attempt, 0, collections.Counter()
+        ours.attempt, ours.used = attempt, 0
     return ours
+
+
+def with_own_subgraphs(config: RunnableConfig, first: int) -> RunnableConfig:
+    """Number the subgraphs of one call from `first`. LangGraph numbers a task's in the order they start."""
+    conf = config["configurable"]
+    scratchpad = conf[keys.CONFIG_KEY_SCRATCHPAD]
+    own_locals = functools.partial(lambda *args: scratchpad.get_null_resume(*args))
+    vars(own_locals).update(task_locals(conf), namespaces=_Namespaces(label=f"{first}."))
+    own = dataclasses.replace(
+        scratchpad, subgraph_counter=itertools.count(first).__next__, get_null_resume=own_locals
+    )
+    return {**config, "configurable": {**conf, keys.CONFIG_KEY_SCRATCHPAD: own}}
+
+
+@contextmanager
+def running_under(config: RunnableConfig) -> Iterator[None]:
+    """What the block calls inherits this config."""
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def running_config() -> RunnableConfig:
+    return var_child_runnable_config.get() or {}
 
 
 def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:
@@ -149,20 +228,179 @@ def parents_bare_resume(conf: dict[str, Any], *, consume: bool = False) -> Any:
     return scratchpad.get_null_resume(consume) if scratchpad else None
 
 
-def skip_unheard_callbacks(node: PregelNode) -> None:
-    """LangGraph reports each node's start and end even when nobody listens, which is dear."""
-    if isinstance(node.node, RunnableSeq):
-        node.node = _QuietSeq(*node.node.steps, trace_policy=node.trace_policy)
+class NodeRunner(RunnableSeq):
+    """Runs a node, its writers included, through `work`. `around` is entered in the order of the tasks.
 
+    LangGraph reports each node's start and end even when nobody listens, which is dear; this does not.
+    """
 
-class _QuietSeq(RunnableSeq):
+    def __init__(
+        self,
+        node: PregelNode,
+        work: Callable[[Any, RunnableConfig], Coroutine[Any, Any, Any]],
+        around: Callable[[RunnableConfig], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        async def run(value: Any, config: RunnableConfig) -> Any:
+            return await work(value, config)
+
+        step = untraced(run)
+        super().__init__(step, step, trace_policy=node.trace_policy)
+        self.steps, self._work, self._around = [step], work, around
+
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if config is None or getattr(config.get("callbacks"), "handlers", True):
-            return await super().ainvoke(input, config, **kwargs)
-        with set_config_context(config) as context:
-            return await asyncio.create_task(self._run_steps(input, config), context=context)
+        assert config
+        with self._around(config):
+            if getattr(config.get("callbacks"), "handlers", True):
+                return await super().ainvoke(input, config, **kwargs)
+            with set_config_context(config) as context:
+                return await asyncio.create_task(self._work(input, config), context=context)
 
-    async def _run_steps(self, value: Any, config: RunnableConfig) -> Any:
-        for step in self.steps:
-            value = await step.ainvoke(value, config)
-        return value
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        assert config
+        with self._around(config):
+            async for chunk in super().astream(input, config, **kwargs):
+                yield chunk
+
+
+def ways_to_call(node: Runnable[Any, Any]) -> tuple[bool, bool]:
+    """Whether it has sync code, and whether it has async code other than a hop to the loop's few threads."""
+    if not isinstance(node, RunnableCallable | RunnableLambda):
+        return True, True
+    coroutine = getattr(node, "afunc", None)
+    return bool(getattr(node, "func", None)), bool(coroutine) and getattr(
+        coroutine, "func", None
+    ) is not run_in_executor
+
+
+def copy_of(graph: G, **changes: Any) -> G:
+    """`Pregel.copy` forgets how to give the output its type."""
+    copied = graph.copy(changes)
+    carry_over(graph, copied)
+    return copied
+
+
+def carry_over(source: Pregel[Any, Any, Any, Any], target: Pregel[Any, Any, Any, Any]) -> None:
+    names = ("_output_mapper", "_state_mapper", "_serde_allowlist")
+    vars(target).update({name: vars(source)[name] for name in names if name in vars(source)})
+
+
+def checkpointer_for(
+    graph: Pregel[Any, Any, Any, Any], config: RunnableConfig
+) -> BaseCheckpointSaver[Any] | None:
+    return graph._resolve_checkpointer(config)
+
+
+def add_channels(builder: StateGraph[Any], schema: type) -> None:
+    builder._add_schema(schema)
+
+
+class ToolNodeSteps(ToolNode):
+    """`ToolNode`'s private steps, as hooks with public names: all calls, one call, and the tool itself."""
+
+    @classmethod
+    def like(cls, node: ToolNode) -> Self:
+        """A copy of this node that has the hooks, and whatever its own class overrides."""
+        kind: type = type(node) if isinstance(node, cls) else type(type(node).__name__, (cls, type(node)), {})
+        copied: Self = object.__new__(kind)
+        vars(copied).update(vars(node), _tools_by_name=dict(node.tools_by_name))
+        copied.func, copied.afunc = copied._func, copied._afunc
+        return copied
+
+    @abstractmethod
+    def around_calls(self, calls: list[ToolCall], *, is_blocking: bool) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def around_call(self, call: ToolCall, run: Callable[[], Any]) -> Any: ...
+
+    @abstractmethod
+    async def aaround_call(self, call: ToolCall, run: Callable[[], Awaitable[Any]]) -> Any: ...
+
+    @abstractmethod
+    def in_place_of_tool(self, request: ToolCallRequest) -> Any:
+        """An object whose `invoke` and `ainvoke` are called in place of those of `request.tool`."""
+
+    def set_wrappers(self, change: Callable[[Any, Any], tuple[Any, Any]]) -> None:
+        self._wrap_tool_call, self._awrap_tool_call = change(self._wrap_tool_call, self._awrap_tool_call)
+
+    def _func(self, input: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+        with self.around_calls(self._parse_input(input)[0], is_blocking=True):
+            return super()._func(input, config, runtime)
+
+    async def _afunc(self, input: Any, config: RunnableConfig, runtime: Runtime[Any]) -> Any:
+        with self.around_calls(self._parse_input(input)[0], is_blocking=False):
+            return await super()._afunc(input, config, runtime)
+
+    def _run_one(self, call: ToolCall, *args: Any) -> Any:
+        return self.around_call(call, functools.partial(super()._run_one, call, *args))
+
+    async def _arun_one(self, call: ToolCall, *args: Any) -> Any:
+        return await self.aaround_call(call, functools.partial(super()._arun_one, call, *args))
+
+    def _execute_tool_sync(self, request: ToolCallRequest, *args: Any) -> Any:
+        return super()._execute_tool_sync(self._redirected(request), *args)
+
+    async def _execute_tool_async(self, request: ToolCallRequest, *args: Any) -> Any:
+        return await super()._execute_tool_async(self._redirected(request), *args)
+
+    def _redirected(self, request: ToolCallRequest) -> ToolCallRequest:
+        return request.override(tool=self.in_place_of_tool(request)) if request.tool else request
+
+
+def has_async_code(tool: BaseTool) -> bool:
+    return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
+
+
+def llm_type(chat: BaseChatModel) -> str:
+    return chat._llm_type
+
+
+def model_labels(chat: BaseChatModel) -> Mapping[str, Any]:
+    return chat._get_ls_params()
+
+
+def model_parameters(chat: BaseChatModel) -> Mapping[str, Any]:
+    return chat._identifying_params
+
+
+def bare_generate(chat: BaseChatModel, use_async: bool) -> Callable[..., Any]:
+    """What `invoke` comes down to, without its callbacks."""
+    return chat._agenerate_with_cache if use_async else chat._generate_with_cache
+
+
+@functools.cache
+def intercept_chat_models(reply_to: Callable[[UUID], AIMessage | None], is_on: Callable[[], bool]) -> None:
+    """While `is_on()`, any chat model gives `reply_to(its run id)`, if there is one, and does not stream.
+
+    A callback can watch a call but not answer it, and a cache is passed over by `stream()`.
+    """
+    generate, agenerate = BaseChatModel._generate_with_cache, BaseChatModel._agenerate_with_cache
+    should_stream = BaseChatModel._should_stream
+
+    def played(run_manager: Any) -> ChatResult | None:
+        reply = run_manager and is_on() and reply_to(run_manager.run_id)
+        return ChatResult(generations=[ChatGeneration(message=reply)]) if reply else None
+
+    def sync(chat: Any, *args: Any, **kwargs: Any) -> ChatResult:
+        return played(kwargs.get("run_manager")) or generate(chat, *args, **kwargs)
+
+    async def coroutine(chat: Any, *args: Any, **kwargs: Any) -> ChatResult:
+        return played(kwargs.get("run_manager")) or await agenerate(chat, *args, **kwargs)
+
+    def streams(chat: Any, **kwargs: Any) -> bool:
+        return not is_on() and should_stream(chat, **kwargs)
+
+    for name, method in (
+        ("_generate_with_cache", sync),
+        ("_agenerate_with_cache", coroutine),
+        ("_should_stream", streams),
+    ):
+        setattr(BaseChatModel, name, method)
+
+
+def undraw_edge(graph: Pregel[Any, Any, Any, Any], source: str, target: str) -> None:
+    """Leave a conditional edge that is never taken out of the graph's drawings."""
+    for writer in graph.nodes[source].writers:
+        if isinstance(drawn := getattr(writer, "_is_channel_writer", None), list):
+            drawn[:] = [(entry, label) for entry, label in drawn if entry.channel != f"branch:to:{target}"]

@@ -10,12 +10,14 @@ import os
 import queue
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
 CALLER_IS_SYNC = contextvars.ContextVar("planloom_caller_is_sync", default=False)
-_HOME_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("planloom_home_loop", default=None)
+# The loop of the run that this code is part of, to which a sync call from another thread goes back.
+HOME_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("planloom_home_loop", default=None)
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -23,7 +25,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     loop = asyncio.get_running_loop()
     result: asyncio.Future[T] = loop.create_future()
     context = contextvars.copy_context()
-    context.run(_HOME_LOOP.set, loop)
+    context.run(HOME_LOOP.set, loop)
 
     def deliver(setter: Callable[[Any], None], value: Any) -> None:
         if not result.cancelled():
@@ -104,11 +106,11 @@ class _Bridge:
     def __init__(self) -> None:
         self.context = contextvars.copy_context()
         self.context.run(CALLER_IS_SYNC.set, True)
-        home = _HOME_LOOP.get()
+        home = HOME_LOOP.get()
         self.loop = home if home and home.is_running() else background_loop(0)
         # An async tool that makes a sync call blocks its own loop, so that call needs another.
         depth = 0
-        while self.loop is asyncio._get_running_loop():
+        while self.loop is running_loop():
             self.loop = background_loop(depth := depth + 1)
 
     def wait(self, work: Awaitable[T]) -> T:
@@ -147,3 +149,33 @@ def _loop(process: int, name: object) -> asyncio.AbstractEventLoop:
 
     threading.Thread(target=serve, name=f"planloom-loop-{name}", daemon=True).start()
     return loop
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+Wrapper: TypeAlias = Callable[[Any, Callable[[Any], Any]], Any]
+
+
+def both_forms(sync: Wrapper | None, coroutine: Wrapper | None) -> tuple[Wrapper | None, Wrapper | None]:
+    """A wrapper in whichever form it lacks, since a worker may resume a run that `invoke` began."""
+
+    def blocking(request: Any, handler: Callable[[Any], Any]) -> Any:
+        assert coroutine
+        return run_sync(coroutine(request, partial(in_thread, handler)))
+
+    async def awaitable(request: Any, handler: Callable[[Any], Any]) -> Any:
+        assert sync
+        is_sync = CALLER_IS_SYNC.get()
+
+        async def on_the_loop(request: Any) -> Any:
+            CALLER_IS_SYNC.set(is_sync)
+            return await handler(request)
+
+        return await in_thread(sync, request, lambda request: run_sync(on_the_loop(request)))
+
+    return (sync or blocking, coroutine or awaitable) if sync or coroutine else (None, None)

@@ -1,9 +1,9 @@
-"""The state that every pattern shares."""
+"""The state that every pattern shares, and the limits on its size. docs/budgets.md lists those."""
 
 import operator
 import sys
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeAlias
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
@@ -11,13 +11,35 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from planloom.plumbing.pregel import merge_messages
-from planloom.state.exposure import Exposure
+
+THREAD_ID_CHARACTERS = 255
+INPUT_CHARACTERS = 4_000_000
+CONTEXT_CHARACTERS = 100_000
+CALLS_PER_TURN = 1_000
+PLAN_STEPS = 200
+MAP_ITEMS = 10_000
+
 
 # The version of what is stored. Node and channel names are part of it.
 FORMAT = 1
 
 Status: TypeAlias = Literal["completed", "incomplete", "budget", "stalled", "cancelled"]
 Update: TypeAlias = dict[str, Any]
+Hook: TypeAlias = Callable[..., Any]
+# For the Rule of Two: "untrusted" and "private", each with the tool that brought it in.
+Exposure: TypeAlias = dict[str, str]
+
+
+class Channels(NamedTuple):
+    """Where in a graph's state the runtime keeps its own data."""
+
+    run: str
+    outcome: str
+    exposure: str
+
+
+PATTERN_CHANNELS = Channels("run", "outcome", "exposure")
+RESERVED_CHANNELS = Channels("__planloom_run__", "__planloom_outcome__", "__planloom_exposure__")
 
 
 def merge_entries(entries: dict[Any, Any], writes: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
@@ -30,6 +52,20 @@ def merge_entries(entries: dict[Any, Any], writes: Sequence[dict[Any, Any]]) -> 
 def deltas(reducer: Any) -> DeltaChannel[Any]:
     """A channel that stores each write once. Snapshots would store the whole value again and again."""
     return DeltaChannel(reducer, snapshot_frequency=sys.maxsize)
+
+
+def concatenate(items: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
+    return [
+        *items,
+        *(item for write in writes for item in operator.add([], write)),
+    ]  # which takes only a list
+
+
+def delta_channel(name: str, kind: str) -> DeltaChannel[Any]:
+    """In place of a user's channel whose reducer is `add_messages` ("messages") or `operator.add` ("add")."""
+    channel = deltas(merge_messages if kind == "messages" else concatenate)
+    channel.key = name
+    return channel
 
 
 class RunInfo(TypedDict):
@@ -46,6 +82,8 @@ class RunInfo(TypedDict):
     first_step: int  # LangGraph's number for it
     format: int
     shape: str
+    called_at: NotRequired[str]  # the task that called it, for a subgraph that keeps one state across calls
+    needs_context: NotRequired[bool]  # its context could not be saved
 
 
 class Outcome(TypedDict):

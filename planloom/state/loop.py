@@ -5,8 +5,8 @@ from typing import Annotated, Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from planloom.state.actions import Action
 from planloom.state.agent import AgentState
+from planloom.state.messages import Action
 from planloom.state.verdict import Checked
 
 

@@ -1,18 +1,65 @@
-"""Messages that the harness adds to a conversation, and reading a conversation back."""
+"""Messages: tool calls and their results, our notes to the model, and reading a conversation back."""
 
 import uuid
 from collections.abc import Iterator, Sequence
+from typing import Any, NotRequired
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
+from langgraph.types import Command
+from typing_extensions import TypedDict
 
 from planloom.plumbing.data import as_text
-from planloom.state.actions import Result
 
+UNKNOWN_OUTCOME = "unknown_outcome"
+
+
+class Action(TypedDict):
+    """One tool call. `id` is ours, and the same on every resume; `tool_call_id` is the model's."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    tool_call_id: str
+    reason: str
+    continues: NotRequired[str]  # a halted child's namespace
+    nth: NotRequired[int]  # its place among a program's calls
+    shown_as: NotRequired[str]  # the id of the message that will hold its result
+
+
+class Result(TypedDict):
+    """A tool's return value as plain data, or for a failure `{"error", "type", "hint"}`."""
+
+    ok: bool
+    value: Any
+    note: NotRequired[str]  # something the model must know besides, such as an edit by a person
+    aside: NotRequired[str]  # the id of the stored whole, when `value` is only its head
+    halted: NotRequired[str]  # the budget that ran out before a child could end
+    found: NotRequired[list[str]]  # hidden tools that the model is shown from now on
+    child_ns: NotRequired[str]  # where that child goes on from
+    returned: NotRequired[Any]  # packed: the `ToolMessage` or `Command`, where `value` does not say it all
+    raised: NotRequired[dict[str, Any]]  # the exception, where a replay must raise it to middleware
+
+
+def success(value: Any) -> Result:
+    return {"ok": True, "value": value}
+
+
+def failure(kind: str, error: str, hint: str) -> Result:
+    return {"ok": False, "value": {"error": error, "type": kind, "hint": hint}}
+
+
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
+_CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call")
+
+# On the safe side: English prose runs at four bytes a token, JSON and code nearer three.
+BYTES_PER_TOKEN = 3
+_PER_MESSAGE = 4
+_PER_IMAGE = 1_500
 _MEDIA = ("image", "image_url", "audio", "file")
 
 
 def note(kind: str, text: str) -> HumanMessage:
-    """The harness's word to the model. It is a user message, as providers refuse a late system message."""
+    """The runtime's word to the model. It is a user message, as providers refuse a late system message."""
     return HumanMessage(text, id=str(uuid.uuid4()), response_metadata={"planloom": kind})
 
 
@@ -60,7 +107,9 @@ def result_text(result: Result) -> str:
     return f"{text}\n\n[{result['note']}]" if "note" in result else text
 
 
-def result_message(result: Result, name: str, tool_call_id: str, message_id: str) -> ToolMessage:
+def result_message(
+    result: Result, name: str, tool_call_id: str, message_id: str | None = None
+) -> ToolMessage:
     return ToolMessage(
         result["value"] if has_media(result["value"]) and "note" not in result else result_text(result),
         id=message_id,
@@ -80,3 +129,78 @@ def transcript(messages: Sequence[BaseMessage]) -> str:
         if isinstance(message, AIMessage):
             lines += (f"ai called {call['name']}({as_text(call['args'])})" for call in message.tool_calls)
     return "\n".join(lines)
+
+
+def finish_reasons(reply: AIMessage) -> list[str]:
+    stops = (reply.response_metadata.get(key) for key in ("finish_reason", "stop_reason", "status"))
+    return [str(stop).lower() for stop in stops if stop]
+
+
+def was_cut_off(reply: AIMessage) -> bool:
+    return not _CUT_OFF.isdisjoint(finish_reasons(reply))
+
+
+def without_calls(reply: AIMessage) -> AIMessage:
+    """The reply without its tool calls. Reasoning blocks stay as they are, because they are signed."""
+    content = reply.content
+    if isinstance(content, list):
+        content = [b for b in content if not (isinstance(b, dict) and b.get("type") in _CALL_BLOCKS)]
+    bare = reply.model_copy(update={"content": content, "tool_calls": [], "invalid_tool_calls": []})
+    if not bare.text.strip():  # providers refuse an empty message in the history
+        filler = "(no reply)"
+        bare.content = (
+            [*content, {"type": "text", "text": filler}] if content and isinstance(content, list) else filler
+        )
+        bare.response_metadata = bare.response_metadata | {"planloom": "empty"}
+    return bare
+
+
+def text_tokens(text: str) -> int:
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return size // BYTES_PER_TOKEN
+
+
+def message_tokens(message: BaseMessage) -> int:
+    total = _PER_MESSAGE + text_tokens(message.text)
+    if isinstance(message.content, list):
+        total += _PER_IMAGE * sum(
+            isinstance(b, dict) and "image" in b.get("type", "") for b in message.content
+        )
+    if isinstance(message, AIMessage):
+        total += sum(
+            text_tokens(f"{call['name']}{call['args']}") + _PER_MESSAGE for call in message.tool_calls
+        )
+    return total
+
+
+def unknown_outcome(name: str) -> Result:
+    hint = "Do not call it again. Check with a read tool, or tell the user that it must be checked."
+    return failure(
+        UNKNOWN_OUTCOME, f"The outcome of {name} is unknown: it may or may not have happened.", hint
+    )
+
+
+def reply_in(returned: object, tool_call_id: str | None = None) -> ToolMessage | None:
+    """The message that answers the call, in a tool's `ToolMessage`, `Command` or list of those."""
+    updates = [getattr(part, "update", part) for part in parts_of(returned)]
+    written = [update.get("messages", []) if isinstance(update, dict) else update for update in updates]
+    messages = [
+        m
+        for each in written
+        for m in (each if isinstance(each, list) else [each])
+        if isinstance(m, ToolMessage)
+    ]
+    return next((m for m in messages if m.tool_call_id == tool_call_id), next(iter(messages), None))
+
+
+def parts_of(returned: object) -> list[ToolMessage | Command[Any]]:
+    """Empty for any other value that a tool may return."""
+    parts: list[Any] = returned if isinstance(returned, list) else [returned]
+    return parts if all(isinstance(part, ToolMessage | Command) for part in parts) else []
+
+
+UNANSWERED = failure(
+    "no_result",
+    "No result was recorded for this call. It may or may not have run.",
+    "If it has an effect, check before you call it again.",
+)

@@ -10,9 +10,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from planloom.plumbing.data import choices, explain, plain
-from planloom.state.actions import Result
-from planloom.state.agent import AgentState, deltas, merge_entries
-from planloom.state.limits import PLAN_STEPS
+from planloom.state.agent import PLAN_STEPS, AgentState, deltas, merge_entries
+from planloom.state.messages import Result
 from planloom.state.references import is_well_formed, references
 
 

@@ -5,10 +5,8 @@ from typing import Any, Literal, NotRequired, TypeAlias
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from planloom.plumbing.data import as_text, digest
-
 EXPORT_VERSION = 1
-_LONGEST_QUOTE = 160
+
 
 # A "fact" is anything else that a replay cannot work out for itself, such as the time or what was undone.
 Kind: TypeAlias = Literal["model", "tool", "request", "fact"]
@@ -30,6 +28,9 @@ class Entry(TypedDict):
 class Start(BaseModel):
     messages: list[dict[str, Any]]  # the thread's conversation, up to and with the task
     state: dict[str, Any]  # what else the thread carried into the run
+    input: Any = (
+        None  # a user's graph has this, packed, in place of `messages`, and all its channels in `state`
+    )
     caller: dict[str, Any]
     forked_from: list[str]
 
@@ -64,9 +65,3 @@ def place_of(entry: Entry) -> tuple[str, int, str, str]:
     """Two entries with one place are the same call, made again after a pause or a crash."""
     which = {"request": f"{entry['name']} {entry['asked'].get('tool')}", "fact": entry["name"]}
     return entry["at"], entry["nth"], entry["kind"], which.get(entry["kind"], "")
-
-
-def quoted(value: Any) -> str:
-    """Short, and yet different for different values."""
-    text = as_text(value)
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 10]}… {digest(text)[:8]}"

@@ -1,1 +1,1 @@
-"""All SQL: checkpoints, leases, runs, requests, the ledger and migrations."""
+"""The records: checkpoints, leases, runs, the ledger and migrations."""

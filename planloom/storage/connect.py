@@ -5,11 +5,11 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from planloom.errors import ConfigError
-from planloom.storage.postgres import Postgres
-from planloom.storage.postgres_saver import PostgresCheckpoints
-from planloom.storage.saver import OwnSaver
-from planloom.storage.sqlite import Sqlite
-from planloom.storage.sqlite_saver import SqliteCheckpoints
+from planloom.storage.checkpoints import OpaqueSerializer, OwnSaver, TypeNames
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.postgres.saver import PostgresCheckpoints
+from planloom.storage.sqlite.database import Sqlite
+from planloom.storage.sqlite.saver import SqliteCheckpoints
 
 _shared = WeakValueDictionary[str, Postgres | Sqlite]()
 
@@ -32,5 +32,12 @@ def connect(url: str) -> Postgres | Sqlite:
     )
 
 
-def saver_for(db: Postgres | Sqlite) -> OwnSaver:
-    return PostgresCheckpoints(db) if isinstance(db, Postgres) else SqliteCheckpoints(db)
+def saver_for(db: Postgres | Sqlite, types: TypeNames | None = None) -> OwnSaver:
+    return (PostgresCheckpoints(db) if isinstance(db, Postgres) else SqliteCheckpoints(db)).with_types(types)
+
+
+def reader_for(db: Postgres | Sqlite) -> OwnSaver:
+    """Reads any agent's checkpoints, with none of its code."""
+    saver = saver_for(db)
+    saver.serde = OpaqueSerializer()
+    return saver

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any
 
-from planloom.state.actions import UNKNOWN_OUTCOME, Result
+from planloom.state.messages import UNKNOWN_OUTCOME, Result
 from planloom.storage.database import Database, Row, to_json
 from planloom.storage.leases import Lease
 
@@ -14,7 +14,7 @@ from planloom.storage.leases import Lease
 class Entry:
     id: str
     run_id: str
-    ns: str
+    ns: str  # of the task that made the call
     checkpoint_id: str  # the top graph's, which tells on which branch of the thread this ran
     agent: str
     name: str
@@ -53,13 +53,16 @@ def twins(db: Database, thread_ids: list[str], fingerprint: str) -> list[Entry]:
 def of_run(db: Database, thread_id: str, run_id: str, within: str = "") -> list[Entry]:
     """The run's entries in the order they started, from one namespace down."""
     rows = db.query(
-        "SELECT * FROM planloom_ledger WHERE thread_id = ? AND run_id = ? ORDER BY seq", thread_id, run_id
+        """SELECT * FROM planloom_ledger WHERE thread_id = ? AND run_id = ? AND substr(ns, 1, ?) = ?
+        ORDER BY seq""",
+        *(thread_id, run_id, len(within), within),
     )
-    return [_read(row) for row in rows if row["ns"].startswith(within)]
+    return [_read(row) for row in rows]
 
 
 def claim(lease: Lease, entry: Entry) -> Entry | None:
     """Claim the next attempt at an action. None if the run has been cancelled."""
+    follows_an_error = int(entry.result is not None)
     entry, token = replace(entry, attempt=entry.attempt + 1, result=None, happened=None), uuid.uuid4().hex
     if lease.db.query(
         f"""INSERT INTO planloom_ledger AS old (id, thread_id, run_id, ns, checkpoint_id, agent, name, args,
@@ -69,11 +72,12 @@ def claim(lease: Lease, entry: Entry) -> Entry | None:
         ON CONFLICT (id) DO UPDATE SET attempt = excluded.attempt, claim = excluded.claim, result = NULL,
             happened = NULL
         WHERE old.claim = excluded.claim
-            OR (old.attempt = excluded.attempt - 1 AND (old.result IS NULL OR old.happened = 0))
+            OR (old.attempt = excluded.attempt - 1 AND (old.result IS NULL OR old.happened = 0
+                OR (old.happened IS NULL AND ? = 1)))
         RETURNING id""",
         *(entry.id, lease.thread_id, entry.run_id, entry.ns, entry.checkpoint_id, entry.agent, entry.name),
         *(to_json(entry.args), entry.fingerprint, int(entry.keyed), entry.undoes, entry.attempt, token),
-        *(lease.holder, lease.holder),
+        *(lease.holder, lease.holder, follows_an_error),
     ):
         return entry
     lease.check()
@@ -86,8 +90,9 @@ def record(db: Database, entry: Entry, result: Result, happened: bool | None) ->
     """Record how an attempt ended. No lease is needed: what happened is true whoever reports it."""
     db.query(
         """UPDATE planloom_ledger SET result = ?, happened = ?, finished_at = planloom_now()
-        WHERE id = ? AND attempt = ? AND result IS NULL""",
+        WHERE id = ? AND attempt = ? AND (result IS NULL OR result = ?)""",
         *(to_json(result), None if happened is None else int(happened), entry.id, entry.attempt),
+        to_json(entry.result),
     )
     return replace(entry, result=result, happened=happened)
 

@@ -3,9 +3,9 @@
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Sql
-from planloom.storage.postgres import Postgres
+from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
-from planloom.storage.sqlite import Sqlite
+from planloom.storage.sqlite.database import Sqlite
 
 _OUR_TABLES = ("planloom_results", "planloom_tapes", "planloom_runs", "planloom_leases")
 _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id

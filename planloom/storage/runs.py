@@ -21,6 +21,7 @@ class RunRow:
     id: str
     ns: str
     status: str
+    reason: str
     cancelled: bool
     limits: Limits
     spent: Spent
@@ -132,6 +133,7 @@ def _read(row: Row) -> RunRow:
         id=row["id"],
         ns=row["ns"],
         status=row["status"],
+        reason=json.loads(row["reason"] or '""'),
         cancelled=bool(row["cancelled"]),
         limits=json.loads(row["limits"]),
         spent=spent,

@@ -17,8 +17,8 @@ from planloom.errors import ConfigError
 from planloom.plumbing.threads import in_thread
 from planloom.storage.database import Sql
 from planloom.storage.migrations import migrate_library
-from planloom.storage.postgres import Postgres, lock_migrations
-from planloom.storage.sqlite import Sqlite
+from planloom.storage.postgres.database import Postgres, lock_migrations
+from planloom.storage.sqlite.database import Sqlite
 
 # For this transaction only: pgvector may be installed in another schema than ours.
 _FIND_PGVECTOR = """SELECT set_config('search_path', concat(current_setting('search_path'), ',',

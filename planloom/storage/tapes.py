@@ -1,23 +1,19 @@
-"""Each run's tape, as rows that are saved in the same statement as its checkpoints."""
+"""Each run's tape, as rows of compressed JSON that are saved in the same statement as its checkpoints."""
 
 import json
 import zlib
 from typing import Any
 
-from planloom.storage.database import Database, Sql, to_json
+from planloom.storage.database import Database, Sql
 
 
-def packed(lines: list[Any]) -> bytes:
-    return zlib.compress(to_json(lines).encode(), 1)
-
-
-def append(sql: Sql, thread_id: str, run_id: str, lines: list[Any]) -> None:
+def append(sql: Sql, thread_id: str, run_id: str, lines: bytes) -> None:
     if lines:
         sql(
             "INSERT INTO planloom_tapes (thread_id, run_id, lines) VALUES (?, ?, ?)",
             thread_id,
             run_id,
-            packed(lines),
+            lines,
         )
 
 

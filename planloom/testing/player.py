@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from planloom.errors import PlanloomError
-from planloom.harness.meter import Halt
 from planloom.plumbing import pregel
-from planloom.plumbing.data import as_text, shorten
-from planloom.plumbing.inert import inert
-from planloom.state.budget import Limits
+from planloom.plumbing.data import as_text, escape_controls, shorten
+from planloom.state.budget import Halt, Limits
 from planloom.state.tape import Ending, Entry, Recording, place_of
 
 # Facts that need not be on the tape, and what they are then.
@@ -20,7 +18,7 @@ class ReplayError(PlanloomError, AssertionError):
     """The agent no longer does what was recorded. `step` is the model call at or after which it differs."""
 
     def __init__(self, message: str, step: int = 0) -> None:
-        super().__init__(inert(message))
+        super().__init__(escape_controls(message))
         self.step = step
 
 
@@ -31,6 +29,8 @@ class Player:
         self.start, self.forked_from = recording.start.state, recording.start.forked_from
         self.has_old_review = False
         self._unplayed = {place_of(entry): entry for entry in recording.entries}
+        self._played: dict[tuple[str, int, str, str], Entry] = {}
+        self.error: ReplayError | None = None  # the first
         self._steps, self._step = {}, 0
         steps = 0
         for entry in recording.entries:
@@ -38,14 +38,25 @@ class Player:
             self._steps[place_of(entry)] = steps
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry:
+        try:
+            return self._take(entry, texts)
+        except ReplayError as error:
+            self.error = self.error or error
+            raise
+
+    def _take(self, entry: Entry, texts: dict[str, str]) -> Entry:
         if entry["kind"] == "tool":
             for asked in self._requests_of(entry):
                 if asked["name"] != "unknown_outcome":
                     raise self._differs(asked, f"the agent now {_doing(entry)} without asking a person")
                 if place_of(entry) not in self._unplayed:
                     pregel.hold()  # the recording ends here, with a person yet to say what happened
-        if not (recorded := self._unplayed.pop(place_of(entry), None)):
+        # A retry, or a node that starts again after an interrupt, makes the same call twice.
+        if not (
+            recorded := self._unplayed.pop(self._place_for(entry), None) or self._played.get(place_of(entry))
+        ):
             return self._not_recorded(entry)
+        self._played[place_of(entry)] = recorded
         self._step = self._steps[place_of(recorded)]
         is_call = entry["kind"] in ("tool", "request")
         if recorded["name"] != entry["name"] or (
@@ -63,11 +74,11 @@ class Player:
         if (
             then.status == "budget"
             and then.reason in limits
-            and limits[then.reason] != self._limits[then.reason]
+            and limits[then.reason] != self._limits.get(then.reason)
         ):
             raise ReplayError(
                 f"After step {self._step}, the run met its limit of {limits[then.reason]} {then.reason}. "
-                f"That limit is now {self._limits[then.reason]}.",
+                f"That limit is now {self._limits.get(then.reason)}.",
                 self._step,
             )
         for entry in self._due():
@@ -78,6 +89,18 @@ class Player:
             raise ReplayError(
                 f"At its end, the agent now {_ends(ending)}. As recorded, it {_ends(then)}.", self._step
             )
+
+    def _place_for(self, entry: Entry) -> tuple[str, int, str, str]:
+        """Model calls that one node makes side by side may start in any order."""
+        place, own = place_of(entry), self._unplayed.get(place_of(entry))
+        if entry["kind"] != "model" or (own and own["asked"] == entry["asked"]):
+            return place
+        same = (
+            at
+            for at, other in self._unplayed.items()
+            if (other["at"], other["asked"]) == (entry["at"], entry["asked"])
+        )
+        return next(same, place)
 
     def _not_recorded(self, entry: Entry) -> Entry:
         if entry["kind"] == "fact" and entry["name"] in _NOTHING:

@@ -8,17 +8,16 @@ from langsmith import tracing_context
 from pydantic import ValidationError
 
 from planloom.agents.agent import Agent
-from planloom.agents.forking import starting_messages
-from planloom.agents.rehoming import for_rehearsal
-from planloom.agents.run import Run
-from planloom.errors import ConfigError, IncompatibleThreadError, PlanloomError
-from planloom.harness.scope import Errand
+from planloom.agents.copies import for_dry_run
+from planloom.errors import ConfigError, IncompatibleThreadError
 from planloom.plumbing.data import explain
 from planloom.plumbing.files import parse_json, read_text
 from planloom.plumbing.threads import run_sync
+from planloom.runtime.run import Run
+from planloom.runtime.scope import RunOptions
 from planloom.state.tape import EXPORT_VERSION, Ending, Recording
 from planloom.storage import listings
-from planloom.testing.player import Player, ReplayError
+from planloom.testing.player import Player
 
 T = TypeVar("T")
 _THREAD = "replay"
@@ -30,16 +29,20 @@ def replay(file: str | os.PathLike[str], agent: Agent[T], *, prompts: bool = Tru
     No model or tool is called, and the agent's database is not touched. Its hooks do run. With
     `prompts=False`, the wording of prompts and of tool descriptions may differ.
     """
-    player = Player(read_recording(file), agent.harness.limits, compares_prompts=prompts)
+    player = Player(read_recording(file), agent.agent_config.limits, compares_prompts=prompts)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tracing_context(enabled=False):
-        agent = for_rehearsal(agent, folder, may_write=False)
+        agent = for_dry_run(agent, folder, allows_writes=False)
         try:
             run = run_sync(_play(agent, player))
-        except PlanloomError as error:
-            if isinstance(error, ReplayError) or player.recording.ending.status != "failed":
+        except Exception as error:
+            if player.error and player.error is not error:  # a graph's own code has caught it
+                raise player.error from None
+            if player.error or player.recording.ending.status != "failed":
                 raise
             player.finish(_ending(agent))
             raise  # as it did when it was recorded
+        if player.error:
+            raise player.error
         player.finish(_ending(agent))
     return run
 
@@ -62,17 +65,20 @@ def read_recording(file: str | os.PathLike[str]) -> Recording:
 async def _play(agent: Agent[T], player: Player) -> Run[T]:
     recording = player.recording
     first, *raised = recording.budgets
-    given: Any = {"messages": starting_messages(recording)}
-    run = await agent._drive(given, _THREAD, Errand(limits=first, playback=player), recording.start.caller)
+    run = await agent._play(
+        recording, _THREAD, RunOptions(limits=first, playback=player, needs_no_context=True)
+    )
     for limits in raised:
         if run.status == "budget":
-            run = await agent._drive(None, _THREAD, Errand(limits=limits, playback=player), {})
+            run = await agent._drive(
+                None, _THREAD, RunOptions(limits=limits, playback=player, needs_no_context=True)
+            )
     return run
 
 
 def _ending(agent: Agent[Any]) -> Ending | None:
-    assert agent.harness.db
-    stored = listings.runs(agent.harness.db, _THREAD, None, 1)
+    assert agent.agent_config.db
+    stored = listings.runs(agent.agent_config.db, _THREAD, None, 1)
     return (
         Ending(status=stored[0].status, reason=stored[0].reason, answer=stored[0].answer) if stored else None
     )

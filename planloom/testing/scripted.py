@@ -17,7 +17,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, PrivateAttr
 
 from planloom.errors import PlanloomError
-from planloom.models.tokens import estimate_usage
+from planloom.models.calling import estimate_usage
 from planloom.plumbing.data import as_text, shorten
 
 

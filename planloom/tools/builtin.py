@@ -1,4 +1,4 @@
-"""Tools whose work the harness does itself."""
+"""Tools whose work the runtime does itself."""
 
 import dataclasses
 

@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from planloom.errors import ConfigError
-from planloom.plumbing import threads
+from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import choices
 from planloom.state.brief import Brief
 from planloom.tools import parameters
@@ -32,6 +32,7 @@ class ToolOptions(TypedDict, total=False):
     cache: float | None
     untrusted: bool
     private: bool
+    return_direct: bool
 
 
 @overload
@@ -43,7 +44,7 @@ def tool(
 @overload
 def tool(target: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 def tool(target: Any = None, /, **options: Any) -> Any:
-    """Declare a function, a LangChain tool or an agent as a tool.
+    """Declare a function, a LangChain tool or a compiled graph as a tool.
 
     Args:
         name, description: What the model sees. By default, the function's name and docstring.
@@ -58,12 +59,13 @@ def tool(target: Any = None, /, **options: Any) -> Any:
         cache: Seconds for which a read's result is reused.
         untrusted, private: It brings in outside content, or reads sensitive data. Once a thread has seen
             both, every write needs approval.
+        return_direct: Its result is the answer, with no further model call.
     """
     for name in options.keys() - ToolOptions.__annotations__.keys():
         raise ConfigError(f"tool() has no option {name!r}. {choices(name, ToolOptions.__annotations__)}")
     if target is None:
         return functools.partial(tool, **options)
-    labels = {key: options.pop(key) for key in ("name", "description") if key in options}
+    labels = {key: options.pop(key) for key in ("name", "description", "return_direct") if key in options}
     schema = options.pop("schema", None)
     declared = _declare(target, labels.get("name"), schema)
     if declared.agent and options:
@@ -84,10 +86,10 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         return target
     if isinstance(target, BaseTool):
         return _from_langchain(target)
-    if isinstance(target, Pregel) and hasattr(target, "harness"):
+    if isinstance(target, Pregel):
         return _from_agent(target)
     if not callable(target):
-        raise ConfigError(f"A tool is a function, a LangChain tool or a Planloom agent; got {target!r}.")
+        raise ConfigError(f"A tool is a function, a LangChain tool or a compiled graph; got {target!r}.")
     if _makes_tools(target):
         raise ConfigError(f"{target.__name__} makes tools, so call it: {target.__name__}(...).")
     if not (name := name or getattr(target, "__name__", None)) or name == "<lambda>":
@@ -98,7 +100,7 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         parameters=parameters.of_function(target, name, schema),
         conduct=Conduct(),
         function=target,
-        run=lambda sent, validated, hidden: threads.call(target, **validated | hidden),
+        run=functools.partial(parameters.call_with_validated, target),
     )
 
 
@@ -111,8 +113,15 @@ def _makes_tools(function: Any) -> bool:
 
 def _from_langchain(target: BaseTool) -> Tool[..., Any]:
     async def run(sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]) -> Any:
-        is_async = getattr(target, "coroutine", type(target)._arun is not BaseTool._arun)
-        return await threads.call(target.ainvoke if is_async else target.invoke, sent | hidden)
+        given = sent | hidden
+        if parameters.CALL_ID in given:
+            given = {
+                "type": "tool_call",
+                "name": target.name,
+                "id": given.pop(parameters.CALL_ID),
+                "args": given,
+            }
+        return await threads.call(target.ainvoke if pregel.has_async_code(target) else target.invoke, given)
 
     return Tool(
         name=target.name,
@@ -121,15 +130,73 @@ def _from_langchain(target: BaseTool) -> Tool[..., Any]:
         conduct=Conduct(),
         function=lambda **args: target.invoke(args),
         run=run,
+        return_direct=target.return_direct,
+        source=target,
     )
 
 
-def _from_agent(agent: Any) -> Tool[..., Any]:
+def undeclared(target: BaseTool) -> Tool[..., Any]:
+    """A tool of a user's graph, as the runtime sees it. It runs as in LangChain, and counts as a write."""
+    if isinstance(target, DeclaredTool):
+        declared: Tool[..., Any] = target.declared
+        return declared
+    if isinstance(wrapped := getattr(target, "func", None), Tool):  # as `ToolNode` wraps any callable
+        return wrapped
+    if parameters.asks_for_the_runtime(target):
+        return _from_langchain(target)
     return Tool(
-        name=agent.name,
-        description=agent.harness.description or f"Hand a self-contained task to the {agent.name} agent.",
+        name=target.name,
+        description=target.description or target.name,
+        parameters=parameters.as_it_comes(target),
+        conduct=Conduct(),
+        function=lambda **args: target.invoke(args),
+        run=lambda sent, validated, hidden: threads.call(
+            target.ainvoke if pregel.has_async_code(target) else target.invoke, sent
+        ),
+        return_direct=target.return_direct,
+        source=target,
+        is_declared=False,
+    )
+
+
+class DeclaredTool(BaseTool):
+    """One of our tools, for LangChain to show to a model and to middleware. Only the runtime runs it."""
+
+    declared: Any
+
+    @classmethod
+    def of(cls, declared: Tool[..., Any], name: str) -> BaseTool:
+        if declared.source and not declared.is_declared:
+            return declared.source
+        extras = {
+            field: getattr(declared.source, field)
+            for field in ("extras", "metadata", "tags")
+            if declared.source
+        }
+        return cls(
+            name=name,
+            description=declared.description,
+            args_schema=declared.parameters.schema,
+            return_direct=declared.return_direct,
+            declared=declared,
+            **extras,
+        )
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        raise ConfigError(
+            f"Invoking {self.name} here would pass its approval by. Use current_run().call_tool()."
+        )
+
+
+def _from_agent(agent: Pregel[Any, Any, Any, Any]) -> Tool[..., Any]:
+    """A graph that is no `Agent` yet becomes one when an agent is built with this tool."""
+    config = getattr(agent, "agent_config", None)
+    name = config.name if config else agent.get_name()
+    return Tool(
+        name=name,
+        description=(config and config.description) or f"Hand a self-contained task to the {name} agent.",
         parameters=parameters.of_model(Brief),
         conduct=Conduct(effect="read", timeout=None),
-        function=agent.run,
+        function=getattr(agent, "run", agent.invoke),
         agent=agent,
     )

@@ -1,21 +1,34 @@
 """A tool's parameters: the schema that the model sees, and the check on what it sends."""
 
 import inspect
+import operator
+import types
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, TypeAlias
 
-from langchain_core.tools import BaseTool
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, InjectedToolCallId
+from langchain_core.tools.base import get_all_basemodel_annotations
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
+from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import SkipJsonSchema
 
 from planloom.errors import ConfigError
+from planloom.plumbing import threads
 from planloom.plumbing.data import explain
 from planloom.state.schemas import schema_faults, standard
 from planloom.tools.context import ToolContext
 
 KEY = "idempotency_key"
+# Among a LangChain tool's hidden arguments: it wants a whole tool call, with this id.
+CALL_ID = "tool call id"
+
+Injector: TypeAlias = Callable[[ToolRuntime[Any, Any]], object]
 
 
 class InvalidArgumentsError(ValueError):
@@ -28,6 +41,7 @@ class Parameters:
     validate: Callable[[dict[str, Any]], dict[str, Any]]
     keyed: bool = False
     context_names: list[str] = field(default_factory=list)
+    injected: dict[str, Injector] = field(default_factory=dict)  # LangChain's hidden parameters
 
     def hidden(self, key: str, context: ToolContext) -> dict[str, Any]:
         return dict.fromkeys(self.context_names, context) | ({KEY: key} if self.keyed else {})
@@ -44,9 +58,12 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
         raise ConfigError(f"Tool {name!r} has positional-only parameters or *args; a model sends names.")
     keyed = any(p.name == KEY for p in parameters)
     context_names = [p.name for p in parameters if _is_context(p.annotation)]
+    injected = _injectors({p.name: p.annotation for p in parameters})
     if schema is not None:
-        return of_schema(schema, keyed, context_names)
-    shown = [p for p in parameters if p.name not in (KEY, *context_names) and p.kind != p.VAR_KEYWORD]
+        return replace(of_schema(schema, keyed, context_names), injected=injected)
+    shown = [
+        p for p in parameters if p.name not in (KEY, *context_names, *injected) and p.kind != p.VAR_KEYWORD
+    ]
     open_ended = any(p.kind == p.VAR_KEYWORD for p in parameters)
     # Fields are numbered and aliased, since a parameter may be called `schema`, `json` or `_id`.
     fields: dict[str, Any] = {
@@ -71,7 +88,7 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         return {names.get(key, key): value for key, value in _validated(model, args)}
 
-    return Parameters(shown_schema, validate, keyed, context_names)
+    return Parameters(shown_schema, validate, keyed, context_names, injected)
 
 
 def of_schema(schema: dict[str, Any], keyed: bool = False, contexts: list[str] | None = None) -> Parameters:
@@ -100,19 +117,101 @@ def of_model(model: type[BaseModel]) -> Parameters:
 
 
 def of_langchain_tool(tool: BaseTool) -> Parameters:
+    hints = _hints_of(tool)
+    # The tool fills these two in itself, once it is called with a whole tool call.
+    own = {
+        name for name, hint in hints.items() if hint is RunnableConfig or _marker(hint, InjectedToolCallId)
+    }
+    injected = {name: fill for name, fill in _injectors(hints).items() if name not in own}
+    if tool.response_format == "content_and_artifact" or any(
+        hints[name] is not RunnableConfig for name in own
+    ):
+        injected[CALL_ID] = lambda runtime: runtime.tool_call_id
+    return replace(_shown_by(tool, {*injected, *own}), injected=injected)
+
+
+def as_it_comes(tool: BaseTool) -> Parameters:
+    """For a tool that checks its own arguments, and whose graph fills in its hidden ones."""
+    try:
+        schema = convert_to_openai_tool(tool)["function"]["parameters"]
+    except (PydanticUserError, ValueError, KeyError):  # only a model that is shown it needs a schema
+        schema = {}
+    return Parameters({"properties": {}} | schema, dict)
+
+
+def asks_for_the_runtime(tool: object) -> bool:
+    """Whether a function or a LangChain tool takes a parameter that only Planloom fills."""
+    hints = _hints_of(tool) if isinstance(tool, BaseTool) else {}
+    if inspect.isroutine(tool):
+        with suppress(NameError, ValueError):
+            hints = {
+                name: p.annotation for name, p in inspect.signature(tool, eval_str=True).parameters.items()
+            }
+    return KEY in hints or any(map(_is_context, hints.values()))
+
+
+def _shown_by(tool: BaseTool, filled: set[str]) -> Parameters:
     shown = tool.tool_call_schema
     if isinstance(shown, dict):
         return of_schema(shown, KEY in shown.get("properties", {}))
     whole = tool.get_input_schema()
     if not (issubclass(shown, BaseModel) and issubclass(whole, BaseModel)):
         return of_schema(shown.schema(), KEY in tool.args)
-    injected = whole.model_fields.keys() - shown.model_fields.keys()
-    if injected := {n for n in injected if n != KEY and not _is_context(whole.model_fields[n].annotation)}:
+    hidden = whole.model_fields.keys() - shown.model_fields.keys() - filled
+    if unknown := {n for n in hidden if n != KEY and not _is_context(whole.model_fields[n].annotation)}:
         raise ConfigError(
-            f"Tool {tool.name!r} has injected parameters ({', '.join(sorted(injected))}), which Planloom "
-            "does not fill. Take a parameter typed ToolContext instead."
+            f"Tool {tool.name!r} has injected parameters ({', '.join(sorted(unknown))}), which "
+            "nothing fills. "
+            "Take a parameter typed ToolRuntime or ToolContext instead."
         )
-    return of_model(whole)
+    if not (unchecked := filled & whole.model_fields.keys()):
+        return of_model(whole)
+    left_out: dict[str, Any] = dict.fromkeys(unchecked, (SkipJsonSchema[object], None))
+    checked = of_model(create_model(whole.__name__, __base__=whole, **left_out))
+
+    def validate(args: dict[str, Any]) -> dict[str, Any]:
+        sent = {name: value for name, value in args.items() if name not in unchecked}
+        return {name: value for name, value in checked.validate(sent).items() if name not in unchecked}
+
+    return replace(checked, validate=validate)
+
+
+def _hints_of(tool: BaseTool) -> dict[str, Any]:
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    of_function: dict[str, Any] = {}
+    with suppress(NameError, TypeError):
+        of_function = typing.get_type_hints(function, include_extras=True)
+    return of_function | get_all_basemodel_annotations(tool.get_input_schema())
+
+
+def _injectors(hints: dict[str, Any]) -> dict[str, Injector]:
+    return {name: fill for name, hint in hints.items() if (fill := _injector(hint))}
+
+
+def _injector(hint: Any) -> Injector | None:
+    if state := _marker(hint, InjectedState):
+        key = getattr(state, "field", None)
+        if not key:
+            return lambda runtime: runtime.state
+        return lambda runtime: (
+            runtime.state.get(key) if isinstance(runtime.state, dict) else getattr(runtime.state, key)
+        )
+    if _marker(hint, ToolRuntime):
+        return lambda runtime: runtime
+    fields = {InjectedStore: "store", InjectedToolCallId: "tool_call_id", RunnableConfig: "config"}
+    return next((operator.attrgetter(name) for kind, name in fields.items() if _marker(hint, kind)), None)
+
+
+def _marker(hint: Any, kind: type) -> Any:
+    """The class itself or an instance of it, wherever it stands in an `Annotated` or a union."""
+    if hint is kind or typing.get_origin(hint) is kind or type(hint) is kind:
+        return hint
+    is_wrapped = typing.get_origin(hint) in (Annotated, typing.Union, types.UnionType)
+    return (
+        next(filter(None, (_marker(part, kind) for part in typing.get_args(hint))), None)
+        if is_wrapped
+        else None
+    )
 
 
 def _is_context(annotation: Any) -> bool:
@@ -145,3 +244,9 @@ def _hide(schema: dict[str, Any], names: list[str]) -> dict[str, Any]:
         schema["required"] = [name for name in schema["required"] if name not in names]
     schema.get("$defs", {}).pop(ToolContext.__name__, None)
     return schema
+
+
+async def call_with_validated(
+    function: Callable[..., Any], sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]
+) -> Any:
+    return await threads.call(function, **validated | hidden)

@@ -1,36 +1,53 @@
 """A declared tool."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, get_args
 
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
+
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
-from planloom.state.actions import Action, Result
+from planloom.state.messages import Action, Result
 from planloom.tools.parameters import Parameters
 
 P = ParamSpec("P")
 R = TypeVar("R")
+AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
+# What `tools=` takes. A declared tool is a callable.
+ToolLike: TypeAlias = Callable[..., object] | BaseTool | AnyGraph
 Effect: TypeAlias = Literal["read", "write", "irreversible"]
+
+
+class _Unstated(float):
+    """A default that can be told from the same number, written out."""
+
+
+DEFAULT_TIMEOUT = _Unstated(120)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conduct:
-    """How the harness treats a tool. `tool()` documents each field."""
+    """How the runtime treats a tool. `tool()` documents each field."""
 
     effect: Effect = "write"
     approval: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] | None = None
     approvers: int = 1
     expires: float | timedelta | None = None
     on_expiry: Literal["reject", "approve"] = "reject"
-    timeout: float | None = 120.0
+    timeout: float | None = DEFAULT_TIMEOUT
     undo: Callable[[dict[str, Any], Any], Any] | None = None
     cache: float | None = None
     untrusted: bool = False
     private: bool = False
+    expires_after: float | None = field(init=False, repr=False)  # in seconds
 
     def __post_init__(self) -> None:
+        vars(self)["expires_after"] = (
+            self.expires.total_seconds() if isinstance(self.expires, timedelta) else self.expires
+        )
         if self.effect not in get_args(Effect):
             raise ConfigError(f"Unknown effect {self.effect!r}. {choices(self.effect, get_args(Effect))}")
         for name in ("expires", "timeout", "cache"):
@@ -72,10 +89,6 @@ class Conduct:
             ),
         ]
 
-    @property
-    def expires_after(self) -> float | None:
-        return self.expires.total_seconds() if isinstance(self.expires, timedelta) else self.expires
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Tool(Generic[P, R]):
@@ -86,15 +99,21 @@ class Tool(Generic[P, R]):
     parameters: Parameters
     conduct: Conduct
     function: Callable[P, R]
-    # Takes the arguments as sent, as validated, and the hidden ones. None where the harness does the work.
+    # Takes the arguments as sent, as validated, and the hidden ones. None where the runtime does the work.
     run: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Awaitable[Any]] | None = None
-    # In place of `run`, for a tool that works the harness itself. Takes the scope, the action and the call.
+    # In place of `run`, for a tool that works the runtime itself. Takes the scope, the action and the call.
     drive: Callable[[Any, Action, Any], Awaitable[Result]] | None = None
     agent: Any = None
     shown: Literal["always", "when found", "never"] = "always"
     calls_tools: bool = False  # a program: it is a read itself, but may make writes
     pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
+    return_direct: bool = False  # its result is the answer
+    source: BaseTool | None = None  # the LangChain tool that it was made from
+    is_declared: bool = True  # False for one that came in a user's graph, and says nothing of itself
+
+    def __post_init__(self) -> None:
+        self.writes = self.conduct.effect != "read"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -104,7 +123,3 @@ class Tool(Generic[P, R]):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-    @property
-    def writes(self) -> bool:
-        return self.conduct.effect != "read"

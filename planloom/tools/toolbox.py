@@ -6,22 +6,27 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from time import monotonic
+from typing import Any, TypeVar
 
 from cachetools import TTLCache
+from langchain_core.tools import BaseTool
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text, choices, digest, plain
 from planloom.plumbing.threads import in_thread
 from planloom.plumbing.words import WordIndex
-from planloom.state.actions import Result, failure
-from planloom.tools.breaker import Breaker
+from planloom.state.messages import Result, failure
 from planloom.tools.builtin import read_result
-from planloom.tools.declare import tool
+from planloom.tools.declare import DeclaredTool, tool
 from planloom.tools.parameters import InvalidArgumentsError
 from planloom.tools.tool import Tool
 
+T = TypeVar("T")
+
 CACHED_RESULTS_PER_TOOL = 1024
+FAILURES_TO_OPEN = 3
+COOLDOWN = 30.0
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,39 @@ class Call:
         return digest(self.tool.name, plain(self.validated))
 
 
+class Breaker:
+    """A circuit breaker.
+
+    Opens when several calls in a row outlast their retries, then lets one a cooldown through.
+    """
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._closed_at = 0.0
+
+    def allows(self) -> bool:
+        if self._failures < FAILURES_TO_OPEN:
+            return True
+        if monotonic() < self._closed_at:
+            return False
+        self._closed_at = monotonic() + COOLDOWN
+        return True
+
+    def record(self, *, answered: bool) -> None:
+        self._failures = 0 if answered else self._failures + 1
+        self._closed_at = monotonic() + COOLDOWN
+
+
+def listed(tools: Iterable[T]) -> list[T]:
+    if isinstance(tools, str) or not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
+        raise ConfigError(f"tools must be a list, as in [find_order, refund]; got {tools!r}.")
+    return list(tools)
+
+
 class Toolbox:
     def __init__(self, tools: Iterable[Any]) -> None:
-        if isinstance(tools, str) or not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
-            raise ConfigError(f"tools must be a list, as in [find_order, refund]; got {tools!r}.")
         self._tools: dict[str, Tool[..., Any]] = {}
-        for declared in (item if isinstance(item, Tool) else tool(item) for item in tools):
+        for declared in (item if isinstance(item, Tool) else tool(item) for item in listed(tools)):
             if self._tools.setdefault(declared.name, declared) is not declared:
                 raise ConfigError(f"Two tools are named {declared.name!r}. Rename one with tool(..., name=).")
         self._by_wire_name: dict[str, Tool[..., Any]] = {}
@@ -76,22 +108,20 @@ class Toolbox:
         """Whether a call takes its turn among the writes."""
         return bool(declared and (declared.writes or (declared.calls_tools and any(t.writes for t in self))))
 
+    def is_write(self, name: str) -> bool:
+        return self.may_write(self.get(name))
+
     def check(
         self, name: str, args: dict[str, Any], shown: Callable[[], Iterable[Tool[..., Any]]] | None = None
     ) -> Call | Result:
         """The call, or the error result that tells the model what would be valid."""
-        if not (declared := self.get(name)):
-            valid = [self.wire_names[each] for each in (shown() if shown else self.always_shown)]
-            return failure("unknown_tool", f"There is no tool named {name!r}.", choices(name, valid))
-        try:
-            return Call(declared, args, declared.parameters.validate(args))
-        except InvalidArgumentsError as error:
-            return failure("invalid_arguments", f"Invalid arguments for {name}: {error}", self.usage(name))
+        if declared := self.get(name):
+            return checked_call(declared, args, name)
+        valid = [self.wire_names[each] for each in (shown() if shown else self.always_shown)]
+        return failure("unknown_tool", f"There is no tool named {name!r}.", choices(name, valid))
 
     def usage(self, name: str) -> str:
-        if not (declared := self.get(name)):
-            return choices(name, self.names)
-        return f"Call it again with a JSON object that fits: {as_text(declared.parameters.schema)}"
+        return _usage(declared) if (declared := self.get(name)) else choices(name, self.names)
 
     async def search(self, query: str) -> list[Tool[..., Any]]:
         """The hidden tools that share words with the query, best first."""
@@ -107,6 +137,11 @@ class Toolbox:
             self._caches[name][key] = result
 
     @functools.cached_property
+    def for_langchain(self) -> dict[str, BaseTool]:
+        """By the names that the model knows."""
+        return {name: DeclaredTool.of(declared, name) for name, declared in self._by_wire_name.items()}
+
+    @functools.cached_property
     def _index(self) -> WordIndex:
         return WordIndex(map(_searchable, self._findable))
 
@@ -118,6 +153,17 @@ class Toolbox:
         safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
         taken = safe != name and (safe in self._tools or safe in self._by_wire_name)
         return f"{safe[:55]}_{digest(name)[:8]}" if taken or len(safe) > 64 else safe
+
+
+def checked_call(declared: Tool[..., Any], args: dict[str, Any], called_as: str) -> Call | Result:
+    try:
+        return Call(declared, args, declared.parameters.validate(args))
+    except InvalidArgumentsError as error:
+        return failure("invalid_arguments", f"Invalid arguments for {called_as}: {error}", _usage(declared))
+
+
+def _usage(declared: Tool[..., Any]) -> str:
+    return f"Call it again with a JSON object that fits: {as_text(declared.parameters.schema)}"
 
 
 def _spec(name: str, declared: Tool[..., Any]) -> dict[str, Any]:

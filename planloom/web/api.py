@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
 
-from planloom.agents.inputs import checked_thread_id
-from planloom.state.requests import parse_decision
-from planloom.storage import listings, requests
+from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.requests import parse_decision
+from planloom.runtime.lifecycle.inputs import checked_thread_id
+from planloom.storage import listings
 from planloom.web import views
 from planloom.web.signin import Client
 
@@ -19,8 +20,8 @@ Name = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
 def pending(
     request: Request, client: Client, agent: Name = None, thread: Name = None, limit: Limit = 100
 ) -> Any:
-    requests.expire(db := request.app.state.db)
-    return [ticket.shown for ticket in requests.pending(db, agent, thread, limit)]
+    inbox.expire(db := request.app.state.db)
+    return [stored.shown for stored in inbox.pending(db, agent, thread, limit)]
 
 
 @router.get("/requests/{request_id}")
@@ -34,8 +35,8 @@ def decide(
     request: Request, request_id: str, client: Client, decision: Annotated[dict[str, Any], Body()]
 ) -> Any:
     db = request.app.state.db
-    requests.decide(db, {request_id: parse_decision({"request": request_id} | decision | {"by": client})})
-    return {"status": requests.get(db, request_id).status}
+    inbox.decide(db, {request_id: parse_decision({"request": request_id} | decision | {"by": client})})
+    return {"status": inbox.get(db, request_id).status}
 
 
 @router.get("/runs")

@@ -17,8 +17,8 @@ from planloom.errors import (
     UnknownRequestError,
     UnknownThreadError,
 )
-from planloom.storage.postgres import Postgres
-from planloom.storage.sqlite import Sqlite
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
 from planloom.web import api, pages
 from planloom.web.guard import Guard
 from planloom.web.rendering import base, render

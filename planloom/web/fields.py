@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planloom.errors import DecisionError
-from planloom.plumbing.inert import inert
+from planloom.plumbing.data import escape_controls
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def fields(schema: Mapping[str, Any] | None, args: Mapping[str, Any]) -> list[Fi
         spec = properties[name] if isinstance(properties.get(name), dict) else {}
         kinds = [part.get("type") for part in spec.get("anyOf", [spec]) if part.get("type") != "null"]
         kind = kinds[0] if kinds in (["string"], ["number"], ["integer"]) else "json"
-        if isinstance(value := args.get(name), str) and inert(value) != value:
+        if isinstance(value := args.get(name), str) and escape_controls(value) != value:
             kind = "json"  # a text box would not give its control characters back
         options = [True, False] if kinds == ["boolean"] else spec.get("enum", ())
         text = "" if args.get(name) is None else _text(args[name], kind)
@@ -54,7 +54,7 @@ def _text(value: Any, kind: str) -> str:
     if isinstance(value, str) and kind != "json":
         return value
     readable = json.dumps(value, indent=2, ensure_ascii=False)
-    return readable if inert(readable) == readable else json.dumps(value, indent=2)
+    return readable if escape_controls(readable) == readable else json.dumps(value, indent=2)
 
 
 def _parsed(field: Field, text: str) -> Any:

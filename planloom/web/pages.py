@@ -7,8 +7,9 @@ from fastapi.responses import RedirectResponse
 
 from planloom.errors import DecisionError
 from planloom.plumbing.data import digest
-from planloom.state.requests import ALLOWED, parse_decision
-from planloom.storage import approvers, listings, requests
+from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.requests import ALLOWED, parse_decision
+from planloom.storage import approvers, listings
 from planloom.web import fields, signin, views
 from planloom.web.rendering import base, render
 from planloom.web.signin import Form, Person
@@ -46,10 +47,10 @@ def sign_out(request: Request, form: Form) -> Response:
 
 
 @router.get("/")
-def inbox(request: Request, person: Person, done: str = "") -> Response:
+def inbox_page(request: Request, person: Person, done: str = "") -> Response:
     db = request.app.state.db
-    requests.expire(db)
-    pending = [ticket.shown for ticket in requests.pending(db, None, None, PAGE + 1)]
+    inbox.expire(db)
+    pending = [stored.shown for stored in inbox.pending(db, None, None, PAGE + 1)]
     return render(request, "inbox.html", pending=pending[:PAGE], more=len(pending) > PAGE, done=done)
 
 
@@ -61,8 +62,8 @@ def review(request: Request, request_id: str, person: Person) -> Response:
 @router.post("/requests/{request_id}")
 def decide(request: Request, request_id: str, person: Person, form: Form) -> Response:
     db = request.app.state.db
-    ticket = requests.get(db, request_id)
-    shown = ticket.shown
+    stored = inbox.get(db, request_id)
+    shown = stored.shown
     decision: dict[str, Any] = {
         "type": form.get("type"),
         "by": person,
@@ -73,10 +74,10 @@ def decide(request: Request, request_id: str, person: Person, form: Form) -> Res
         if form.get("seen") != digest(shown.args):
             raise DecisionError("Another approver has edited this since you opened it. Read it again.")
         if decision["type"] == "edit":
-            args = fields.read(fields.fields(ticket.terms.args_schema, shown.args), shown.args, form)
+            args = fields.read(fields.fields(stored.terms.args_schema, shown.args), shown.args, form)
             decision["edited_action"] = {"name": shown.name, "args": args}
         decision["message"] = str(form.get("message", "")).replace("\r\n", "\n") or None
-        requests.decide(db, {request_id: parse_decision(decision)})
+        inbox.decide(db, {request_id: parse_decision(decision)})
     except DecisionError as error:
         typed = form if form.get("seen") == digest(shown.args) else {}
         return _review_page(request, request_id, 422, error=str(error), typed=typed)

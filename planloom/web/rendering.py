@@ -1,4 +1,4 @@
-"""Templates, in which all text is escaped and made inert."""
+"""Templates, in which all text is escaped and made escape_controls."""
 
 import json
 from datetime import UTC, datetime
@@ -9,8 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from planloom.plumbing.data import shorten
-from planloom.plumbing.inert import inert
+from planloom.plumbing.data import escape_controls, shorten
 from planloom.web import signin
 
 
@@ -32,7 +31,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     finalize=lambda value: (
-        inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+        escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
     ),
 )
 _TEMPLATES.filters |= {"pretty": _pretty, "ago": _ago, "shorten": shorten}

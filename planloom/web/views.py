@@ -4,26 +4,27 @@ from collections import Counter
 from typing import Any
 
 from planloom.agents.inspection import last_run, stored_state, timeline
+from planloom.runtime.approvals import inbox
 from planloom.state.plan import Step, dependencies, in_order
 from planloom.state.tree import best_leaf, children_by_parent, lineage
-from planloom.storage import ledger, requests
-from planloom.storage.postgres import Postgres
-from planloom.storage.sqlite import Sqlite
+from planloom.storage import ledger
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
 
 EVIDENCE = 12  # the latest entries of the timeline
 BOX_WIDTH, BOX_HEIGHT, GAP = 168, 52, 28
 
 
 def request_view(db: Postgres | Sqlite, request_id: str) -> dict[str, Any]:
-    requests.expire(db)
-    ticket = requests.get(db, request_id)
-    state = stored_state(db, ticket.request.thread_id, ticket.ns)
+    inbox.expire(db)
+    stored = inbox.get(db, request_id)
+    state = stored_state(db, stored.request.thread_id, stored.ns)
     return {
-        "request": ticket.shown,
-        "status": ticket.status,
-        "terms": ticket.terms,
+        "request": stored.shown,
+        "status": stored.status,
+        "terms": stored.terms,
         "evidence": timeline(state)[-EVIDENCE:],
-        "audit": requests.audit_trail(db, None, request_id, 100),
+        "audit": inbox.audit_trail(db, None, request_id, 100),
     }
 
 
@@ -31,13 +32,13 @@ def run_view(db: Postgres | Sqlite, thread_id: str) -> dict[str, Any]:
     run, state = last_run(db, thread_id)
     return {
         "run": run,
-        "pending": [ticket.shown for ticket in requests.pending(db, None, thread_id, 100)],
+        "pending": [stored.shown for stored in inbox.pending(db, None, thread_id, 100)],
         "timeline": timeline(state),
         "writes": [_write(entry) for entry in ledger.of_run(db, thread_id, run.id)],
         "plan": state.get("plan", []),
         "results": state.get("results", {}),
         "tree": state.get("tree", {}),
-        "audit": requests.audit_trail(db, thread_id, None, 1000),
+        "audit": inbox.audit_trail(db, thread_id, None, 1000),
     }
 
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from planloom.agents.agent import Agent
-from planloom.agents.inputs import as_input
 from planloom.errors import ConfigError, PlanloomError, ThreadBusyError
-from planloom.harness.scope import Errand
-from planloom.storage import queue, requests, runs
-from planloom.storage.postgres import Postgres
-from planloom.storage.sqlite import Sqlite
+from planloom.runtime.approvals import inbox
+from planloom.runtime.lifecycle.inputs import as_input
+from planloom.runtime.scope import RunOptions
+from planloom.storage import queue, runs
+from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
 
 SWEEP_SECONDS = 0.5
 
@@ -22,17 +24,17 @@ class Crew:
     """The agents that one process works for."""
 
     def __init__(self, agents: Sequence[Agent[Any]]) -> None:
-        self.agents = {agent.harness.name: agent for agent in agents}
+        self.agents = {agent.agent_config.name: agent for agent in agents}
         if len(self.agents) < len(agents):
             raise ConfigError("Two of these agents have the same name. Give each its own name=.")
-        db, *others = {agent.harness.db for agent in agents}
+        db, *others = {agent.agent_config.db for agent in agents}
         if db is None or others:
             raise ConfigError("These agents must share one database. Give it with --db or PLANLOOM_DB.")
         self.db: Postgres | Sqlite = db
         self._resting: dict[str, float] = {}
 
     async def due(self) -> list[tuple[str, str]]:
-        await self.db.call(requests.expire, self.db)
+        await self.db.call(inbox.expire, self.db)
         self._resting = {thread: until for thread, until in self._resting.items() if until > time.monotonic()}
         return [
             job for job in await self.db.call(queue.due, self.db, self.agents) if job[0] not in self._resting
@@ -50,16 +52,22 @@ class Crew:
 
     async def _step(self, agent: Agent[Any], thread_id: str) -> bool:
         """Do one thing that the thread needs, if it needs any."""
-        db, name = self.db, agent.harness.name
+        db, name = self.db, agent.agent_config.name
         if (queued := await db.call(self._ready_to_start, thread_id)) and queued.agent == name:
             # Under the id that it was given when queued, so that a second try resumes it.
-            errand = Errand(limits=queued.message["limits"], run_id=queued.run_id, background=True)
-            await agent._drive(as_input(queued.message["task"]), thread_id, errand, queued.message["caller"])
+            message, graph = queued.message, agent.agent_config.graph
+            options = RunOptions(
+                limits=message["limits"], caller=message["caller"], run_id=queued.run_id, background=True
+            )
+            given = StrictSerializer(graph.types).unpack(message.get("input"))
+            await agent._drive(
+                as_input(message["task"], graph) if given is None else given, thread_id, options
+            )
             await db.call(queue.withdraw, db, thread_id, queued.run_id)
             return True
         if not await db.call(queue.needs_waking, db, thread_id, name):
             return False
-        await agent._drive(None, thread_id, Errand(background=True), {})
+        await agent._drive(None, thread_id, RunOptions(background=True))
         return True
 
     def _ready_to_start(self, thread_id: str) -> queue.Submission | None:

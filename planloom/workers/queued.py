@@ -13,7 +13,7 @@ from procrastinate.schema import SchemaManager
 from planloom.errors import ConfigError
 from planloom.storage.database import Sql
 from planloom.storage.leases import LEASE_SECONDS
-from planloom.storage.postgres import Postgres, lock_migrations
+from planloom.storage.postgres.database import Postgres, lock_migrations
 from planloom.workers.advance import SWEEP_SECONDS, Crew
 
 JOB = "planloom.advance"

@@ -258,13 +258,13 @@ def test_a_run_whose_checkpoints_are_elsewhere_is_not_recorded_and_a_deleted_one
     sqlite, export
 ):
     agent = react(ScriptedModel(["Hi.", "Hi."]), db=sqlite)
-    react(agent.harness.model, db=sqlite, checkpointer=InMemorySaver()).run("Go.", thread_id="t")
+    react(agent.agent_config.model, db=sqlite, checkpointer=InMemorySaver()).run("Go.", thread_id="t")
     with pytest.raises(IncompatibleThreadError, match="checkpoints are not in"):
         export(sqlite)
 
     Threads(sqlite).delete(agent.run("Go.").thread_id)
 
-    assert agent.harness.db.query("SELECT * FROM planloom_tapes") == []
+    assert agent.agent_config.db.query("SELECT * FROM planloom_tapes") == []
 
 
 def test_a_weaker_approval_and_a_lifted_budget_are_differences(sqlite, export):

@@ -108,7 +108,7 @@ def test_the_thread_stays_busy_until_a_cancelled_callers_write_has_ended(sqlite)
         with pytest.raises(ThreadBusyError):
             await agent.aresume("t")
         release.set()
-        leases = agent.harness.db.query
+        leases = agent.agent_config.db.query
         await asyncio.to_thread(wait_for, lambda: not leases("SELECT 1 FROM planloom_leases"))
         return await agent.aresume("t")
 

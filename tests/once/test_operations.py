@@ -12,8 +12,8 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from planloom import Inbox, PlanloomError, Threads, plan_execute, react
-from planloom.agents import inputs
 from planloom.errors import IncompatibleThreadError, ThreadWaitingError, UnknownThreadError
+from planloom.runtime.lifecycle import inputs
 from planloom.storage.connect import connect
 from planloom.storage.migrations import MIGRATIONS
 from planloom.testing import ScriptedModel

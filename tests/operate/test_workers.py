@@ -29,7 +29,7 @@ def sweep(agent):
             await crew.advance(*job)
 
     asyncio.run(once())
-    return [run.status for run in listings.runs(agent.harness.db, None, None, 100)]
+    return [run.status for run in listings.runs(agent.agent_config.db, None, None, 100)]
 
 
 def test_runs_finish_once_over_three_workers_though_they_are_killed(postgres, tmp_path):

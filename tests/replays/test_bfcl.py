@@ -43,7 +43,7 @@ def run_calls(case, choose):
     shown = dict(
         zip(
             (t["name"] for t in case["tools"]),
-            (s["function"] for s in agent.harness.toolbox.specs(tuple(agent.harness.toolbox))),
+            (s["function"] for s in agent.agent_config.toolbox.specs(tuple(agent.agent_config.toolbox))),
             strict=True,
         )
     )

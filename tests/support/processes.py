@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 
+from planloom.runtime.calls import model as model_calls
 from planloom.storage import ledger
 from planloom.storage.connect import connect
 
@@ -66,8 +67,6 @@ def signal_self_at(window, number):
         setattr(ledger, name, wrapped)
 
     if window == "after the checkpoint":
-        from planloom.harness import model_calls
-
         # The next model call begins only once the result's checkpoint is saved.
         model_calls.call_model = lambda *args: signal.raise_signal(number)
     else:

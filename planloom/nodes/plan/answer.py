@@ -1,18 +1,24 @@
-"""Write the answer from the steps' results."""
+"""Once the steps have run: plan again, or write the answer from their results."""
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from planloom.harness.aside import longest_result
-from planloom.harness.model_calls import ask_json, ask_whole
-from planloom.harness.scope import Scope
-from planloom.models.calling import Prompt
-from planloom.models.replies import without_calls
+from planloom.authoring import PatternRun, Prompt, Update
+from planloom.nodes.checks import reshape
 from planloom.nodes.conversation import so_far
 from planloom.nodes.plan.progress import failures, halted_by, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
-from planloom.state.agent import Status, Update
-from planloom.state.messages import note_kind
-from planloom.state.plan import PlanState
+from planloom.state.agent import Status
+from planloom.state.messages import note_kind, without_calls
+from planloom.state.plan import PlanState, in_order
+from planloom.state.structured import as_json_data
+
+
+async def collect(run: PatternRun, state: PlanState, *, most_replans: int) -> Update:
+    """Where the steps meet again, to decide between another plan and the answer."""
+    await run.check()
+    can_afford = not (halted_by(state) or run.budget.last_call_by())
+    return {"must_replan": bool(failures(state)) and state["replans"] < most_replans and can_afford}
+
 
 _INSTRUCTIONS = (
     "A plan was carried out for the user's task. Answer the user from its results alone. "
@@ -20,33 +26,42 @@ _INSTRUCTIONS = (
 )
 
 
-async def answer(scope: Scope, state: PlanState, *, most_replans: int) -> Update:
-    status, reason = _standing(scope, state, most_replans)
-    system = f"{scope.harness.prompt}\n\n{_INSTRUCTIONS}".strip()
-    results = f"Results:\n{report(state, 4 * longest_result(scope))}\n\nNow give the answer."
+async def answer(run: PatternRun, state: PlanState, *, most_replans: int) -> Update:
+    status, reason = _standing(run, state, most_replans)
+    last = (
+        state["results"].get(in_order(state["plan"])[-1]["id"])
+        if status == "completed" and state["plan"]
+        else None
+    )
+    if last and getattr(run.toolbox.get(last["step"].get("tool", "")), "return_direct", False):
+        direct = await reshape(run, as_text(await run.whole(last)), may_ask=False)
+        if direct is not None:
+            return run.end(direct)
+    system = f"{run.prompt}\n\n{_INSTRUCTIONS}".strip()
+    results = f"Results:\n{report(state, 4 * run.longest_result)}\n\nNow give the answer."
     messages = [*so_far(state["messages"], state.get("summary")), HumanMessage(results)]
-    if output := scope.harness.output:
-        shaped = await ask_json(scope, "model", output, system, messages)
-        return scope.end(status, reason, shaped.model_dump(mode="json", by_alias=True, round_trip=True))
+    if output := run.output:
+        shaped = await run.ask_json("model", output, system, messages)
+        return run.end(as_json_data(shaped), status=status, reason=reason)
     reply = without_calls(
-        await ask_whole(scope, scope.model(), Prompt([SystemMessage(system), *messages]), "model")
+        await run.ask_whole(run.stronger_if(False), Prompt([SystemMessage(system), *messages]), "model")
     )
     if note_kind(reply):
         ending: tuple[Status, str] = (
             (status, reason) if reason else ("incomplete", "the model gave no answer")
         )
-        return scope.end(*ending, partial_answer(state))
+        return run.end(partial_answer(state), status=ending[0], reason=ending[1])
     if any(message.id == reply.id for message in state["messages"]):
         reply.id = None
-    return {"messages": [reply]} | scope.end(status, reason, str(reply.text), spoken=True)
+    return {"messages": [reply]} | run.end(str(reply.text), status=status, reason=reason, spoken=True)
 
 
-def _standing(scope: Scope, state: PlanState, most_replans: int) -> tuple[Status, str]:
+def _standing(run: PatternRun, state: PlanState, most_replans: int) -> tuple[Status, str]:
     if resource := halted_by(state):
         return "budget", resource
     if not (failed := failures(state)):
         return "completed", ""
     if state["replans"] < most_replans:  # only the budget stood in the way of another plan
-        return "budget", scope.meter.last_call_by() or "steps"
+        return "budget", run.budget.last_call_by() or "steps"
     told = (f"step {r['step']['id']} failed: {as_text(r['value'].get('error', r['value']))}" for r in failed)
     return "incomplete", shorten("; ".join(told), 1000)

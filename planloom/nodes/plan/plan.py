@@ -1,24 +1,18 @@
-"""Draft a plan, or the rest of one, and validate it."""
+"""Draft a plan, or the rest of one; validate it, and have it reviewed."""
 
 import uuid
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from planloom.harness.aside import longest_result
-from planloom.harness.hooks import Hook, call_hook
-from planloom.harness.model_calls import ask_whole
-from planloom.harness.offer import find_tools, shown_tools
-from planloom.harness.scope import Scope
-from planloom.models.calling import Prompt
-from planloom.models.replies import json_values
+from planloom.authoring import PatternRun, Prompt, Update
 from planloom.nodes.conversation import condense, so_far
 from planloom.nodes.plan.progress import failures, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
-from planloom.state.agent import Update
+from planloom.state.agent import PLAN_STEPS, Hook
 from planloom.state.brief import bullets
-from planloom.state.limits import PLAN_STEPS
-from planloom.state.plan import PlanState, finished, plan_faults, read_steps
+from planloom.state.plan import PlanState, changes, finished, plan_faults, read_steps
+from planloom.state.structured import json_values
 
 MOST_DRAFTS = 3
 FOUND_FOR_PLANNER = 20  # it cannot search, so it is shown the hidden tools that best fit the task
@@ -36,21 +30,23 @@ Steps run in parallel, unless one refers to another or lists it in "after": ["s1
 Add "done_when": "<condition>" only where a result must be checked before other steps use it."""
 
 
-async def plan(scope: Scope, state: PlanState, *, hook: Hook | None, most_replans: int) -> Update:
-    condensed = await condense(scope, state)
-    return condensed | await _draft(scope, cast(PlanState, state | condensed), hook, most_replans)
+async def plan(run: PatternRun, state: PlanState, *, hook: Hook | None, most_replans: int) -> Update:
+    condensed = await condense(run, state)
+    return condensed | await _draft(run, cast(PlanState, state | condensed), hook, most_replans)
 
 
-async def _draft(scope: Scope, state: PlanState, hook: Hook | None, most_replans: int) -> Update:
-    draft = await call_hook(scope, "planner", hook, scope.task) if hook else await _ask_planner(scope, state)
-    if faults := plan_faults(draft, scope.harness.toolbox.names, finished(state["results"])):
+async def _draft(run: PatternRun, state: PlanState, hook: Hook | None, most_replans: int) -> Update:
+    draft = await run.call_hook("planner", hook, run.task) if hook else await _ask_planner(run, state)
+    if faults := plan_faults(draft, run.toolbox.names, finished(state["results"])):
         if state["drafts"] + 1 >= MOST_DRAFTS:
-            return scope.end("incomplete", f"no valid plan: {'; '.join(faults)}", partial_answer(state))
+            return run.end(
+                partial_answer(state), status="incomplete", reason=f"no valid plan: {'; '.join(faults)}"
+            )
         return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
     steps = read_steps(draft)
     if not steps:  # the planner sees no other way, so the failure stands
         return {"replans": most_replans, "faults": []}
-    scope.emit({"event": "planned", "steps": steps})
+    run.publish({"event": "planned", "steps": steps})
     return {
         "plan": steps,
         "plan_id": uuid.uuid4().hex,
@@ -62,11 +58,11 @@ async def _draft(scope: Scope, state: PlanState, hook: Hook | None, most_replans
     }
 
 
-async def _ask_planner(scope: Scope, state: PlanState) -> Any:
-    shown = shown_tools(scope, [tool.name for tool in await find_tools(scope, scope.task, FOUND_FOR_PLANNER)])
+async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
+    shown = run.shown_tools([tool.name for tool in await run.find_tools(run.task, FOUND_FOR_PLANNER)])
     tools = [f"{t.name}: {t.description}\n  args: {as_text(t.parameters.schema)}" for t in shown]
     system = [
-        scope.harness.prompt,
+        run.prompt,
         _INSTRUCTIONS,
         f"Tools:\n{bullets(tools)}" if tools else "There are no tools.",
     ]
@@ -75,7 +71,7 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
         *so_far(state["messages"], state.get("summary")),
     ]
     if state["results"]:
-        progress = report(state, 2 * longest_result(scope))
+        progress = report(state, 2 * run.longest_result)
         replan = (
             "Plan what is left, in another way. Finished steps are kept: refer to them, do not repeat them."
         )
@@ -85,9 +81,8 @@ async def _ask_planner(scope: Scope, state: PlanState) -> Any:
         messages.append(
             HumanMessage(f"This plan was refused:\n{state['draft']}\n\n{faults}\n\nSend it again, mended.")
         )
-    model = scope.model("planner", after_failure=bool(state["results"] or state["drafts"]))
-    reply = await ask_whole(
-        scope,
+    model = run.stronger_if(bool(state["results"] or state["drafts"]), "planner")
+    reply = await run.ask_whole(
         model,
         Prompt(messages, schema=_schema([tool.name for tool in shown]), streamed=False),
         "planner",
@@ -110,3 +105,26 @@ def _schema(tools: list[str]) -> dict[str, Any]:
     ]
     steps = {"type": "array", "items": {"anyOf": kinds}, "maxItems": PLAN_STEPS}
     return {"type": "object", "properties": {"steps": steps}, "required": ["steps"]}
+
+
+async def review(run: PatternRun, state: PlanState) -> Update:
+    """Show the plan to a person before any of it runs."""
+    steps, done = state["plan"], list(finished(state["results"]))
+    changed = changes(state["earlier_plan"], steps, done) if state["earlier_plan"] else []
+    description = " ".join(
+        [f"Review this {'new ' if changed else ''}plan of {len(steps)} step(s).", *changed]
+    )
+    decision = await run.review(
+        run.id_for(state["plan_id"], steps), steps, description, warnings=changed, finished=done
+    )
+    if decision.edited_action:
+        return {"plan": read_steps(decision.edited_action.args)}
+    if decision.type == "respond":
+        return {"draft": as_text({"steps": steps}), "faults": [f"The reviewer says: {decision.message}"]}
+    if decision.type == "reject":
+        return run.end(
+            partial_answer(state),
+            status="cancelled",
+            reason=f"the plan was rejected. {decision.message or ''}".strip(),
+        )
+    return {}

@@ -4,21 +4,12 @@ from typing import Any, TypedDict, cast
 
 from langgraph.types import Send
 
+from planloom.authoring import Action, Brief, Halt, Member, PatternRun, Result, Update
 from planloom.errors import ModelCallError
-from planloom.harness import aside
-from planloom.harness.board import PAUSED, Board
-from planloom.harness.checks import judge
-from planloom.harness.delegation import delegate
-from planloom.harness.meter import Halt
-from planloom.harness.scope import Scope
-from planloom.harness.tool_calls import call_tool
+from planloom.nodes.checks import judge
 from planloom.nodes.plan.progress import runnable
-from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.actions import Action, Result, failure
-from planloom.state.agent import Update
-from planloom.state.brief import Brief
-from planloom.state.messages import result_text
+from planloom.state.messages import failure, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
 
@@ -40,21 +31,19 @@ def fan_out(state: PlanState) -> list[Send]:
     ]
 
 
-async def step(scope: Scope, assignment: Assignment, *, executor: Any) -> Update:
+async def step(run: PatternRun, assignment: Assignment, *, executor: Member) -> Update:
     step_id = assignment["step"]["id"]
-    earlier: dict[str, StepResult] = pregel.read_state("results")
-    board = await Board.open(scope, "results", lambda written: written)
-    with board.working_on(step_id):
-        awaited = {needed: await board.wait(needed) for needed in assignment["awaits"]}
-        if any(result is PAUSED for result in awaited.values()):
-            pregel.hold()
+    earlier: dict[str, StepResult] = run.read("results")
+    futures = run.futures("results", lambda written: written)
+    with futures.working_on(step_id):
+        awaited = await futures.wait(assignment["awaits"])
         inputs = {
             needed: awaited.get(needed) or earlier[needed] for needed in dependencies(assignment["step"])
         }
-        work = _Work(scope, assignment, inputs, earlier)
+        work = _Work(run, assignment, inputs, earlier)
         result = await work.result(executor)
-    board.post(step_id, result)
-    scope.emit({"event": "step_finished", "id": step_id, "ok": result["ok"]})
+    futures.post(step_id, result)
+    run.publish({"event": "step_finished", "id": step_id, "ok": result["ok"]})
     # A new plan may reuse an id for other work. What was done under it is kept, under another.
     before = earlier.get(step_id)
     if before and (before["ok"] or "written" in before) and before.get("work") != result.get("work"):
@@ -65,16 +54,16 @@ async def step(scope: Scope, assignment: Assignment, *, executor: Any) -> Update
 class _Work:
     def __init__(
         self,
-        scope: Scope,
+        run: PatternRun,
         assignment: Assignment,
         inputs: dict[str, StepResult],
         earlier: dict[str, StepResult],
     ) -> None:
-        self.scope, self.step, self.inputs, self.earlier = scope, assignment["step"], inputs, earlier
+        self.run, self.step, self.inputs, self.earlier = run, assignment["step"], inputs, earlier
         self.has_new_inputs = bool(assignment["awaits"])
         self.record: dict[str, Any] = {"step": self.step, "round": assignment["round"]}
 
-    async def result(self, executor: Any) -> StepResult:
+    async def result(self, executor: Member) -> StepResult:
         try:
             result = await self._carry_out(executor)
         except BadReferenceError as error:
@@ -90,21 +79,21 @@ class _Work:
             result = failure(halt.status, f"The run stopped ({halt.reason}) before this step ended.", "")
         return cast(StepResult, result | self.record)
 
-    async def _carry_out(self, executor: Any) -> Result:
+    async def _carry_out(self, executor: Member) -> Result:
         for needed, given in self.inputs.items():
             if "halted" in given:
                 raise Halt("budget", given["halted"])
             if not given["ok"]:
                 return failure("skipped", f"It needs step {needed}, which did not finish.", "")
-        await self.scope.session.sync()  # to learn of a cancel
+        await self.run.check(refresh=True)
         if "tool" in self.step:
-            values = {needed: await aside.whole(self.scope, result) for needed, result in self.inputs.items()}
+            values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
             result = await self._call(substitute(self.step.get("args", {}), values))
         else:
             result = await self._delegate(executor)
         if result["ok"] and "done_when" in self.step:
             standard = await self._fill(self.step["done_when"])
-            verdict = await judge(self.scope, as_text(self.step), result_text(result), standard, reserve=1)
+            verdict = await judge(self.run, as_text(self.step), result_text(result), standard, reserve=1)
             if not verdict.passed:
                 ran = f"The step ran, and gave: {shorten(result_text(result), 1000)}"
                 return failure("done_when", f"Not met: {standard}. {verdict.feedback}".strip(), ran)
@@ -112,12 +101,12 @@ class _Work:
 
     async def _call(self, args: dict[str, Any]) -> Result:
         name = self.step["tool"]
-        tool = self.scope.harness.toolbox.get(name)
+        tool = self.run.toolbox.get(name)
         if kept := self._done_before(digest(name, args)):
             result = kept
         else:
             action: Action = {
-                "id": self.scope.id_for(pregel.read_state("plan_id"), self.step),
+                "id": self.run.id_for(self.run.read("plan_id"), self.step),
                 "name": name,
                 "args": args,
                 "tool_call_id": self.step["id"],
@@ -125,27 +114,25 @@ class _Work:
             }
             if continues := self._halted_child():
                 action["continues"] = continues
-            result = await call_tool(self.scope, action)
+            result = await self.run.act(action)
         if result["ok"] and tool and tool.writes:
             self.record["written"] = result
         return result
 
-    async def _delegate(self, executor: Any) -> Result:
+    async def _delegate(self, executor: Member) -> Result:
         goal = await self._fill(self.step["goal"])
         if kept := self._done_before(digest(goal)):
             return kept
         known = [f"Step {needed} gave: {result_text(result)}" for needed, result in self.inputs.items()]
         done_when = await self._fill(self.step.get("done_when", ""))
-        brief = Brief(
-            goal=goal or self.step["goal"], why=self.scope.task, decisions=known, done_when=done_when
-        )
-        report = await delegate(self.scope, executor, brief, continues=self._halted_child())
+        brief = Brief(goal=goal or self.step["goal"], why=self.run.task, decisions=known, done_when=done_when)
+        report = await self.run.delegate(executor, brief, continues=self._halted_child())
         self.record["child_ns"] = report.ns
         if report.halt:
             self.record["halted"] = report.halt.reason
         if report.status != "completed":
             return failure(report.status, f"The executor stopped: {as_text(report.summary())}", "")
-        return await aside.bounded(self.scope, plain(report.answer))
+        return await self.run.bounded(plain(report.answer))
 
     def _halted_child(self) -> str | None:
         before = self.earlier.get(self.step["id"])
@@ -167,5 +154,5 @@ class _Work:
         return None
 
     async def _fill(self, text: str) -> str:
-        values = {needed: await aside.whole(self.scope, result) for needed, result in self.inputs.items()}
-        return shorten(as_text(substitute(text, values)), 2 * aside.longest_result(self.scope))
+        values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
+        return shorten(as_text(substitute(text, values)), 2 * self.run.longest_result)

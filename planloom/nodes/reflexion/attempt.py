@@ -1,32 +1,31 @@
-"""Let the actor try the task, in a clean context that holds only the lessons."""
+"""Let the actor try the task in a clean context that holds only the lessons, and check what it gives."""
 
-from typing import Any, cast
+from typing import cast
 
 from langchain_core.messages import AnyMessage
 
-from planloom.harness.delegation import delegate
-from planloom.harness.scope import Scope
-from planloom.models.structured import json_instruction
+from planloom.authoring import Member, PatternRun, Update
+from planloom.nodes.checks import check_answer, failed, judge
 from planloom.nodes.conversation import condense, so_far
-from planloom.state.agent import Update
+from planloom.state.agent import Hook
 from planloom.state.brief import bullets
 from planloom.state.messages import transcript, with_addition
 from planloom.state.reflexion import ReflexionState, Trial
-from planloom.state.verdict import best_answer
+from planloom.state.structured import json_instruction
+from planloom.state.verdict import Checked, best_answer, rank
 
 TRACE_CHARACTERS = 8_000
 
 
-async def attempt(scope: Scope, state: ReflexionState, *, actor: Any, reserve: int) -> Update:
-    condensed = await condense(scope, state)
-    return condensed | await _attempt(scope, cast(ReflexionState, state | condensed), actor, reserve)
+async def attempt(run: PatternRun, state: ReflexionState, *, actor: Member, reserve: int) -> Update:
+    condensed = await condense(run, state)
+    return condensed | await _attempt(run, cast(ReflexionState, state | condensed), actor, reserve)
 
 
-async def _attempt(scope: Scope, state: ReflexionState, actor: Any, reserve: int) -> Update:
-    earlier, output = state["trial"], scope.harness.output
-    form = f"\n\n{json_instruction(output)}" if output and actor.harness.output is not output else ""
-    report = await delegate(
-        scope,
+async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserve: int) -> Update:
+    earlier, output = state["trial"], run.output
+    form = f"\n\n{json_instruction(output)}" if output and actor.output is not output else ""
+    report = await run.delegate(
         actor,
         with_addition(_briefing(state), form),
         reserve=reserve,
@@ -40,9 +39,11 @@ async def _attempt(scope: Scope, state: ReflexionState, actor: Any, reserve: int
     }
     if report.halt:
         best = best_answer(state["attempts"]) or report.answer
-        return {"trial": trial | {"halted": True}} | scope.end(report.halt.status, report.halt.reason, best)
+        return {"trial": trial | {"halted": True}} | run.end(
+            best, status=report.halt.status, reason=report.halt.reason
+        )
     if report.status == "cancelled":  # a person rejected the actor's plan
-        return scope.end("cancelled", report.reason, best_answer(state["attempts"]))
+        return run.end(best_answer(state["attempts"]), status="cancelled", reason=report.reason)
     if report.status in ("budget", "stalled") or report.answer is None:
         trial["fault"] = f"The attempt stopped early ({report.status}: {report.reason})."
     return {"trial": trial}
@@ -55,3 +56,40 @@ def _briefing(state: ReflexionState) -> list[AnyMessage]:
     }
     extra = "".join(f"\n\n{title}:\n{bullets(items)}" for title, items in sections.items() if items)
     return with_addition(so_far(state["messages"], state.get("summary")), extra)
+
+
+_STANDARD = "The answer is correct, and does all that the task asks."
+_SELF_JUDGED = "the model judged its own answer; no checker was given"
+
+
+async def check(
+    run: PatternRun, state: ReflexionState, *, verify: Hook | None, most_attempts: int, patience: int | None
+) -> Update:
+    async def self_judge(task: str, answer: object) -> object:
+        return await judge(run, task, answer, _STANDARD)
+
+    trial = state["trial"]
+    assert trial
+    if "fault" in trial:
+        checked = failed(trial["answer"], trial["fault"])
+    else:
+        checked = await check_answer(run, verify or self_judge, trial["answer"])
+    attempts = [*state["attempts"], checked]
+    update: Update = {"attempts": attempts}
+    caveat = "" if verify else _SELF_JUDGED
+    if checked["passed"]:
+        return update | run.end(checked["answer"], reason=caveat)
+    if len(attempts) >= most_attempts:
+        reason = f"none of {len(attempts)} attempts passed the check"
+    elif patience is not None and _attempts_since_best(attempts) >= patience:
+        reason = f"no higher score in the last {patience} of {len(attempts)} attempts"
+    else:
+        return update
+    return update | run.end(
+        best_answer(attempts), status="incomplete", reason="; ".join(filter(None, (reason, caveat)))
+    )
+
+
+def _attempts_since_best(attempts: list[Checked]) -> int:
+    scores = [rank(attempt)[-1] for attempt in attempts]
+    return len(scores) - 1 - scores.index(max(scores))

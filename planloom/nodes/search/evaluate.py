@@ -1,15 +1,16 @@
-"""Score new thoughts: each by its value, or all together by a vote. One task is one sample."""
+"""Finding out about new thoughts: what a call returns, whether one solves the task, and their scores."""
 
 import math
 from numbers import Real
 
 from pydantic import BaseModel, Field
 
-from planloom.harness.hooks import call_hook, wrong_shape
-from planloom.harness.model_calls import ask_json
-from planloom.harness.scope import Scope
+from planloom.authoring import Action, PatternRun
+from planloom.nodes.checks import check_answer
 from planloom.nodes.search.branch import Job, branch, steps_so_far, the_task
-from planloom.nodes.search.settings import Search
+from planloom.nodes.search.strategies import Search
+from planloom.plumbing.arguments import wrong_shape
+from planloom.state.messages import result_text
 from planloom.state.tree import Finding, Tree, path
 
 _VALUE = (
@@ -30,20 +31,40 @@ class Vote(BaseModel):
 
 
 @branch
-async def evaluate(scope: Scope, tree: Tree, job: Job, search: Search) -> list[Finding]:
+async def evaluate(run: PatternRun, tree: Tree, job: Job, search: Search) -> list[Finding]:
     first = job["ids"][0]
     if search.evaluate:
-        score = await call_hook(scope, "evaluate", search.evaluate, scope.task, path(tree, first))
+        score = await run.call_hook("evaluate", search.evaluate, run.task, path(tree, first))
         if not isinstance(score, Real) or math.isnan(score):
             raise wrong_shape("evaluate", "a number", score)
         return [{"id": first, "sample": float(score)}]
     if search.scoring == "value":
-        value = await ask_json(
-            scope, "judge", Value, _VALUE, f"{the_task()}\n\nSteps:\n{steps_so_far(tree, first)}"
+        value = await run.ask_json(
+            "judge", Value, _VALUE, f"{the_task(run)}\n\nSteps:\n{steps_so_far(tree, first)}"
         )
         return [{"id": first, "sample": value.score / 10}]
     if len(job["ids"]) == 1:
         return [{"id": first, "sample": 1.0}]
     candidates = (f"Candidate {n}:\n{steps_so_far(tree, i)}" for n, i in enumerate(job["ids"], 1))
-    vote = await ask_json(scope, "judge", Vote, _VOTE, "\n\n".join([the_task(), *candidates]))
+    vote = await run.ask_json("judge", Vote, _VOTE, "\n\n".join([the_task(run), *candidates]))
     return [{"id": i, "sample": float(n == vote.best)} for n, i in enumerate(job["ids"], 1)]
+
+
+@branch
+async def observe(run: PatternRun, tree: Tree, job: Job, search: Search) -> list[Finding]:
+    thought = tree[job["ids"][0]]
+    action: Action = {
+        "id": run.id_for(thought["id"], thought["call"]),
+        "name": thought["call"]["name"],
+        "args": thought["call"]["args"],
+        "tool_call_id": thought["id"],
+        "reason": "A step in a search.",
+    }
+    return [{"id": thought["id"], "facts": {"observation": result_text(await run.act(action))}}]
+
+
+@branch
+async def verify(run: PatternRun, tree: Tree, job: Job, search: Search) -> list[Finding]:
+    thought = tree[job["ids"][0]]
+    checked = await check_answer(run, search.verify, thought["text"])
+    return [{"id": thought["id"], "facts": {"passed": checked["passed"], "feedback": checked["feedback"]}}]

@@ -3,16 +3,16 @@
 from collections.abc import Hashable
 from typing import Any, cast
 
+from planloom.authoring import PatternRun, Update
 from planloom.errors import HookError
-from planloom.harness.checks import reshape
-from planloom.harness.hooks import call_hook, wrong_shape
-from planloom.harness.scope import Scope
-from planloom.nodes.search.settings import Search
-from planloom.state.agent import Status, Update
+from planloom.nodes.checks import reshape
+from planloom.nodes.search.strategies import Search
+from planloom.plumbing.arguments import wrong_shape
+from planloom.state.agent import Status
 from planloom.state.tree import Thought, Tree, TreeState, best_leaf, path
 
 
-async def grow(scope: Scope, state: TreeState, *, search: Search) -> Update:
+async def grow(run: PatternRun, state: TreeState, *, search: Search) -> Update:
     tree = dict(state["tree"])
     proposed: dict[str, list[dict[str, Any]]] = {}
     halted = None
@@ -27,7 +27,7 @@ async def grow(scope: Scope, state: TreeState, *, search: Search) -> Update:
                 thought["samples"] = samples = [*thought.get("samples", ()), finding["sample"]]
                 if len(samples) >= search.samples:
                     thought["score"] = sum(samples) / len(samples)
-                    scope.emit(
+                    run.publish(
                         {
                             "event": "thought_scored",
                             "path": path(tree, thought["id"]),
@@ -35,25 +35,25 @@ async def grow(scope: Scope, state: TreeState, *, search: Search) -> Update:
                         }
                     )
     for parent, children in proposed.items():
-        await _add_children(scope, tree, parent, children, search)
+        await _add_children(run, tree, parent, children, search)
 
     update: Update = {
         "tree": {i: thought for i, thought in tree.items() if thought is not state["tree"].get(i)}
     }
     if any(thought.get("passed") for thought in update["tree"].values()):
-        return update | await conclude(scope, tree, "completed", "")
+        return update | await conclude(run, tree, "completed", "")
     if halted:
-        return update | await conclude(scope, tree, cast(Status, halted[0]), halted[1])
+        return update | await conclude(run, tree, cast(Status, halted[0]), halted[1])
     return update
 
 
-async def conclude(scope: Scope, tree: Tree, status: Status, reason: str) -> Update:
+async def conclude(run: PatternRun, tree: Tree, status: Status, reason: str) -> Update:
     if (best := best_leaf(tree)) is None:
-        return scope.end(status, reason, None)
-    answer = await reshape(scope, best["text"], may_ask=status == "completed")
+        return run.end(None, status=status, reason=reason)
+    answer = await reshape(run, best["text"], may_ask=status == "completed")
     if answer is None and status == "completed":
         status, reason = "incomplete", "the best path does not give the form that output= asks for"
-    return {"best_path": path(tree, best["id"])} | scope.end(status, reason, answer)
+    return {"best_path": path(tree, best["id"])} | run.end(answer, status=status, reason=reason)
 
 
 def partial_answer(state: TreeState) -> str | None:
@@ -62,17 +62,17 @@ def partial_answer(state: TreeState) -> str | None:
 
 
 async def _add_children(
-    scope: Scope, tree: Tree, parent: str, children: list[dict[str, Any]], search: Search
+    run: PatternRun, tree: Tree, parent: str, children: list[dict[str, Any]], search: Search
 ) -> None:
     tree[parent] = tree[parent] | {"expanded": True}
     depth, above = tree[parent]["depth"] + 1, path(tree, parent)
-    seen = await _known_keys(scope, tree, search) if search.key else set()
+    seen = await _known_keys(run, tree, search) if search.key else set()
     room = search.breadth
     for child in children:
         if not room:
             break
         try:
-            key = await _key(scope, search, [*above, child["text"]]) if search.key else child["text"]
+            key = await _key(run, search, [*above, child["text"]]) if search.key else child["text"]
         except HookError as error:
             key, child = object(), child | {"error": str(error)}
         if key in seen:
@@ -89,18 +89,18 @@ class _Keys(set[Hashable]):
     loaded = False
 
 
-async def _known_keys(scope: Scope, tree: Tree, search: Search) -> set[Hashable]:
-    keys = scope.memo(_Keys)
+async def _known_keys(run: PatternRun, tree: Tree, search: Search) -> set[Hashable]:
+    keys = run.memo(_Keys)
     if not keys.loaded:
         for thought in tree.values():
             if (parent := thought["parent"]) is not None and "error" not in thought:
-                keys.add(await _key(scope, search, [*path(tree, parent), thought["text"]]))
+                keys.add(await _key(run, search, [*path(tree, parent), thought["text"]]))
         keys.loaded = True
     return keys
 
 
-async def _key(scope: Scope, search: Search, thoughts: list[str]) -> Hashable:
+async def _key(run: PatternRun, search: Search, thoughts: list[str]) -> Hashable:
     assert search.key
-    if not isinstance(key := await call_hook(scope, "key", search.key, scope.task, thoughts), Hashable):
+    if not isinstance(key := await run.call_hook("key", search.key, run.task, thoughts), Hashable):
         raise wrong_shape("key", "a hashable", key)
     return key

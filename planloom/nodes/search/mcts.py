@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 
-from planloom.nodes.search.settings import Search
-from planloom.nodes.search.strategies import is_open
+from planloom.nodes.search.strategies import Search, is_open
 from planloom.state.tree import ROOT, Thought, Tree, children_by_parent, lineage, ranked
 
 EXPLORATION = 1.0

@@ -1,24 +1,22 @@
 """Choose where the search goes next, or end it."""
 
-from planloom.harness.scope import Scope
+from planloom.authoring import PatternRun, Update
 from planloom.nodes.conversation import condense
 from planloom.nodes.search import mcts
 from planloom.nodes.search.grow import conclude, grow
-from planloom.nodes.search.settings import Search
-from planloom.nodes.search.strategies import STRATEGIES, is_open
-from planloom.state.agent import Update
+from planloom.nodes.search.strategies import STRATEGIES, Search, is_open
 from planloom.state.tree import ROOT, Tree, TreeState, best_leaf
 
 FAILED_BELOW = 0.5
 
 
-async def select(scope: Scope, state: TreeState, *, search: Search) -> Update:
-    update = await grow(scope, state, search=search)
+async def select(run: PatternRun, state: TreeState, *, search: Search) -> Update:
+    update = await grow(run, state, search=search)
     if "outcome" in update:
         return update
     tree: Tree = state["tree"] | update["tree"]
     if is_open(tree[ROOT]):
-        return update | {"frontier": [ROOT]} | await condense(scope, state)
+        return update | {"frontier": [ROOT]} | await condense(run, state)
     if search.strategy == "mcts":
         update |= _next_in_mcts(state, tree, update["tree"], search)
     else:
@@ -28,10 +26,10 @@ async def select(scope: Scope, state: TreeState, *, search: Search) -> Update:
     errors = next((f" ({thought['error']})" for thought in tree.values() if "error" in thought), "")
     best = best_leaf(tree)
     if search.verify:
-        return update | await conclude(scope, tree, "incomplete", f"no path passed the check{errors}")
+        return update | await conclude(run, tree, "incomplete", f"no path passed the check{errors}")
     if best is None or not (best.get("final") or (search.propose and not errors)):
-        return update | await conclude(scope, tree, "incomplete", f"no path reached an answer{errors}")
-    return update | await conclude(scope, tree, "completed", "")
+        return update | await conclude(run, tree, "incomplete", f"no path reached an answer{errors}")
+    return update | await conclude(run, tree, "completed", "")
 
 
 def _next_in_mcts(state: TreeState, tree: Tree, changed: Tree, search: Search) -> Update:

@@ -1,9 +1,33 @@
-"""Which thoughts to expand next. Each strategy returns none when its search is over."""
+"""How a search is set up, and which thoughts it expands next. A strategy returns none when it is over."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from planloom.nodes.search.settings import Search
+from planloom.authoring import Member
+from planloom.state.agent import Hook
 from planloom.state.tree import ROOT, Thought, Tree, children_by_parent, ranked, score_of
+
+Strategy: TypeAlias = Literal["beam", "dfs", "best_first", "mcts"]
+Scoring: TypeAlias = Literal["value", "vote"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    strategy: Strategy
+    breadth: int
+    beam: int
+    depth: int
+    scoring: Scoring
+    samples: int
+    threshold: float | None
+    rollouts: int
+    propose: Hook | None
+    evaluate: Hook | None
+    key: Hook | None
+    verify: Hook | None
+    acts: bool  # LATS: a thought may be a tool call
+    researcher: Member | None  # the agent that proposes, where proposing may use tools
 
 
 def beam(tree: Tree, search: Search) -> list[Thought]:

@@ -4,43 +4,39 @@ import json
 import re
 from typing import Any
 
-from langgraph.pregel import Pregel
-
-from planloom.harness.hooks import Hook, call_hook, wrong_shape
-from planloom.harness.scope import Scope
-from planloom.models.structured import UnreadableError
+from planloom.authoring import Brief, Member, PatternRun, UnreadableError, Update
 from planloom.nodes.team.member import assign, assign_one_of_many, conclude, halt_of
-from planloom.plumbing import pregel
+from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, plain, shorten
-from planloom.state.agent import Status, Update
-from planloom.state.brief import Brief
-from planloom.state.limits import MAP_ITEMS
+from planloom.state.agent import MAP_ITEMS, Hook, Status
 from planloom.state.team import MapState
 
 _COMBINE = "Combine these results into one answer, and mention any that failed. The task:"
 _REDUCER_CHARACTERS = 400_000
 
 
-async def split(scope: Scope, state: MapState, *, hook: Hook | None) -> Update:
-    items = await call_hook(scope, "items", hook, scope.task) if hook else _listed(scope.task)
+async def split(run: PatternRun, state: MapState, *, hook: Hook | None) -> Update:
+    items = await run.call_hook("items", hook, run.task) if hook else _listed(run.task)
     if not isinstance(items, list | tuple | range):
         raise wrong_shape("items", "a list", items)
     if not 0 < len(items) <= MAP_ITEMS:
-        return scope.end(
-            "incomplete", f"there are {len(items):,} items; a map takes 1 to {MAP_ITEMS:,}", None
+        return run.end(
+            None,
+            status="incomplete",
+            reason=f"there are {len(items):,} items; a map takes 1 to {MAP_ITEMS:,}",
         )
     return {"items": {str(n): plain(item) for n, item in enumerate(items)}}
 
 
-async def map_item(scope: Scope, key: str, *, mapper: Any, says_why: bool, reserve: int) -> Update:
-    item = as_text(pregel.read_state("items")[key]) or '""'
-    brief = Brief(goal=item, why=shorten(scope.task, 2000) if says_why else "")
-    return await assign_one_of_many(scope, key, mapper, brief, reserve=reserve)
+async def map_item(run: PatternRun, key: str, *, mapper: Member, says_why: bool, reserve: int) -> Update:
+    item = as_text(run.read("items")[key]) or '""'
+    brief = Brief(goal=item, why=shorten(run.task, 2000) if says_why else "")
+    return await assign_one_of_many(run, key, mapper, brief, reserve=reserve)
 
 
-async def reduce(scope: Scope, state: MapState, *, reducer: Any) -> Update:
+async def reduce(run: PatternRun, state: MapState, *, reducer: Member | Hook | None) -> Update:
     rows = results(state)
-    if halt := halt_of(scope, state, list(state["items"])):
+    if halt := halt_of(run, state, list(state["items"])):
         raise halt
     failed = [
         f"{shorten(as_text(row['item']), 40)} ({row['reason']})"
@@ -51,15 +47,15 @@ async def reduce(scope: Scope, state: MapState, *, reducer: Any) -> Update:
     reason = (
         shorten(f"{len(failed)} of {len(rows)} items failed: {'; '.join(failed)}", 1000) if failed else ""
     )
-    if not isinstance(reducer, Pregel):
-        answer = await call_hook(scope, "reduce", reducer, scope.task, rows) if reducer else rows
-        return await conclude(scope, status, reason, plain(answer))
+    if not isinstance(reducer, Member):
+        answer = await run.call_hook("reduce", reducer, run.task, rows) if reducer else rows
+        return await conclude(run, status, reason, plain(answer))
     known = [shorten(as_text(row), max(_REDUCER_CHARACTERS // len(rows), 100)) for row in rows]
-    goal = f"{_COMBINE}\n{shorten(scope.task, 2000)}"
-    report, update = await assign(scope, "reduce", reducer, Brief(goal=goal, decisions=known))
+    goal = f"{_COMBINE}\n{shorten(run.task, 2000)}"
+    report, update = await assign(run, "reduce", reducer, Brief(goal=goal, decisions=known))
     if report.status != "completed":
         status, reason = report.status, report.reason
-    return update | await conclude(scope, status, reason, report.answer)
+    return update | await conclude(run, status, reason, report.answer)
 
 
 def results(state: MapState) -> list[dict[str, Any]]:

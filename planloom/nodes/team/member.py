@@ -6,26 +6,22 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage
 
+from planloom.authoring import Brief, Halt, Member, PatternRun, Report, Update
 from planloom.errors import HookError, ModelCallError
-from planloom.harness.checks import reshape
-from planloom.harness.delegation import Report, delegate
-from planloom.harness.meter import Halt
-from planloom.harness.scope import Scope
-from planloom.plumbing import pregel
+from planloom.nodes.checks import reshape
 from planloom.plumbing.data import as_text
-from planloom.state.agent import Status, Update
-from planloom.state.brief import Brief
+from planloom.state.agent import Status
 from planloom.state.team import Contribution, TeamState
 
 Work = Brief | Sequence[AnyMessage]
 
 
 async def assign(
-    scope: Scope, key: str, agent: Any, work: Work, *, reserve: int = 0
+    run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int = 0
 ) -> tuple[Report, Update]:
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
-    earlier: Contribution | None = pregel.read_state("contributions").get(key)
-    report = await delegate(scope, agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
+    earlier: Contribution | None = run.read("contributions").get(key)
+    report = await run.delegate(agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
     if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
         report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")
     given = Contribution(
@@ -38,13 +34,13 @@ async def assign(
     return report, {"contributions": {key: given}}
 
 
-async def assign_one_of_many(scope: Scope, key: str, agent: Any, work: Work, *, reserve: int) -> Update:
+async def assign_one_of_many(run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int) -> Update:
     """As `assign`, but only a few run at once, and a failure is filed rather than raised."""
-    async with scope.turns("members"):
-        if scope.session.cancelled or scope.meter.exhausted(reserve):
+    async with run.turns("members"):
+        if run.is_cancelled or run.budget.exhausted(reserve):
             return {}
         try:
-            return (await assign(scope, key, agent, work, reserve=reserve))[1]
+            return (await assign(run, key, agent, work, reserve=reserve))[1]
         except (ModelCallError, HookError) as error:
             failed = Contribution(
                 agent=agent.name,
@@ -56,30 +52,33 @@ async def assign_one_of_many(scope: Scope, key: str, agent: Any, work: Work, *, 
             return {"contributions": {key: failed}}
 
 
-def halt_of(scope: Scope, state: TeamState, keys: list[str]) -> Halt | None:
+def halt_of(run: PatternRun, state: TeamState, keys: list[str]) -> Halt | None:
     """Why some of this work is still owed, after its turn."""
-    scope.session.check()
+    if run.is_cancelled:
+        return Halt("cancelled", "cancelled by request")
     for given in (state["contributions"].get(key) for key in keys):
         if given is None:
-            return Halt("budget", scope.meter.last_call_by() or "steps")
+            return Halt("budget", run.budget.last_call_by() or "steps")
         if given["resume_from"]:
             return Halt(given["status"], given["reason"])
     return None
 
 
-async def conclude(scope: Scope, status: Status, reason: str, answer: Any) -> Update:
+async def conclude(run: PatternRun, status: Status, reason: str, answer: Any) -> Update:
     """End with a member's answer, as text or in the form that the team's `output=` asks for."""
     if answer is None:
-        return scope.end(status, reason, None)
-    shaped = await reshape(scope, as_text(answer), may_ask=status == "completed")
+        return run.end(None, status=status, reason=reason)
+    shaped = await reshape(run, as_text(answer), may_ask=status == "completed")
     if shaped is None and status == "completed":
-        return scope.end("incomplete", "the answer does not have the form that output= asks for", None)
-    return scope.end(status, reason, shaped)
+        return run.end(
+            None, status="incomplete", reason="the answer does not have the form that output= asks for"
+        )
+    return run.end(shaped, status=status, reason=reason)
 
 
-def as_given(agent: Any, answer: Any) -> Any:
+def as_given(agent: Member, answer: Any) -> Any:
     """A member's answer as its own `Run` would give it: with `output=`, the instance."""
-    output = agent.harness.output
+    output = agent.output
     return output.model_validate_json(as_text(answer)) if output else answer
 
 
@@ -88,10 +87,8 @@ def latest_answer(state: TeamState) -> str | None:
     return as_text(answers[-1]) if answers else None
 
 
-def describe(agent: Any) -> str:
-    return f"{agent.name}: {agent.harness.description or _BY_PATTERN.get(agent.harness.pattern, '')}".rstrip(
-        ": "
-    )
+def describe(agent: Member) -> str:
+    return f"{agent.name}: {agent.description or _BY_PATTERN.get(agent.pattern, '')}".rstrip(": ")
 
 
 # What a router is told of an agent that has no description.

@@ -1,0 +1,229 @@
+"""`create_agent`: LangChain's factory builds the graph, and our innermost middleware calls the runtime."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, Unpack, cast
+
+from langchain.agents import AgentState as LangChainState
+from langchain.agents import factory
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import ResponseFormat, StructuredOutputError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import BaseTool
+from langgraph.graph.state import CompiledStateGraph
+
+from planloom.agents.agent import Agent
+from planloom.agents.graph import GraphOptions, for_langchain, graph_agent
+from planloom.agents.options import Options, checked_options, memory_tools
+from planloom.errors import ConfigError, StorageError
+from planloom.models.calling import Prompt, usage_of
+from planloom.models.model import Model, ModelLike
+from planloom.plumbing import pregel, threads
+from planloom.runtime.approvals import gate
+from planloom.runtime.calls.direct import ModelFacts
+from planloom.runtime.calls.middleware import NODE_HOOKS, hook_of
+from planloom.runtime.calls.model import as_a_step
+from planloom.runtime.recording.journal import Journal
+from planloom.runtime.run import T
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import Task, counting_direct_calls
+from planloom.state.budget import Usage
+from planloom.tools.tool import ToolLike
+from planloom.tools.toolbox import listed
+
+_WRAPPERS = ("wrap_model_call", "wrap_tool_call")
+_LANGCHAINS = (
+    "checkpointer",
+    "store",
+    "name",
+    *(GraphOptions.__annotations__.keys() - Options.__annotations__.keys()),
+)
+
+
+def create_agent(
+    model: ModelLike,
+    tools: Iterable[ToolLike | dict[str, Any]] | None = None,
+    *,
+    system_prompt: str | SystemMessage | None = None,
+    middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
+    response_format: ResponseFormat[T] | type[T] | dict[str, Any] | None = None,
+    state_schema: type[LangChainState[Any]] | None = None,
+    context_schema: type | None = None,
+    **options: Unpack[GraphOptions[T]],
+) -> Agent[T]:
+    """In place of LangChain's `create_agent`: it takes all that that takes, and the common options."""
+    given = checked_options(create_agent, options, GraphOptions)
+    system_prompt = _either("system_prompt", system_prompt, "prompt", given.pop("prompt", None))
+    response_format = _either("response_format", response_format, "output", given.get("output"))
+    chat, ours = _models(model)
+    iter(tools or ())  # what is not iterable is a TypeError, as in LangChain
+    middleware = [_in_both_forms(each) for each in middleware]
+    is_wrapped = any(hook_of(each, "wrap_model_call") for each in middleware)
+    graph = factory.create_agent(
+        chat,
+        for_langchain([*listed(tools or ()), *memory_tools(given)]),
+        system_prompt=system_prompt,
+        middleware=[*middleware, _Runtime(is_wrapped=is_wrapped)],
+        response_format=response_format,
+        state_schema=state_schema,
+        context_schema=context_schema,
+        **{name: given[name] for name in _LANGCHAINS if name in given},
+    )
+    if not (is_wrapped or response_format):
+        pregel.undraw_edge(graph, "model", _first_of_the_loop(graph))  # only middleware could take it
+    schema = (
+        response_format
+        if isinstance(response_format, type)
+        else getattr(response_format, "schema", response_format)
+    )
+    agent = graph_agent("create_agent", graph, ours, (), given, also_loads=[schema])
+    config = agent.agent_config
+    settings = config.graph.settings | {
+        "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
+    }
+    config.graph = replace(config.graph, settings=settings, model_nodes=frozenset(["branch:to:model"]))
+    return agent
+
+
+def _either(theirs: str, given: Any, ours: str, also: Any) -> Any:
+    if given is not None and also is not None:
+        raise ConfigError(f"{theirs}= and {ours}= mean the same. Give one of them.")
+    return also if given is None else given
+
+
+def _models(model: ModelLike) -> tuple[Any, Model | None]:
+    """What LangChain calls, and what `call_model` does. LangChain takes more kinds of model than we do."""
+    if isinstance(model, Model):
+        if others := model.options_given.keys() - {"price", "window"}:
+            raise ConfigError(
+                "create_agent leaves the model call to LangChain, so Model() takes only price= "
+                f"here, not {', '.join(sorted(others))}. "
+                "Use ModelRetryMiddleware, ModelFallbackMiddleware or the model's own settings."
+            )
+        return model.chat_as_given, model
+    chat = factory.init_chat_model(model) if isinstance(model, str) else model  # type: ignore[attr-defined]
+    return chat, Model(chat) if isinstance(chat, BaseChatModel) else None
+
+
+def _first_of_the_loop(graph: CompiledStateGraph[Any, Any, Any, Any]) -> str:
+    return next((name for name in graph.nodes if name.endswith(".before_model")), "model")
+
+
+def _in_both_forms(given: AgentMiddleware[Any, Any, Any]) -> AgentMiddleware[Any, Any, Any]:
+    """The middleware itself, or a stand-in for it that has its wrappers both sync and async."""
+    if all(bool(hook_of(given, name)) == bool(hook_of(given, f"a{name}")) for name in _WRAPPERS):
+        return given
+    hooks = {name: hook_of(given, name) for hook in NODE_HOOKS for name in (hook, f"a{hook}")}
+    for name in _WRAPPERS:
+        hooks[name], hooks[f"a{name}"] = threads.both_forms(hook_of(given, name), hook_of(given, f"a{name}"))
+    facts = {
+        name: getattr(given, name)
+        for name in ("name", "state_schema", "trace_policy", "transformers", "tools")
+        if hasattr(given, name)
+    }
+    kind = type(
+        type(given).__name__,
+        (AgentMiddleware,),
+        facts | {name: staticmethod(hook) for name, hook in hooks.items() if hook},
+    )
+    return cast(AgentMiddleware[Any, Any, Any], kind())
+
+
+class _Runtime(AgentMiddleware[Any, Any, Any]):
+    name = "planloom"
+
+    def __init__(self, *, is_wrapped: bool) -> None:
+        self._is_wrapped = is_wrapped  # if not, nothing comes between the reply and the end of its task
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return threads.run_sync(self.awrap_model_call(request, partial(threads.in_thread, handler)))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        task = Task.current()
+        request, prompt = _as_sent(task.scope, request)
+        model = ModelFacts.of(
+            task.scope, pregel.model_labels(request.model) if isinstance(request.model, BaseChatModel) else {}
+        )
+        answered: list[ModelResponse[Any] | StructuredOutputError] = []
+
+        async def call() -> tuple[AIMessage, Usage]:
+            try:
+                answered.append(response := await handler(request))
+                reply = cast(AIMessage, response.result[0])
+            except StructuredOutputError as error:  # the model has replied, and that is paid for
+                answered.append(error)
+                reply = error.ai_message
+            return reply, usage_of(reply, prompt, model.cost)
+
+        with task.calling(StorageError):
+            reply = await as_a_step(task.scope, model, prompt, "model", call)
+            if self._is_wrapped:
+                await Journal.of(task).save_now()
+        if not answered:
+            with counting_direct_calls(False):
+                return await handler(request.override(model=_Recorded.like(request.model, reply)))
+        if isinstance(answered[0], StructuredOutputError):
+            raise answered[0]
+        return answered[0]
+
+
+def _as_sent(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], Prompt]:
+    """The request with the policy and any fork's model applied, and as the runtime records it."""
+    known = [
+        scope.config.toolbox.get(each.name) if isinstance(each, BaseTool) else None for each in request.tools
+    ]
+    permitted = [
+        each
+        for each, tool in zip(request.tools, known, strict=True)
+        if not (tool and gate.ruling(scope, tool) == "deny")
+    ]
+    if len(permitted) < len(known):
+        request = request.override(tools=permitted)
+    if (other := scope.session.options.model) and not scope.parent:
+        request = request.override(model=cast(BaseChatModel, other.chat_as_given))
+    specs = scope.config.toolbox.specs(tuple(filter(None, known)))
+    return request, Prompt(
+        [*filter(None, [request.system_message]), *request.messages], specs, known_as=_gist
+    )
+
+
+def _gist(prompt: Prompt) -> object:
+    """Within one task, these tell requests apart without a walk through the whole history."""
+    return [
+        len(prompt.messages),
+        [str(message.content) for message in (*prompt.messages[:1], *prompt.messages[-1:])],
+    ]
+
+
+class _Recorded(BaseChatModel):
+    """Gives a reply again, so that LangChain makes of it just what it made the first time."""
+
+    reply: AIMessage
+    model_name: str
+
+    @classmethod
+    def like(cls, model: Any, reply: AIMessage) -> "_Recorded":
+        """LangChain chooses how to read a structured response by the model's name and profile."""
+        name = next(
+            filter(None, (getattr(model, key, None) for key in ("model_name", "model", "model_id"))), ""
+        )
+        return cls(reply=reply, model_name=str(name), profile=getattr(model, "profile", None), cache=False)
+
+    @property
+    def _llm_type(self) -> str:
+        return "recorded"
+
+    def bind_tools(self, tools: Any, **_: Any) -> Self:
+        return self
+
+    def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.reply)])

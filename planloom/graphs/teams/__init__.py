@@ -1,1 +1,0 @@
-"""One team a file: wiring only."""

@@ -1,1 +1,0 @@
-"""What every pattern shares: one way to call a model, and one way to call a tool."""

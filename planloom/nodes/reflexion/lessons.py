@@ -1,0 +1,77 @@
+"""After a failed attempt: write a lesson, keep it for later threads, and undo the writes."""
+
+import json
+import re
+
+from langgraph.store.base import SearchItem
+
+from planloom.authoring import PatternRun, Update
+from planloom.plumbing.data import as_text, digest, shorten
+from planloom.state.brief import bullets
+from planloom.state.reflexion import ReflexionState
+
+_INSTRUCTIONS = (
+    "An attempt at a task has failed. Write a lesson for the next attempt, which will see nothing else of "
+    "this one. In a few sentences, say what went wrong and exactly what to do differently."
+)
+
+
+async def reflect(run: PatternRun, state: ReflexionState, *, remembers: bool) -> Update:
+    """Turn a failed attempt into a lesson for the next."""
+    trial, feedback = state["trial"], state["attempts"][-1]["feedback"]
+    assert trial
+    question = (
+        f"Task:\n{run.task}\n\nThe attempt:\n{trial['trace']}\n\nIt failed the check. {feedback}".strip()
+    )
+    if state["lessons"]:
+        question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
+    lesson = shorten(await run.ask_text("model", _INSTRUCTIONS, question) or feedback, 2000)
+    if remembers:
+        await remember(run, lesson)
+    run.publish({"event": "lesson_learned", "lesson": lesson})
+    return {"lessons": [*state["lessons"], lesson], "reflected": len(state["attempts"])}
+
+
+RECALLED = 5
+CONSIDERED = 200
+
+
+async def recall(run: PatternRun, state: ReflexionState) -> Update:
+    return {"lessons": await run.record("lessons", lambda: _best_lessons(run))}
+
+
+async def _best_lessons(run: PatternRun) -> list[str]:
+    """Those of the tasks most like this one; among equals, the newest."""
+    wanted = _words(run.task)
+
+    def merit(item: SearchItem) -> tuple[float, float]:
+        words = _words(json.loads(item.value["task"]))
+        return len(words & wanted) / (len(words | wanted) or 1), item.updated_at.timestamp()
+
+    best = await run.recall("lessons", lambda items: sorted(items, key=merit)[-RECALLED:], among=CONSIDERED)
+    return [json.loads(value["lesson"]) for value in best]
+
+
+async def remember(run: PatternRun, lesson: str) -> None:
+    # As JSON text, since Postgres's own JSON type cannot hold a NUL.
+    texts = {"task": json.dumps(shorten(run.task, 2000)), "lesson": json.dumps(lesson)}
+    await run.remember("lessons", digest(lesson), texts)
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+async def undo(run: PatternRun, state: ReflexionState, *, writes: bool) -> Update:
+    """Undo a failed attempt's writes, so that the next starts from the same world."""
+    standing, trial = state["standing_writes"], state["trial"]
+    assert trial
+
+    async def what_stands() -> list[str]:
+        report = await run.undo(trial["ns"])
+        return [shorten(f"{a.name}({as_text(a.args)})", 300) for a in reversed(report.not_undone)]
+
+    return {
+        "trial": None,
+        "standing_writes": standing + await run.record("undo", what_stands) if writes else standing,
+    }

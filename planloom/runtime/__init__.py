@@ -1,0 +1,1 @@
+"""The guarantees. It knows no pattern."""

@@ -1,0 +1,1 @@
+"""Executing a write once, and undoing it."""

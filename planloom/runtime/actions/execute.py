@@ -1,0 +1,315 @@
+"""Running a tool's code.
+
+A write is claimed, run and recorded; one with no record is unknown, never guessed.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import get_runtime
+
+from planloom.errors import ConfigError, IncompatibleThreadError, LeaseLostError, ToolError
+from planloom.plumbing import pregel
+from planloom.plumbing.data import digest
+from planloom.plumbing.failures import LONGEST_WAIT, got_no_answer, is_transient, wait_before_retry
+from planloom.runtime import guards
+from planloom.runtime.approvals import gate
+from planloom.runtime.approvals.requests import DecisionRules
+from planloom.runtime.calls.results import result_of_error, result_of_value
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import Paused, Task, counting_direct_calls
+from planloom.runtime.tracing import Facts
+from planloom.state.budget import Halt
+from planloom.state.messages import UNKNOWN_OUTCOME, Action, Result, failure, success, unknown_outcome
+from planloom.storage import ledger
+from planloom.tools.tool import DEFAULT_TIMEOUT, Tool
+from planloom.tools.toolbox import COOLDOWN, Call, checked_call
+
+ATTEMPTS = 3
+# These concern the run, not the tool: a pause, say, or a misconfigured agent that the tool calls.
+_PASS_THROUGH = (GraphBubbleUp, LeaseLostError, IncompatibleThreadError, ConfigError)
+# A tool that calls interrupt() starts again from its top on resume, by LangGraph's own contract.
+_PAUSED = failure("paused", "The tool paused for a person.", "")
+
+
+@dataclass(eq=False)
+class Invocation:
+    """One call on its way through the runtime, with what its caller brings and takes besides plain data."""
+
+    scope: Scope
+    action: Action
+    # Waits until a write may start. Its argument says whether a person has decided on that write.
+    wait_turn: Callable[[bool], Awaitable[None]] | None = None
+    tool: Tool[..., Any] | None = None  # in place of the toolbox's tool of this name
+    runtime: ToolRuntime[Any, Any] | None = None
+    is_inside_middleware: bool = False
+    raises: bool = False  # the caller gets the tool's exception, and may try again
+    retries: bool = True  # the runtime's own retries and circuit breaker apply
+    is_repeat: bool = False  # the same call has already returned in this task
+    returned: object = None
+    raised: Exception | None = None
+    is_in_doubt: bool = False  # the write raised, and its entry has no result
+
+    def find(self, name: str) -> Tool[..., Any] | None:
+        is_own = self.tool and name in (self.action["name"], self.tool.name)
+        return self.tool if is_own else self.scope.config.toolbox.get(name)
+
+    def check(self, name: str, args: dict[str, Any]) -> Call | Result:
+        if tool := self.find(name):
+            return checked_call(tool, args, name)
+        return self.scope.config.toolbox.check(name, args, lambda: gate.shown_tools(self.scope))
+
+    def is_protected(self, tool: Tool[..., Any]) -> bool:
+        """With no database, a tool that says nothing of itself fails as it would in LangChain."""
+        return tool.is_declared or self.scope.session.db.durable
+
+
+@dataclass(frozen=True)
+class _Ending:
+    result: Result
+    happened: bool | None  # None: the tool did not say
+    in_doubt: bool = False  # no answer came back at all
+
+
+async def execute_read(invocation: Invocation, call: Call) -> Result:
+    scope, toolbox, run = invocation.scope, invocation.scope.config.toolbox, invocation.scope.session.run
+    # One user's result is never another's, and neither is one that passed other guards.
+    may_cache = (
+        call.tool.conduct.cache
+        and toolbox.get(call.tool.name)
+        and not (call.tool.parameters.injected or run.get("needs_context"))
+    )
+    key = may_cache and digest(
+        call.fingerprint,
+        run["user"],
+        run["tenant"],
+        run["context"],
+        list(map(id, guards.result_guards(scope))),
+    )
+    if result := (key and toolbox.cached(call.tool.name, key)) or _refusal(invocation, call):
+        return result
+    async with scope.slot(is_held=Task.current().is_in_tool):
+        result = (await _attempt(invocation, call, key=invocation.action["id"])).result
+    if key and result["ok"] and "aside" not in result:
+        toolbox.remember(call.tool.name, key, result)
+    return result
+
+
+def new_entry(invocation: Invocation, call: Call) -> ledger.Entry:
+    task, scope = Task.current(), invocation.scope
+    return ledger.Entry(
+        id=invocation.action["id"],
+        run_id=scope.session.run["id"],
+        ns=task.owner.ns,
+        checkpoint_id=gate.top_checkpoint(task),
+        agent=scope.config.name,
+        name=call.tool.name,
+        args=call.args,
+        fingerprint=call.fingerprint,
+        keyed=call.tool.parameters.keyed,
+    )
+
+
+async def execute_once(invocation: Invocation, entry: ledger.Entry) -> Result:
+    """Take a write's entry from wherever it stands to its result."""
+    scope, session, call = (
+        invocation.scope,
+        invocation.scope.session,
+        invocation.check(entry.name, entry.args),
+    )
+    may_retry, tried_here = invocation.raises and "raised" in (entry.result or ()), False
+    while entry.result in (None, _PAUSED) or (may_retry and not tried_here):
+        # An error that nobody here has caught is not being retried on purpose: the run has started again.
+        uncaught = may_retry and entry.happened is None and entry.id not in session.claimed
+        begun = entry.attempt > 0 and (entry.result is None or uncaught)
+        begun &= not isinstance(call, Call) or invocation.is_protected(call.tool)
+        has_key = entry.keyed and isinstance(call, Call) and call.tool.parameters.keyed
+        must_ask = tried_here or not has_key or _request_id(entry) in session.requests
+        try:
+            if begun and must_ask and (result := await _ask_what_happened(invocation, entry)):
+                return result
+            if not isinstance(call, Call):
+                return unknown_outcome(entry.name) if begun else call
+            if not begun and (refused := _refusal(invocation, call)):
+                return refused
+            async with scope.slot(is_held=Task.current().is_in_tool):
+                scope.check()
+                session.answering.add(entry.id)
+                (entry, unrecorded), tried_here = (
+                    await session.protect(_claim_and_run(invocation, call, entry)),
+                    True,
+                )
+        except Halt:
+            if begun and scope.config.graph.is_pattern:
+                return unknown_outcome(entry.name)
+            raise
+        finally:
+            if entry.result is None:
+                session.answering.discard(entry.id)
+        if unrecorded:
+            return unrecorded
+    assert entry.result
+    return entry.result
+
+
+async def _claim_and_run(
+    invocation: Invocation, call: Call, entry: ledger.Entry
+) -> tuple[ledger.Entry, Result | None]:
+    """The entry as it then stands; and if it has no result and nobody need be asked, what to say."""
+    scope, session = invocation.scope, invocation.scope.session
+    for task in Task.current().lineage():  # what the write rests on must outlast a crash
+        if task.journal:
+            await task.journal.save()
+    if session.outbox.holds_checkpoints:
+        await session.outbox.send()
+    claimed = await session.db.call(ledger.claim, session.lease, entry)
+    if claimed is None:
+        session.cancelled = True
+        raise Halt("cancelled", "cancelled by request")
+    if claimed.result:
+        return claimed, None
+    if not session.lease.is_fresh:  # the process was frozen just after the claim
+        await session.db.call(session.lease.check)
+    session.claimed.add(entry.id)
+    try:
+        ending = await _attempt(
+            invocation, call, key=entry.id, in_doubt=entry.keyed and entry.attempt > 0 and not entry.result
+        )
+    except Halt as halt:
+        if not scope.config.graph.is_pattern:
+            raise
+        return claimed, None if halt.reason == "seconds" else unknown_outcome(entry.name)
+    except (GraphBubbleUp, Paused):
+        await session.db.call(ledger.record, session.db, claimed, _PAUSED, False)
+        raise
+    if ending.in_doubt and invocation.is_protected(call.tool):
+        invocation.is_in_doubt = True
+        return claimed, ending.result if invocation.raises else None
+    return await session.db.call(ledger.record, session.db, claimed, ending.result, ending.happened), None
+
+
+async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Result | None:
+    """The result as a person reports it, or None if they want it run again."""
+    scope, session = invocation.scope, invocation.scope.session
+    if session.saver is None:
+        return unknown_outcome(entry.name)
+    tool = invocation.find(entry.name)
+    decision = await gate.ask_person(
+        scope,
+        "unknown_outcome",
+        invocation.action | {"id": _request_id(entry), "name": entry.name, "args": entry.args},
+        f"{entry.name} was started, and no result came back. Find out whether it happened. Then respond with "
+        "its result, approve to run it again, or reject to drop it.",
+        terms=DecisionRules(
+            approvers=tool.conduct.approvers if tool else 1,
+            irreversible=tool is None or tool.conduct.effect == "irreversible",
+        ),
+        warnings=[] if entry.keyed else ["If it did happen, running it again will do it twice."],
+    )
+    if decision.type == "approve":
+        return None
+    if decision.type == "respond":
+        result = success(decision.message)
+    else:
+        result = unknown_outcome(entry.name) | {
+            "note": f"A person dropped it. {decision.message or ''}".strip()
+        }
+    await session.db.call(ledger.record, session.db, entry, result, result["ok"] or None)
+    return result
+
+
+def _request_id(entry: ledger.Entry) -> str:
+    return digest(entry.id, UNKNOWN_OUTCOME, entry.attempt)
+
+
+def _refusal(invocation: Invocation, call: Call) -> Result | None:
+    if not invocation.retries or invocation.scope.config.toolbox.breakers[call.tool.name].allows():
+        return None
+    hint = f"It was not called. Go on without it; it is tried again after {COOLDOWN:.0f} seconds."
+    return failure("circuit_open", f"{call.tool.name} is unavailable: its last calls all failed.", hint)
+
+
+async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bool = False) -> _Ending:
+    """`in_doubt`: an earlier attempt got no answer, so no error now can vouch for the action."""
+    facts: Facts = {"tool_call_id": key, "arguments": call.args}
+    with invocation.scope.span("execute_tool", call.tool.name, facts):
+        invocation.scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
+        ending = await _with_retries(invocation, call, key, in_doubt)
+        facts["result"] = value = ending.result["value"]
+        if not ending.result["ok"]:
+            facts["error"] = value["type"]
+    return ending
+
+
+async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: bool) -> _Ending:
+    """Only reads and keyed writes are retried."""
+    scope, tool = invocation.scope, call.tool
+    breaker, namespaces = scope.config.toolbox.breakers[tool.name], pregel.namespaces()
+    taken_before = namespaces.used
+    failures = 0
+    while True:
+        try:
+            value = await _run_code(invocation, call, key)
+        except _PASS_THROUGH:
+            raise
+        except Exception as error:
+            failures += 1
+            namespaces.used = taken_before  # any agents that the tool calls go on from where they were
+            in_doubt |= not isinstance(error, ToolError) and got_no_answer(error)
+            transient, wait = is_transient(error), wait_before_retry(failures, error)
+            may_retry = (
+                invocation.retries and (tool.parameters.keyed or not tool.writes) and failures < ATTEMPTS
+            )
+            if not (transient and may_retry and wait <= min(LONGEST_WAIT, scope.meter.left("seconds"))):
+                breaker.record(answered=not transient)
+                vouched = isinstance(error, ToolError) and not in_doubt
+                invocation.raised = error
+                return _Ending(
+                    await result_of_error(scope, tool, error, is_raised=invocation.raises),
+                    False if vouched else None,
+                    in_doubt,
+                )
+            async with scope.deadline():
+                await asyncio.sleep(wait)
+        else:
+            breaker.record(answered=True)
+            invocation.returned, invocation.raised = value, None
+            result = await result_of_value(scope, tool, value, invocation.action["tool_call_id"])
+            return _Ending(result, happened=result["ok"] or None)
+
+
+async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
+    scope, tool, task = invocation.scope, call.tool, Task.current()
+    assert tool.run
+    hidden = tool.parameters.hidden(key, scope.session.tool_context)
+    if injected := tool.parameters.injected:
+        runtime = invocation.runtime or tool_runtime(task, invocation.action["tool_call_id"])
+        hidden |= {name: fill(runtime) for name, fill in injected.items()}
+    is_unasked = tool.conduct.timeout is DEFAULT_TIMEOUT and not scope.config.graph.is_pattern
+    # A write that has begun is worth seeing through, so a cancel does not cut it off.
+    async with (
+        scope.deadline(cancellable=not tool.writes),
+        asyncio.timeout(None if is_unasked else tool.conduct.timeout),
+    ):
+        with task.in_tool(), counting_direct_calls():
+            return await tool.run(call.args, call.validated, hidden)
+
+
+def tool_runtime(task: Task, tool_call_id: str) -> ToolRuntime[Any, Any]:
+    config, scope = pregel.running_config(), task.scope
+    graph, toolbox = get_runtime(), scope.config.toolbox
+    return ToolRuntime(
+        state=task.state(),
+        context=scope.session.context if graph.context is None else graph.context,
+        config=config,
+        stream_writer=graph.stream_writer,
+        tool_call_id=tool_call_id,
+        store=graph.store,
+        tools=list(toolbox.for_langchain.values()),
+        execution_info=graph.execution_info,
+        server_info=graph.server_info,
+    )

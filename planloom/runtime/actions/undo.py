@@ -1,0 +1,83 @@
+"""Compensating for finished writes, newest first, through the ledger."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from planloom.errors import ToolError
+from planloom.plumbing import threads
+from planloom.plumbing.data import clean, digest
+from planloom.runtime.config import AgentConfig
+from planloom.state.messages import failure, success
+from planloom.storage import ledger, results
+from planloom.storage.leases import Lease
+from planloom.storage.ledger import Entry
+from planloom.tools.toolbox import Call
+
+
+@dataclass(frozen=True)
+class PastAction:
+    name: str
+    args: dict[str, Any]
+    reason: str = ""  # why it was not undone
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """What `agent.rollback()` did, newest action first."""
+
+    undone: list[PastAction] = field(default_factory=list)
+    not_undone: list[PastAction] = field(default_factory=list)
+
+
+async def undo_writes(config: AgentConfig, lease: Lease, run_id: str, within: str = "") -> Rollback:
+    """Safe to repeat: an undo that finished, or may have, is not run again."""
+    entries = await lease.db.call(ledger.of_run, lease.db, lease.thread_id, run_id, within)
+    undos = {entry.undoes: entry for entry in entries if entry.undoes}
+    report = Rollback()
+    for entry in reversed(entries):
+        if not entry.undoes and entry.happened is not False:
+            reason = await _undo(config, lease, entry, undos.get(entry.id))
+            (report.not_undone if reason else report.undone).append(
+                PastAction(entry.name, entry.args, reason)
+            )
+    return report
+
+
+async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry | None) -> str:
+    """Undo one write, or say why not."""
+    if not (entry.happened and entry.result):
+        return "nobody knows whether it happened"
+    if earlier and earlier.happened is not False:
+        return _verdict(earlier)
+    toolbox = config.toolbox_of(entry.agent, entry.name)
+    call = toolbox and toolbox.check(entry.name, entry.args)
+    if not (isinstance(call, Call) and call.tool.conduct.undo):
+        return "its tool declares no undo"
+    db, value = lease.db, entry.result["value"]
+    if "aside" in entry.result:
+        value = await db.call(results.get, db, lease.thread_id, entry.result["aside"], True)
+    undo_id = digest(entry.id, "undo")
+    wanted = earlier or replace(
+        entry, id=undo_id, fingerprint=undo_id, undoes=entry.id, keyed=False, attempt=0
+    )
+    if not (claimed := await db.call(ledger.claim, lease, wanted)):
+        return "the run was cancelled"
+    if claimed.result:
+        return _verdict(claimed)
+    happened: bool | None
+    try:
+        async with asyncio.timeout(call.tool.conduct.timeout):
+            await threads.call(call.tool.conduct.undo, call.validated, value)
+        result, happened = success(None), True
+    except Exception as error:
+        result = failure(type(error).__name__, clean(str(error)), "")
+        happened = False if isinstance(error, ToolError) else None
+    return _verdict(await db.call(ledger.record, db, claimed, result, happened))
+
+
+def _verdict(undo: Entry) -> str:
+    if undo.result is None:
+        return "its undo was started, and nobody knows whether that finished"
+    error = undo.result["value"]
+    return "" if undo.happened else f"its undo failed: {error['type']}: {error['error']}"

@@ -1,0 +1,1 @@
+"""Opening requests, deciding them, and going on from the decisions."""

@@ -1,0 +1,389 @@
+"""Whether a call may run: the policy, the reasons to ask a person, and the pause until they have decided."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from planloom.errors import ConfigError, HookError
+from planloom.models.model import Specs
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, digest, shorten
+from planloom.runtime import guards
+from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.requests import (
+    DECISION_SCHEMA,
+    Decision,
+    DecisionRules,
+    Request,
+    RequestType,
+    StoredRequest,
+)
+from planloom.runtime.recording import tape
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
+from planloom.state.budget import Halt
+from planloom.state.messages import Action, Result, failure, success, unknown_outcome
+from planloom.storage import ledger
+from planloom.tools.builtin import read_result
+from planloom.tools.parameters import KEY
+from planloom.tools.policy import Ruling, strictest
+from planloom.tools.tool import Tool
+from planloom.tools.toolbox import Call
+
+if TYPE_CHECKING:
+    from planloom.runtime.actions.execute import Invocation
+
+
+_GIVE_A_DB = "Build the agent with db=, as in db='sqlite:///agent.db'"
+
+
+log = logging.getLogger("planloom")
+
+
+@dataclass(frozen=True)
+class Cleared:
+    call: Call
+    by_a_person: bool
+
+
+def request_id(earlier_id: str, name: str, args: object) -> str:
+    """A decision binds to the exact tool and arguments, because they are part of its request's id."""
+    return digest(earlier_id, name, args)
+
+
+async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared | Result:
+    """The call that may run, which a person may have edited, or the result that stands in for it."""
+    scope, conduct = invocation.scope, call.tool.conduct
+    if (ruled := ruling(scope, call.tool)) == "deny":
+        hint = "Do not call it again. Go on without it, or say that it is not permitted."
+        return failure("denied", f"The policy does not permit {call.tool.name}, so it did not run.", hint)
+    request = action | {
+        "id": request_id(action["id"], action["name"], action["args"]),
+        "name": call.tool.name,
+    }
+    twins = await _twins(scope, call) if invocation.is_protected(call.tool) else []
+    if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
+        return unknown_outcome(call.tool.name) | {"note": "This call was refused: it repeats that one."}
+    reasons = guards.reasons_to_ask(scope, call.tool)
+    if call.tool.writes:
+        repeats = partial(_reasons_from_the_ledger, invocation, call, twins)
+        reasons += await tape.fact(scope, "repeats", repeats, action.get("nth", 0), call=call.fingerprint)
+    is_reviewed = _is_reviewed(scope, action, call, twins)
+    if ruled == "ask" and not is_reviewed:
+        reasons.append(f"The policy asks for approval of {call.tool.name}.")
+    # A request that is already open stands, even if the rule has been relaxed since.
+    if not (request["id"] in scope.session.requests or reasons):
+        if is_reviewed and conduct.approvers == 1 and conduct.effect != "irreversible":
+            return Cleared(call, by_a_person=True)
+        if not await _rule_asks(scope, call, reasons):
+            return Cleared(call, by_a_person=False)
+    decision = await ask_person(
+        scope,
+        "tool_approval",
+        request,
+        f"{scope.config.name} wants to call {call.tool.name}: {shorten(call.tool.description, 300)}",
+        terms=DecisionRules(
+            approvers=conduct.approvers,
+            irreversible=conduct.effect == "irreversible",
+            on_expiry="reject" if reasons else conduct.on_expiry,
+            args_schema=call.tool.parameters.schema,
+        ),
+        warnings=[*reasons, *_repeat_warnings(scope, call, twins)],
+        expires_after=conduct.expires_after,
+    )
+    return await _apply(invocation, request, call, decision)
+
+
+async def _apply(
+    invocation: "Invocation", request: Action, call: Call, decision: Decision
+) -> Cleared | Result:
+    if decision.type == "approve":
+        return Cleared(call, by_a_person=True)
+    if not decision.edited_action:
+        return stand_in(decision, call.tool.name)
+    edited = invocation.check(decision.edited_action.name, decision.edited_action.args)
+    if not isinstance(edited, Call):
+        why = f"An edit was refused: {edited['value']['error']}"
+        return await _apply(invocation, request, call, await ask_again(invocation.scope, request["id"], why))
+    if edited.tool is call.tool:
+        return Cleared(edited, by_a_person=True)
+    return await clear(invocation, request | {"name": edited.tool.name, "args": edited.args}, edited)
+
+
+def stand_in(decision: Decision, name: str) -> Result:
+    """What the model is given when a person answers or rejects instead of letting the call run."""
+    if decision.type == "respond":
+        return success(decision.message)
+    said = f" {decision.message}" if decision.message else ""
+    return failure("rejected", f"{name} was rejected, and did not run.{said}", "Do not send this call again.")
+
+
+def edit_note(scope: Scope, action: Action, name: str, args: object) -> str | None:
+    stored = scope.session.requests.get(request_id(action["id"], action["name"], action["args"]))
+    if stored and stored.decision and stored.decision.type == "edit":
+        return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what ran."
+    return None
+
+
+async def ask_person(
+    scope: Scope,
+    kind: RequestType,
+    action: Action,
+    description: str,
+    *,
+    terms: DecisionRules | None = None,
+    warnings: Sequence[str] = (),
+    expires_after: float | None = None,
+) -> Decision:
+    """The decision on the request whose id is `action["id"]`. Until there is one, this pauses the task."""
+    return await _decision(
+        scope,
+        await open_request(
+            scope, kind, action, description, terms or DecisionRules(), warnings, expires_after
+        ),
+    )
+
+
+async def ask_again(scope: Scope, request_id: str, why: str) -> Decision:
+    """Reopen a request whose decision turned out to be unusable."""
+    return await _decision(
+        scope, await scope.session.db.call(inbox.reopen, scope.session.db, request_id, why)
+    )
+
+
+async def open_request(
+    scope: Scope,
+    kind: RequestType,
+    action: Action,
+    description: str,
+    terms: DecisionRules,
+    warnings: Sequence[str] = (),
+    expires_after: float | None = None,
+) -> StoredRequest:
+    """The request as it stands, opened if need be. In a replay or a fork, the recording may decide it."""
+    session = scope.session
+    session.check()
+    played, stored = tape.played_decision(scope, kind, action, terms), session.requests.get(action["id"])
+    if stored is None:
+        if session.saver is None:
+            fix = (
+                "Give the graph that this agent is a node of a checkpointer"
+                if session.lease.ns
+                else _GIVE_A_DB
+            )
+            raise ConfigError(
+                f"{action['name']} needs a person's decision, but nothing is saved to go on from. {fix}."
+            )
+        request = Request(
+            id=action["id"],
+            name=action["name"],
+            args=action["args"],
+            tool_call_id=action["tool_call_id"],
+            reason=action["reason"],
+            type=kind,
+            thread_id=session.thread_id,
+            agent=scope.config.name,
+            description=description,
+            task=shorten(session.run["task"], 4000),
+            warnings=list(warnings),
+            created_at=datetime.now(UTC),
+            expires_at=None,
+        )
+        stored = StoredRequest(request=request, terms=terms, run_id=session.run["id"], ns=scope.ns)
+        if played:  # it is kept off the inbox, where a person would see it as theirs to decide
+            stored.status, stored.decision, stored.settled_at = "decided", played, request.created_at
+        else:
+            stored = await session.db.call(inbox.open_request, session.lease, stored, expires_after)
+    elif stored.status == "closed":  # the thread was rewound to a request that had been withdrawn
+        stored = await session.db.call(inbox.reopen, session.db, action["id"], "")
+    session.requests[action["id"]] = stored
+    return stored
+
+
+async def announce(scope: Scope, stored: StoredRequest) -> None:
+    """The run now waits for this."""
+    session, request = scope.session, stored.shown
+    session.requests[request.id] = stored
+    session.waiting_on.add(request.id)
+    hook = session.config.on_request or scope.config.on_request
+    if hook and not (stored.announced or session.config.is_dry_run):
+        try:
+            await call_hook(scope, "on_request", hook, request)
+        except (Exception, Halt):
+            log.exception("on_request failed for request %s; the next resume tries again", request.id)
+        else:
+            stored.announced = True
+            await session.db.call(inbox.mark_announced, session.db, request.id)
+
+
+async def _decision(scope: Scope, stored: StoredRequest) -> Decision:
+    """The stored request is the truth; the interrupt only shows it."""
+    request = stored.shown
+    if not (stored.decision and stored.settled_at):
+        await announce(scope, stored)
+        pregel.pause(request.model_dump(mode="json"), request.id, DECISION_SCHEMA)
+    if telemetry := scope.session.config.telemetry:
+        telemetry.waited(
+            request.type, stored.decision.type, (stored.settled_at - request.created_at).total_seconds()
+        )
+    return stored.decision
+
+
+async def _rule_asks(scope: Scope, call: Call, reasons: list[str]) -> bool:
+    conduct = call.tool.conduct
+    if not callable(conduct.approval):
+        implied = conduct.approval is None and conduct.approvers > 1
+        return bool(conduct.approval) or implied or conduct.effect == "irreversible"
+    try:
+        return bool(await call_hook(scope, "approval", conduct.approval, dict(call.validated)))
+    except HookError as error:
+        reasons.append(f"The approval rule failed ({error.__cause__!r}), so a person must decide.")
+        return True
+
+
+def _repeat_warnings(scope: Scope, call: Call, twins: list[ledger.Entry]) -> list[str]:
+    if twins:
+        return [f"The same action has already run in this thread, {len(twins)} time(s)."]
+    others = (scope.session.requests[request].request for request in scope.session.waiting_on)
+    repeated = any((other.name, other.args) == (call.tool.name, call.args) for other in others)
+    return ["Another request in this run asks for the same action."] if repeated else []
+
+
+async def _twins(scope: Scope, call: Call) -> list[ledger.Entry]:
+    if not call.tool.writes:
+        return []
+    session = scope.session
+    threads = [session.thread_id, *session.run["forked_from"]]
+    return await session.db.call(ledger.twins, session.db, threads, call.fingerprint)
+
+
+def _is_lost(scope: Scope, twin: ledger.Entry) -> bool:
+    return twin.is_unknown and twin.id not in scope.session.answering
+
+
+def _is_reviewed(scope: Scope, action: Action, call: Call, twins: list[ledger.Entry]) -> bool:
+    """Whether a person let this very call through `HumanInTheLoopMiddleware`, and it is yet to run."""
+    reviews = _reviews(scope, call)
+    has_run = sum(twin.run_id == scope.session.run["id"] for twin in twins)
+    return has_run < len(reviews) and any(review.tool_call_id == action["tool_call_id"] for review in reviews)
+
+
+def _reviews(scope: Scope, call: Call) -> list[Request]:
+    """The run's requests from that middleware which cleared this tool with these arguments."""
+    return [
+        stored.request
+        for stored in scope.session.requests.values()
+        if stored.terms.interrupt_id and stored.decision and stored.decision.type in ("approve", "edit")
+        for cleared in [stored.decision.edited_action or stored.request]
+        if call.tool.name in (cleared.name, getattr(scope.config.toolbox.get(cleared.name), "name", None))
+        and {**cleared.args, KEY: None} == {**call.args, KEY: None}
+    ]
+
+
+async def _reasons_from_the_ledger(
+    invocation: "Invocation", call: Call, twins: list[ledger.Entry]
+) -> list[str]:
+    """Why a person must approve this write, whatever its tool's own rule says."""
+    scope, task = invocation.scope, Task.current()
+    for twin in twins:
+        if _is_lost(scope, twin):
+            return ["The same action was started earlier in this thread, and its outcome is unknown."]
+        if twin.run_id in scope.session.run["replaces"]:
+            return ["The same action has already run, in a run that failed afterwards."]
+        if await _was_abandoned(task, twin):
+            return ["The same action has already run, before this thread was deleted, rewound or forked."]
+    if scope.session.run["has_old_review"]:
+        return ["This run is a fork. Its plan was reviewed for the original, and may now do something else."]
+    if (
+        invocation.is_repeat
+        and _reviews(scope, call)
+        and not _is_reviewed(scope, invocation.action, call, twins)
+    ):
+        return ["The same action was approved once, and has already run."]
+    if not invocation.is_protected(call.tool):
+        return []
+    return [
+        "Before this step started again, it had already called "
+        f"{entry.name}({shorten(as_text(entry.args), 2000)})."
+        for entry in await _unmatched_writes(task, call.tool.name)
+    ]
+
+
+async def _unmatched_writes(task: Task, name: str) -> list[ledger.Entry]:
+    """This tool's writes by an earlier attempt at the task, or one above it, that this one has not made."""
+    session, unmatched = task.scope.session, list[ledger.Entry]()
+    for above in task.lineage():
+        if above.is_restart and above.keys:
+            entries = await session.db.call(
+                ledger.of_run, session.db, session.thread_id, session.run["id"], above.ns
+            )
+            writes = (
+                entry
+                for entry in entries
+                if entry.name == name and entry.happened is not False and not entry.undoes
+            )
+            unmatched += (entry for entry in writes if not _is_matched(above, entry))
+    return unmatched
+
+
+def _is_matched(task: Task, entry: ledger.Entry) -> bool:
+    if entry.ns == task.ns:
+        return entry.id in task.actions
+    # It was made in a subgraph. One that has no call's name goes on from its checkpoint, whatever it is sent.
+    number = entry.ns.removeprefix(f"{task.ns}|").partition("|")[0]
+    key = int(number) // SUBGRAPHS_PER_CALL if number.isdecimal() else 0
+    return not key or key in task.keys
+
+
+def top_checkpoint(task: Task) -> str:
+    """The checkpoint of the topmost graph from which the task descends."""
+    checkpoint_id: str = task.config["configurable"]["checkpoint_map"].get("", "")
+    return checkpoint_id
+
+
+async def _was_abandoned(task: Task, entry: ledger.Entry) -> bool:
+    """Whether the write is on a branch of the thread that a rewind or a fork left behind."""
+    session, current = task.scope.session, top_checkpoint(task)
+    if session.saver is None or entry.id in session.claimed or entry.checkpoint_id == current:
+        return False
+    if session.lineage is None:
+        thread = pregel.checkpoint_at({"thread_id": session.thread_id}, "")
+        saved = {point.checkpoint["id"]: point async for point in session.saver.alist(thread)}
+        session.lineage = {current: "loop"}
+        point = saved.get(current)
+        while point and point.parent_config:
+            parent = point.parent_config["configurable"]["checkpoint_id"]
+            session.lineage[parent], point = point.metadata.get("source", ""), saved.get(parent)
+    # Only a "loop" checkpoint carries on the work done from its parent; a fork or an update drops it.
+    return session.lineage.get(entry.checkpoint_id) != "loop"
+
+
+def ruling(scope: Scope, tool: Tool[..., Any]) -> Ruling:
+    """The strictest ruling of this agent and those above it, so a child can only narrow."""
+    if tool is read_result or tool.ends_loop:  # the runtime's own, which reach nothing outside the run
+        return "allow"
+    rulings = [config.policy.ruling(tool.name) for config in scope.configs() if config.policy]
+    return strictest(rulings) if rulings else "allow"
+
+
+def shown_tools(scope: Scope, found: Sequence[str] = ()) -> list[Tool[..., Any]]:
+    """Tools that a search has `found` come last, in that order, which keeps the start of the prompt still."""
+    toolbox = scope.config.toolbox
+    extra = (tool for name in found if (tool := toolbox.get(name)) and tool.shown == "when found")
+    return [tool for tool in (*toolbox.always_shown, *extra) if ruling(scope, tool) != "deny"]
+
+
+def shown_specs(scope: Scope, found: Sequence[str] = (), *, pager: bool = False) -> Specs:
+    made, key = scope.memo(dict[tuple[Any, ...], Specs]), (*found, pager)
+    if key not in made:
+        made[key] = scope.config.toolbox.specs((*shown_tools(scope, found), *[read_result] * pager))
+    return made[key]
+
+
+async def find_tools(scope: Scope, query: str, limit: int) -> list[Tool[..., Any]]:
+    """The hidden tools that best fit the query, among those that the policy permits."""
+    ranked = await scope.config.toolbox.search(query)
+    return [tool for tool in ranked if ruling(scope, tool) != "deny"][:limit]

@@ -1,0 +1,277 @@
+"""The inbox, and the tables behind it. Each change locks the request's row, so the first decision wins."""
+
+import json
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import JsonValue
+
+from planloom.errors import DecisionError, UnknownRequestError
+from planloom.plumbing.arguments import whole_number
+from planloom.plumbing.data import as_text, shorten
+from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
+from planloom.storage.connect import connect
+from planloom.storage.database import Database, Row, Sql, to_json
+from planloom.storage.leases import Lease
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditEntry:
+    """One line of the audit trail. `event` is opened, a decision's type, expired, reopened or closed."""
+
+    at: datetime
+    event: str
+    thread_id: str
+    request_id: str
+    by: str | None = None
+    name: str | None = None
+    args: dict[str, Any] | None = None
+    message: str | None = None
+
+
+class Inbox:
+    """What waits for a person, across all threads. A decision takes effect when its thread is resumed."""
+
+    def __init__(self, db: str) -> None:
+        self._db = connect(db)
+
+    def pending(
+        self, agent: str | None = None, thread_id: str | None = None, limit: int = 100
+    ) -> list[Request]:
+        """The open requests, oldest first."""
+        expire(self._db)
+        return [stored.shown for stored in pending(self._db, agent, thread_id, whole_number("limit", limit))]
+
+    def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
+        """Let the call run, or after an unknown outcome run again.
+
+        Pass the `args` that the person saw, to be refused if another approver has edited them since.
+        """
+        self._decide(id, by, type="approve", args=args)
+
+    def edit(self, id: str, args: dict[str, Any], *, by: str) -> None:
+        """Let the call run with these arguments in place of the model's."""
+        name = get(self._db, id).shown.name
+        self._decide(id, by, type="edit", edited_action={"name": name, "args": args})
+
+    def reject(self, id: str, *, by: str, message: str | None = None) -> None:
+        """Refuse the call. The model reads `message`."""
+        self._decide(id, by, type="reject", message=message)
+
+    def respond(self, id: str, message: str, *, by: str) -> None:
+        """Give `message` to the model as the call's result, without running the call."""
+        self._decide(id, by, type="respond", message=message)
+
+    def answer(self, id: str, value: JsonValue, *, by: str) -> None:
+        """Give `value` to a graph's `interrupt()` or `ask_person()`.
+
+        It must fit any schema that came with that.
+        """
+        self._decide(id, by, type="answer", value=value)
+
+    def audit(
+        self, *, thread_id: str | None = None, request_id: str | None = None, limit: int = 1000
+    ) -> list[AuditEntry]:
+        """The latest entries of the audit trail, oldest first."""
+        return [
+            AuditEntry(**row)
+            for row in audit_trail(self._db, thread_id, request_id, whole_number("limit", limit))
+        ]
+
+    def _decide(self, request_id: str, by: str, **decision: Any) -> None:
+        if not (isinstance(by, str) and by.strip()):
+            raise DecisionError("Say who decides, as in by='ops@example.com'. It goes in the audit trail.")
+        if not isinstance(request_id, str):
+            raise DecisionError(
+                f"Pass the request's id, as in request.id; got a {type(request_id).__name__}."
+            )
+        decide(self._db, {request_id: parse_decision(decision | {"by": by, "request": request_id})})
+
+
+# Changes a stored at the given time, and returns the audit event with its detail, if there was a change.
+Change = Callable[[StoredRequest, datetime], tuple[str, dict[str, Any]] | None]
+
+
+def open_request(lease: Lease, draft: StoredRequest, expires_after: float | None) -> StoredRequest:
+    def work(sql: Sql) -> StoredRequest:
+        lease.check(sql)
+        now = _time(sql("SELECT planloom_now() AS now")[0]["now"])
+        expires_at = now + timedelta(seconds=expires_after) if expires_after else None
+        request = draft.request.model_copy(update={"created_at": now, "expires_at": expires_at})
+        stored = draft.model_copy(update={"request": request})
+        if sql(
+            """INSERT INTO planloom_requests (id, thread_id, run_id, agent, status, expires_at, ticket)
+            VALUES (?, ?, ?, ?, 'pending', ?, ?) ON CONFLICT (id) DO NOTHING RETURNING id""",
+            *(request.id, request.thread_id, stored.run_id, request.agent),
+            *(expires_at and expires_at.timestamp(), stored.model_dump_json()),
+        ):
+            _audit(sql, stored, "opened", request.model_dump(include={"name", "args"}), request.id)
+            return stored
+        return _read(sql("SELECT ticket FROM planloom_requests WHERE id = ?", request.id)[0])
+
+    return lease.db.transact(work)
+
+
+def decide(db: Database, decisions: Mapping[str, Decision], from_the_graph: Collection[str] = ()) -> None:
+    """Record all of these decisions, or none.
+
+    Those `from_the_graph` came in a resume value, which the graph checks, and which may repeat the inbox.
+    """
+
+    def deciding(decision: Decision) -> Change:
+        def change(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
+            if stored.is_overdue(now):
+                stored.expire()
+            if stored.request.id not in from_the_graph:
+                stored.check_answer(decision)
+            elif stored.agrees_with(decision):
+                return None
+            action = decision.edited_action or stored.shown
+            stored.decide(decision, now)
+            said = decision.model_dump(include={"by", "message"}, exclude_none=True)
+            if decision.type == "answer":
+                said["message"] = as_text(decision.value)
+            return decision.type, said | {"name": action.name, "args": action.args}
+
+        return change
+
+    _apply(db, {request_id: deciding(decision) for request_id, decision in decisions.items()})
+
+
+def reopen(db: Database, request_id: str, warning: str) -> StoredRequest:
+    def change(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]]:
+        stored.reopen(warning)
+        return "reopened", {"message": warning}
+
+    return _apply(db, {request_id: change})[0]
+
+
+def mark_announced(db: Database, request_id: str) -> None:
+    _apply(db, {request_id: lambda stored, now: setattr(stored, "announced", True)})
+
+
+def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Collection[str] = ()) -> None:
+    def change(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
+        if stored.status != "pending":
+            return None
+        stored.close(because, now)
+        return "closed", {"message": because}
+
+    waiting = "SELECT id FROM planloom_requests WHERE thread_id = ? AND run_id = ? AND status = 'pending'"
+    _apply(
+        db, {row["id"]: change for row in db.query(waiting, thread_id, run_id) if row["id"] not in sparing}
+    )
+
+
+def expire(db: Database) -> list[StoredRequest]:
+    """Settle every request whose time is up."""
+    overdue = db.query(
+        "SELECT id FROM planloom_requests WHERE status = 'pending' AND expires_at <= planloom_now()"
+    )
+    return _apply(db, {row["id"]: _expire for row in overdue})
+
+
+def _expire(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
+    if not stored.is_overdue(now):
+        return None
+    stored.expire()
+    return "expired", {"by": "expiry", "message": f"settled as: {stored.terms.on_expiry}"}
+
+
+def get(db: Database, request_id: str) -> StoredRequest:
+    return _read(_row(db.query, request_id))
+
+
+def find(db: Database, request_id: str) -> StoredRequest | None:
+    rows = db.query("SELECT ticket FROM planloom_requests WHERE id = ?", request_id)
+    return _read(rows[0]) if rows else None
+
+
+def current(db: Database, thread_id: str, run_id: str) -> dict[str, StoredRequest]:
+    """A run's requests in the order they were opened, with any that are overdue settled."""
+    rows = db.query(
+        "SELECT id, ticket FROM planloom_requests WHERE thread_id = ? AND run_id = ? ORDER BY seq",
+        thread_id,
+        run_id,
+    )
+    requests = {row["id"]: _read(row) for row in rows}
+    expiring = [
+        i for i, stored in requests.items() if stored.status == "pending" and stored.request.expires_at
+    ]
+    return requests | {stored.request.id: stored for stored in _apply(db, dict.fromkeys(expiring, _expire))}
+
+
+def pending(db: Database, agent: str | None, thread_id: str | None, limit: int) -> list[StoredRequest]:
+    where, values = _matching(agent=agent, thread_id=thread_id)
+    statement = f"SELECT ticket FROM planloom_requests WHERE status = 'pending'{where} ORDER BY seq LIMIT ?"
+    return [_read(row) for row in db.query(statement, *values, limit)]
+
+
+def audit_trail(db: Database, thread_id: str | None, request_id: str | None, limit: int) -> list[Row]:
+    where, values = _matching(thread_id=thread_id, request_id=request_id)
+    rows = db.query(
+        f"SELECT * FROM planloom_audit WHERE 1 = 1{where} ORDER BY seq DESC LIMIT ?", *values, limit
+    )
+    return [
+        {key: row[key] for key in ("thread_id", "request_id", "event")}
+        | {"at": _time(row["at"])}
+        | json.loads(row["detail"])
+        for row in reversed(rows)
+    ]
+
+
+def _apply(db: Database, changes: Mapping[str, Change]) -> list[StoredRequest]:
+    write_id = uuid.uuid4().hex
+
+    def work(sql: Sql) -> list[StoredRequest]:
+        requests = []
+        for request_id in sorted(changes):  # one lock order, so no deadlock
+            row = _row(sql, request_id, db.for_update)
+            requests.append(stored := _read(row))
+            if sql(
+                "SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?", request_id, write_id
+            ):
+                continue  # this very change was committed just before the connection dropped
+            if event := changes[request_id](stored, _time(row["now"])):
+                _audit(sql, stored, *event, write_id)
+                if stored.status == "decided":  # this is what wakes the run, so it commits with the decision
+                    wake = "UPDATE planloom_runs SET decided = decided + 1 WHERE thread_id = ? AND id = ?"
+                    sql(wake, stored.request.thread_id, stored.run_id)
+            update = "UPDATE planloom_requests SET status = ?, ticket = ? WHERE id = ?"
+            sql(update, stored.status, stored.model_dump_json(), request_id)
+        return requests
+
+    return db.transact(work) if changes else []
+
+
+def _row(sql: Sql, request_id: str, lock: str = "") -> Row:
+    statement = f"SELECT ticket, planloom_now() AS now FROM planloom_requests WHERE id = ?{lock}"
+    if isinstance(request_id, str) and request_id.isalnum() and (rows := sql(statement, request_id)):
+        return rows[0]
+    raise UnknownRequestError(
+        f"There is no request {shorten(repr(request_id), 80)}. Take an id from the list of pending ones."
+    )
+
+
+def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], write_id: str) -> None:
+    sql(
+        """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
+        VALUES (planloom_now(), ?, ?, ?, ?, ?)""",
+        *(stored.request.thread_id, stored.request.id, event, to_json(detail), write_id),
+    )
+
+
+def _matching(**columns: str | None) -> tuple[str, list[str]]:
+    given = {column: str(value) for column, value in columns.items() if value is not None}
+    return "".join(f" AND {column} = ?" for column in given), list(given.values())
+
+
+def _read(row: Row) -> StoredRequest:
+    return StoredRequest.model_validate_json(row["ticket"])
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,218 @@
+"""The `interrupt()` of a user's graph as requests, and their decisions as its resume value."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langgraph.types import Interrupt
+from pydantic import ValidationError
+
+from planloom.errors import DecisionError
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, clean, digest, explain, plain, shorten
+from planloom.runtime.approvals import gate, inbox
+from planloom.runtime.approvals.requests import (
+    ALLOWED,
+    Decision,
+    DecisionRules,
+    DecisionType,
+    RequestType,
+    StoredRequest,
+    parse_decision,
+)
+from planloom.runtime.task import Task
+from planloom.state.budget import Halt
+from planloom.state.messages import Action
+
+
+async def open_for(task: Task, interrupts: Sequence[Interrupt], messages: Sequence[BaseMessage]) -> None:
+    """Open the requests for those that are not the runtime's own. Raises `Halt` if one has been rejected."""
+    scope, session = task.scope, task.scope.session
+    seen = grouped(session.requests)
+    for pause in interrupts if session.saver else ():
+        group = seen.get(pause.id)
+        if group and (not group[0].terms.interrupt_id or group[0].terms.interrupt_task != task.ns):
+            continue
+        group = [await _open(task, pause, *asked) for asked in _what_it_asks(task, pause, messages)]
+        if group[0].cancels_its_run:
+            raise Halt("cancelled", "its interrupt was rejected")
+        if pause.id in session.answers_sent:  # the graph has asked again, so that answer is spent
+            await reopen(task, group, "")
+        for stored in group:
+            if session.requests[stored.request.id].status == "pending":
+                await gate.announce(scope, session.requests[stored.request.id])
+        session.interrupted_by.add(pause.id)
+
+
+async def reopen_refused(task: Task, error: BaseException) -> bool:
+    """The graph has refused an answer, which leaves its request open.
+
+    Says whether that came from the inbox.
+    """
+    session = task.scope.session
+    groups = grouped(session.requests)
+    refused = [
+        i for i in session.answers_sent if i in groups and groups[i][0].terms.interrupt_task == task.ns
+    ]
+    for interrupt_id in refused:
+        why = explain(error) if isinstance(error, ValidationError) else str(error)
+        await reopen(task, groups[interrupt_id], f"An answer was refused: {why}")
+    return bool(refused) and not any(session.answers_sent[interrupt_id] for interrupt_id in refused)
+
+
+async def reopen(task: Task, group: list[StoredRequest], why: str) -> None:
+    session = task.scope.session
+    for stored in group:
+        await gate.announce(
+            task.scope, await session.db.call(inbox.reopen, session.db, stored.request.id, why)
+        )
+
+
+def decisions_in(value: object, group: list[StoredRequest]) -> dict[str, Decision]:
+    """What a resume value for an interrupt says of each of its requests."""
+    if group[0].request.type == "interrupt":
+        return {group[0].request.id: Decision(type="answer", value=plain(value))}
+    if not group[0].terms.is_batched:
+        return {group[0].request.id: parse_decision(value)}
+    decisions = value.get("decisions") if isinstance(value, Mapping) else None
+    if not (isinstance(decisions, list | tuple) and len(decisions) == len(group)):
+        raise DecisionError(
+            f"This pause has {len(group)} action(s), so it takes {{'decisions': [...]}} with one "
+            "decision for each, "
+            f"in order; got {shorten(repr(value), 200)}."
+        )
+    return {
+        stored.request.id: parse_decision(decision) for stored, decision in zip(group, decisions, strict=True)
+    }
+
+
+def is_refused_by_its_middleware(value: object, group: list[StoredRequest]) -> bool:
+    """One that asks about a single call checks the decision itself, and raises an error of its own."""
+    if group[0].request.type == "interrupt" or group[0].terms.is_batched:
+        return False
+    kind = value.get("type") if isinstance(value, Mapping) else None
+    needed = {"edit": "edited_action", "respond": "message"}.get(str(kind), "type")
+    return kind not in group[0].allowed or needed not in cast(Mapping[str, object], value)
+
+
+def answers(requests: Mapping[str, StoredRequest], interrupt_ids: Iterable[str]) -> dict[str, Any]:
+    """The resume value of each of these interrupts whose requests are all decided."""
+    groups = grouped(requests)
+    return {
+        interrupt_id: _answer(group, decisions)
+        for interrupt_id in interrupt_ids
+        if (group := groups.get(interrupt_id))
+        and group[0].terms.interrupt_id
+        and not group[0].cancels_its_run
+        if len(decisions := [stored.decision for stored in group if stored.decision]) == len(group)
+    }
+
+
+def grouped(requests: Mapping[str, StoredRequest]) -> dict[str, list[StoredRequest]]:
+    """By the id of the interrupt that shows them."""
+    groups: dict[str, list[StoredRequest]] = {}
+    for request_id, stored in requests.items():
+        groups.setdefault(stored.terms.interrupt_id or request_id, []).append(stored)
+    return groups
+
+
+def _answer(group: list[StoredRequest], decisions: list[Decision]) -> Any:
+    if group[0].request.type == "interrupt":
+        return decisions[0].value
+    said = [
+        each.model_dump(include={"type", "message", "edited_action"}, exclude_none=True) for each in decisions
+    ]
+    return {"decisions": said} if group[0].terms.is_batched else said[0]
+
+
+class _Asked(NamedTuple):
+    kind: RequestType
+    action: Action
+    description: str
+    terms: DecisionRules
+
+
+def _what_it_asks(task: Task, pause: Interrupt, messages: Sequence[BaseMessage]) -> Iterator[_Asked]:
+    value, schema = (
+        plain(pause.value),
+        pause.response_schema if isinstance(pause.response_schema, dict) else None,
+    )
+    reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), AIMessage(""))
+    match value:
+        case {"action_requests": [*actions], "review_configs": [*reviews]} if (
+            actions and len(actions) == len(reviews) and all(map(_is_review, actions, reviews))
+        ):
+            calls = list(reply.tool_calls)
+            for number, (action, review) in enumerate(zip(actions, reviews, strict=True)):
+                call = next(
+                    (c for c in calls if (c["name"], plain(c["args"])) == (action["name"], action["args"])),
+                    None,
+                )
+                calls = [other for other in calls if other is not call]
+                terms = DecisionRules(allowed=review["allowed_decisions"], is_batched=True)
+                yield _approval(
+                    digest(pause.id, number), action | {"tool_call_id": call and call["id"]}, reply, terms
+                )
+        case {"type": "tool_approval", "tool_call_id": str(), "name": str(), "args": dict()} if (
+            allowed := _decision_types(schema)
+        ):
+            yield _approval(pause.id, value, reply, DecisionRules(allowed=allowed))
+        case _:
+            name = pregel.task_position(task.config)[0]
+            asked: Action = {
+                "id": pause.id,
+                "name": name,
+                "args": {"value": value},
+                "tool_call_id": "",
+                "reason": "",
+            }
+            yield _Asked(
+                "interrupt", asked, shorten(as_text(value), 4000), DecisionRules(answer_schema=schema)
+            )
+
+
+def _is_review(action: Any, review: Any) -> bool:
+    match action, review:
+        case {"name": str(), "args": dict()}, {"allowed_decisions": [*allowed]}:
+            return bool(allowed) and all(kind in ALLOWED["tool_approval"] for kind in allowed)
+    return False
+
+
+def _decision_types(schema: dict[str, Any] | None) -> list[DecisionType]:
+    """Those that the middleware's schema for one decision takes."""
+    schema = schema or {}
+    named = schema.get("discriminator", {}).get("mapping") or [
+        schema.get("properties", {}).get("type", {}).get("const")
+    ]
+    return [kind for kind in ALLOWED["tool_approval"] if kind in named]
+
+
+def _approval(request_id: str, asked: dict[str, Any], reply: AIMessage, terms: DecisionRules) -> _Asked:
+    action: Action = {
+        "id": request_id,
+        "name": asked["name"],
+        "args": asked["args"],
+        "tool_call_id": asked["tool_call_id"] or "",
+        "reason": shorten(clean(reply.text), 1000),
+    }
+    return _Asked("tool_approval", action, str(asked.get("description", "")), terms)
+
+
+async def _open(
+    task: Task, pause: Interrupt, kind: RequestType, action: Action, description: str, terms: DecisionRules
+) -> StoredRequest:
+    scope, session = task.scope, task.scope.session
+    terms.interrupt_id, terms.interrupt_task = pause.id, task.ns
+    tool = scope.config.toolbox.get(action["name"]) if kind == "tool_approval" else None
+    if tool:
+        terms.args_schema = tool.parameters.schema
+    expires_after = tool.conduct.expires_after if tool and "reject" in (terms.allowed or ()) else None
+    action["nth"] = task.key_for(
+        "interrupt", action["name"], action["args"], pregel.answers_given(task.config)
+    )
+    is_new = action["id"] not in session.requests
+    if (
+        is_new and (await session.db.call(inbox.find, session.db, action["id"])) is not None
+    ):  # a copy of a thread has the same ids
+        action["id"] = scope.id_for(action["id"])
+    return await gate.open_request(scope, kind, action, description, terms, expires_after=expires_after)

@@ -1,0 +1,247 @@
+"""Requests, decisions, and the rules by which a decision settles a request."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, Self, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from planloom.errors import AlreadyDecidedError, DecisionError
+from planloom.plumbing.data import explain, plain, shorten
+from planloom.state.plan import plan_faults
+from planloom.state.schemas import schema_faults
+
+RequestType: TypeAlias = Literal["tool_approval", "plan_review", "question", "unknown_outcome", "interrupt"]
+DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond", "answer"]
+
+ALLOWED: dict[RequestType, tuple[DecisionType, ...]] = {
+    "tool_approval": ("approve", "edit", "reject", "respond"),
+    "plan_review": ("approve", "edit", "reject", "respond"),
+    "unknown_outcome": ("approve", "reject", "respond"),
+    "question": ("respond", "reject"),
+    "interrupt": ("answer", "reject"),
+}
+
+
+class Request(BaseModel):
+    """Something a run waits for a person to decide. `reason` is the model's own account of the call."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    type: RequestType
+    thread_id: str
+    agent: str
+    name: str
+    args: dict[str, Any]
+    tool_call_id: str
+    description: str
+    task: str
+    reason: str
+    warnings: list[str]
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class EditedAction(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    args: dict[str, Any]
+
+
+class Decision(BaseModel):
+    """A person's answer to a request."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    type: DecisionType
+    message: str | None = None
+    edited_action: EditedAction | None = None
+    by: str | None = Field(default=None, pattern=r"\S")
+    request: str | None = None
+    args: dict[str, Any] | None = None  # as the person saw them
+    value: Any = None  # with type 'answer'
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.type == "edit") != (self.edited_action is not None):
+            raise ValueError("`edited_action` goes with type 'edit', which needs it")
+        if self.type == "respond" and self.message is None:
+            raise ValueError("type 'respond' needs a `message`")
+        return self
+
+
+DECISION_SCHEMA = Decision.model_json_schema()
+
+
+def parse_decision(value: object) -> Decision:
+    try:
+        return Decision.model_validate(plain(value))
+    except ValidationError as error:
+        raise DecisionError(
+            f"{shorten(repr(value), 200)} is not a decision ({explain(error)}). Send {{'type': 'approve'}}, "
+            "{'type': 'reject', 'message': ...}, {'type': 'respond', 'message': ...} or "
+            "{'type': 'edit', 'edited_action': {'name': ..., 'args': {...}}}."
+        ) from None
+
+
+_PAST = {
+    "approve": "approved",
+    "edit": "edited and approved",
+    "reject": "rejected",
+    "respond": "answered",
+    "answer": "answered",
+}
+
+
+class DecisionRules(BaseModel):
+    """What deciding takes. Stored with the request, because an approver has none of the agent's code."""
+
+    approvers: int = 1
+    irreversible: bool = False
+    on_expiry: Literal["reject", "approve"] = "reject"
+    args_schema: dict[str, Any] | None = None
+    plan_tools: list[str] = []
+    plan_finished: list[str] = []
+    allowed: list[DecisionType] | None = None  # in place of those of the request's type
+    answer_schema: dict[str, Any] | None = None
+    # For the `interrupt()` of a user's graph. `HumanInTheLoopMiddleware` makes one of a batch of requests.
+    interrupt_id: str | None = None
+    interrupt_task: str = ""
+    is_batched: bool = False
+
+
+class StoredRequest(BaseModel):
+    request: Request
+    terms: DecisionRules
+    run_id: str
+    ns: str  # where in the thread the agent that asks is saved
+    status: Literal["pending", "decided", "closed"] = "pending"
+    approvals: list[str] = []
+    edit: Decision | None = None
+    decision: Decision | None = None
+    settled_at: datetime | None = None
+    closed_because: str = ""
+    announced: bool = False
+
+    @property
+    def shown(self) -> Request:
+        """The request as the next approver must see it: with any edit, and who has approved so far."""
+        if not self.approvals:
+            return self.request
+        changes: dict[str, Any] = {}
+        notes = [f"Approved by {', '.join(self.approvals)}; it needs {self.terms.approvers} approvers."]
+        if self.edit and self.edit.edited_action:
+            changes = self.edit.edited_action.model_dump()
+            notes.append(f"Edited by {self.edit.by}.")
+        return self.request.model_copy(update={**changes, "warnings": [*self.request.warnings, *notes]})
+
+    @property
+    def allowed(self) -> Sequence[DecisionType]:
+        return self.terms.allowed or ALLOWED[self.request.type]
+
+    @property
+    def cancels_its_run(self) -> bool:
+        """An `interrupt()` has no way to be told no."""
+        return (
+            self.request.type == "interrupt" and self.decision is not None and self.decision.type == "reject"
+        )
+
+    def agrees_with(self, decision: Decision) -> bool:
+        """Whether it is already decided in just this way."""
+        said = {"type", "edited_action", "value"} | ({"message"} if decision.type == "respond" else set())
+        return bool(
+            self.decision and self.decision.model_dump(include=said) == decision.model_dump(include=said)
+        )
+
+    def is_overdue(self, now: datetime) -> bool:
+        deadline = self.request.expires_at
+        return self.status == "pending" and deadline is not None and deadline <= now
+
+    def decide(self, decision: Decision, now: datetime) -> None:
+        """Count one person's decision, or raise and change nothing."""
+        self.require_pending()
+        self._check(decision)
+        if decision.type in ("approve", "edit"):
+            if decision.type == "edit":
+                self.edit, self.approvals = decision, []
+            self.approvals.append(decision.by or "")
+            if len(self.approvals) < self.terms.approvers:
+                return
+            decision = self.edit or decision
+        self.status, self.decision, self.settled_at = "decided", decision, now
+
+    def check_answer(self, decision: Decision) -> None:
+        schema = self.terms.answer_schema if decision.type == "answer" and self.status == "pending" else None
+        if schema and (faults := schema_faults(schema, decision.value)):
+            raise DecisionError(f"The answer was refused, and the request is still open: {'; '.join(faults)}")
+
+    def expire(self) -> None:
+        message = "Nobody decided before the request expired."
+        self.decision = Decision(type=self.terms.on_expiry, by="expiry", message=message)
+        self.status, self.settled_at = "decided", self.request.expires_at
+
+    def close(self, because: str, now: datetime) -> None:
+        self.status, self.closed_because, self.settled_at = "closed", because, now
+
+    def reopen(self, warning: str = "") -> None:
+        if warning:
+            self.terms.on_expiry = "reject"  # someone has objected to the call as it stands
+            self.request = self.request.model_copy(update={"warnings": [*self.request.warnings, warning]})
+        self.status, self.approvals, self.announced = "pending", [], False
+        self.edit = self.decision = self.settled_at = None
+
+    def require_pending(self) -> None:
+        if self.status == "pending":
+            return
+        what = f"Request {self.request.id} ({self.request.name})"
+        when = f"{self.settled_at:%Y-%m-%d %H:%M:%S} UTC"
+        if self.decision is None:
+            raise DecisionError(f"{what} was closed at {when}: {self.closed_because}. It takes no decision.")
+        if self.settled_at == self.request.expires_at:
+            raise AlreadyDecidedError(f"{what} expired at {when}, and was {_PAST[self.decision.type]}.")
+        approved = self.decision.type in ("approve", "edit")
+        who = (" and ".join(self.approvals) if approved else "") or self.decision.by or "an unnamed caller"
+        raise AlreadyDecidedError(
+            f"{what} was already {_PAST[self.decision.type]} by {who} at {when} (decision: "
+            f"{self.decision.type}). If its run has not gone on, call resume({self.request.thread_id!r})."
+        )
+
+    def _check(self, decision: Decision) -> None:
+        request = self.request
+        if decision.request not in (None, request.id):
+            raise DecisionError(
+                f"The decision names request {decision.request}, but was sent to {request.id}."
+            )
+        if decision.args not in (None, self.shown.args):
+            raise DecisionError("The request's arguments are not those in the decision. Read it again.")
+        if decision.type not in self.allowed:
+            raise DecisionError(
+                f"This {request.type} request takes {', '.join(self.allowed)}; not {decision.type}."
+            )
+        if self.terms.approvers > 1 and not decision.by:
+            raise DecisionError(
+                f"{request.name} needs {self.terms.approvers} approvers, so say who with `by`."
+            )
+        if decision.type == "approve" and _person(decision.by) in map(_person, self.approvals):
+            raise AlreadyDecidedError(
+                f"{decision.by} has already approved this; it needs a different approver."
+            )
+        if decision.edited_action and (faults := self._edit_faults(decision.edited_action)):
+            raise refused_edit("; ".join(faults))
+
+    def _edit_faults(self, edit: EditedAction) -> list[str]:
+        if self.request.type == "plan_review":
+            return plan_faults(edit.args, self.terms.plan_tools, self.terms.plan_finished)
+        if edit.name == self.request.name and self.terms.args_schema:
+            return schema_faults(self.terms.args_schema, edit.args)
+        return []
+
+
+def refused_edit(fault: str) -> DecisionError:
+    return DecisionError(f"The edit was refused, and the request is still open: {fault}")
+
+
+def _person(name: str | None) -> str:
+    return (name or "").strip().casefold()

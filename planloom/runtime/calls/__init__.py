@@ -1,0 +1,1 @@
+"""The one way to call a model, a tool or another agent."""

@@ -1,0 +1,106 @@
+"""Handing work to a child agent, inside this run's budget, ledger and thread."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from planloom.errors import BlockedError
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, shorten
+from planloom.runtime.lifecycle.finish import read_run
+from planloom.runtime.recording import tape
+from planloom.runtime.run import Run
+from planloom.runtime.scope import RunOptions, Scope
+from planloom.state.agent import Status
+from planloom.state.brief import Brief
+from planloom.state.budget import Halt, Usage
+from planloom.storage import ledger
+
+
+@dataclass(frozen=True)
+class Report:
+    status: Status
+    reason: str
+    answer: Any
+    ns: str
+    messages: list[AnyMessage]
+    actions: list[str]  # the writes of a child that did not complete, so that nobody repeats them
+    halt: Halt | None  # set when the child stopped for its parent's limits, not for its own
+    run: Callable[[], Run[Any]]  # as the child's own `run()` would have reported it
+
+    def summary(self) -> dict[str, Any]:
+        told = {"status": self.status, "reason": self.reason, "answer": self.answer, "actions": self.actions}
+        return {key: value for key, value in told.items() if value or key == "answer"}
+
+
+async def delegate(
+    scope: Scope,
+    agent: Any,
+    work: Brief | Sequence[AnyMessage] | Mapping[str, Any],
+    *,
+    task: str | None = None,
+    reserve: int = 1,
+    escalated: bool = False,
+    continues: str | None = None,
+) -> Report:
+    """Run a child on a brief, or on this agent's own task as a conversation, keeping `reserve` steps back."""
+    messages = (
+        [HumanMessage(work.text())]
+        if isinstance(work, Brief)
+        else []
+        if isinstance(work, Mapping)
+        else list(work)
+    )
+    given = work if isinstance(work, Mapping) else {"messages": messages}
+    task = task or (work.goal if isinstance(work, Brief) else scope.task)
+    options = RunOptions(
+        task=task, reserve=reserve, escalated=escalated or scope.escalated, continues=continues
+    )
+    try:
+        state = await agent.ainvoke(given, {"configurable": {pregel.OPTIONS: options}})
+    except BlockedError as blocked:
+        refused = partial(
+            Run,
+            thread_id=scope.session.thread_id,
+            status="incomplete",
+            reason=str(blocked),
+            answer=None,
+            usage=Usage(),
+            pending=[],
+            state={},
+        )
+        return Report(
+            "incomplete",
+            str(blocked),
+            None,
+            ns="never begun",
+            messages=[],
+            actions=[],
+            halt=None,
+            run=refused,
+        )
+    assert options.scope and options.scope.outcome
+    outcome, ns = options.scope.outcome, options.scope.ns
+    status, reason = outcome["status"], outcome["reason"]
+    actions = (
+        [] if status == "completed" else await tape.fact(scope, "actions", lambda: _writes_within(scope, ns))
+    )
+    return Report(
+        status=status,
+        reason=reason,
+        answer=outcome["answer"],
+        ns=ns,
+        messages=state.get("messages", [])[len(messages) :] if isinstance(state, dict) else [],
+        actions=actions,
+        halt=options.scope.parents_halt(),
+        run=partial(read_run, options.scope, state),
+    )
+
+
+async def _writes_within(scope: Scope, ns: str) -> list[str]:
+    session = scope.session
+    entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
+    return [shorten(f"{e.name}({as_text(e.args)})", 300) for e in entries if e.happened is not False]

@@ -1,0 +1,193 @@
+"""Models that a user's code calls directly. LangChain's callbacks let the budget count and stop them."""
+
+import functools
+import logging
+import math
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from planloom.errors import ConfigError, PlanloomError
+from planloom.models.calling import Prompt, usage_of
+from planloom.models.prices import Pricer, pricer
+from planloom.plumbing import pregel
+from planloom.runtime.calls.model import save_cost, take_daily_step
+from planloom.runtime.recording import tape
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import WATCHERS, Task, counts_direct_calls
+from planloom.state.budget import Halt
+from planloom.state.tape import Entry
+from planloom.storage import runs
+
+log = logging.getLogger("planloom")
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    provider: str
+    name: str
+    cost: Pricer | None
+
+    @classmethod
+    def of(cls, scope: Scope, labels: Mapping[str, Any]) -> "ModelFacts":
+        """From LangChain's labels. A price given with `Model(price=)` holds for every model of that name."""
+        provider, name = labels.get("ls_provider") or "", labels.get("ls_model_name")
+        known = scope.memo(dict[tuple[str, str | None], ModelFacts])
+        if (provider, name) not in known:
+            ours = (model for model in scope.session.config.models() if model.provider == provider)
+            stated = next((model.cost for model in ours if model.cost and name in (model.name, None)), None)
+            known[provider, name] = cls(provider, name or provider, stated or pricer(provider, name, None))
+            if name and not known[provider, name].cost and scope.meter.left("usd") < math.inf:
+                _warn_of_no_price(name)
+        return known[provider, name]
+
+
+@functools.cache
+def _warn_of_no_price(name: str) -> None:
+    log.warning(
+        "%s has no known price, so the usd limit does not count it. Pass model=Model(it, price=...).", name
+    )
+
+
+@dataclass
+class _Call:
+    """It never waits for the run's loop, which the caller may be blocking."""
+
+    task: Task
+    model: ModelFacts
+    prompt: Prompt
+    cue: tape.Cue | None = None
+    recorded: Entry | None = None
+
+    def begin(self) -> None:
+        scope, session = self.task.scope, self.task.scope.session
+        self.cue = tape.model_cue(self.task, "model", self.prompt)
+        self.recorded = self.cue.played() if self.cue and not scope.meter.exhausted() else None
+        scope.check()
+        scope.meter.take_step()
+        if scope.daily:
+            take_daily_step(scope)
+        if session.db.durable and runs.save_spent(session.lease, session.all_spent()):
+            scope.meter.add_steps(-1)
+            session.cancelled = True
+            session.check()
+
+    def end(self, reply: AIMessage) -> None:
+        scope, session = self.task.scope, self.task.scope.session
+        cost = (
+            tape.played_reply(self.recorded["got"])[1]
+            if self.recorded
+            else usage_of(reply, self.prompt, self.model.cost)
+        )
+        scope.meter.charge(cost)
+        tape.keep_reply(self.cue, reply, cost)
+        if self.task.managed.is_running:  # or else its node has gone, and the run may have
+            session.call_soon(lambda: session.protect(save_cost(scope, cost)))
+            scope.emit({"event": "model_called", "role": "model", "usage": session.meters[""].usage()})
+
+
+_calls: WeakValueDictionary[UUID, _Call] = WeakValueDictionary()  # each is kept alive by its scope
+
+
+class _Handler(BaseCallbackHandler):
+    raise_error = ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+
+class _Start(_Handler):
+    """Not inline, so that async callers run it on a thread, where it can wait for the step to be saved."""
+
+    ignore_llm = ignore_agent = True
+
+    def on_chat_model_start(
+        self,
+        serialized: dict[str, Any],
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        metadata: dict[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        if not (task := _calling_task()):
+            return
+        call = _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt(messages[0]))
+        try:
+            call.begin()
+        except (Halt, PlanloomError) as stop:
+            task.managed.stop = stop
+            raise
+        _calls[run_id] = task.scope.memo(dict[UUID, _Call])[run_id] = call
+
+
+class _End(_Handler):
+    run_inline = ignore_chat_model = True
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if (call := _ended(run_id)) and isinstance(
+            reply := getattr(response.generations[0][0], "message", None), AIMessage
+        ):
+            call.end(reply)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if (call := _ended(run_id)) and isinstance(error, Exception):
+            tape.keep_failure(call.cue, error)
+
+    def on_tool_start(
+        self, serialized: dict[str, Any], input_str: str, *, metadata: dict[str, Any] | None = None, **_: Any
+    ) -> None:
+        """`ToolNode` labels its calls. One that gets here from a node is in no place that we could adopt."""
+        task = _calling_task()
+        if (
+            task
+            and "lc_tool_call_id" in (metadata or ())
+            and task.scope.config.graph.refuses_plain_tools
+            and not task.is_in_tool
+        ):
+            task.managed.stop = error = ConfigError(
+                f"A plain ToolNode inside a node was about to run {serialized.get('name')}, with no "
+                "approval or "
+                "ledger. Build it with planloom.tool_node(), or the agent that has it with "
+                "planloom.create_agent()."
+            )
+            raise error
+
+
+def _calling_task() -> Task | None:
+    if not (running := Task.running()):
+        return None
+    is_ours = pregel.running_config().get("configurable", {}).get(pregel.SCOPE) is running.scope
+    return Task.current() if is_ours else running
+
+
+def _ended(run_id: UUID) -> _Call | None:
+    call = _calls.pop(run_id, None)
+    return call and call.task.scope.memo(dict[UUID, _Call]).pop(run_id)
+
+
+def play_direct_calls() -> None:
+    """Let a replay or a fork answer them from its recording."""
+    pregel.intercept_chat_models(_recorded_reply, _is_playing)
+
+
+def _is_playing() -> bool:
+    return bool(counts_direct_calls() and (task := Task.running()) and task.scope.session.options.playback)
+
+
+def _recorded_reply(run_id: UUID) -> AIMessage | None:
+    return (
+        tape.played_reply(call.recorded["got"])[0] if (call := _calls.get(run_id)) and call.recorded else None
+    )
+
+
+WATCHERS.extend(
+    (ContextVar("planloom_direct_calls", default=None), handler) for handler in (_Start(), _End())
+)
+for _variable, _ in WATCHERS:
+    register_configure_hook(_variable, inheritable=False)

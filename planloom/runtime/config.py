@@ -1,0 +1,123 @@
+"""Everything that an agent was built with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
+
+from langgraph.store.base import BaseStore
+from pydantic import BaseModel
+
+from planloom.errors import ConfigError
+from planloom.models.model import Model
+from planloom.runtime.approvals.requests import Request
+from planloom.runtime.tracing import Telemetry
+from planloom.state.agent import Exposure, Outcome, RunInfo
+from planloom.state.budget import Limits
+from planloom.state.guard import Guard
+from planloom.storage.checkpoints import TypeNames
+from planloom.storage.postgres.database import Postgres
+from planloom.storage.sqlite.database import Sqlite
+from planloom.tools.policy import Policy
+from planloom.tools.tool import AnyGraph, Tool
+from planloom.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from planloom.runtime.calls.middleware import Middleware
+    from planloom.runtime.scope import Scope
+
+
+ROLES = ("judge", "summariser", "stronger")
+
+
+class Recalled(TypedDict):
+    text: str
+    exposure: Exposure
+
+
+class RunMemory(Protocol):
+    def require_owner(self, run: RunInfo) -> None: ...
+
+    async def at_start(self, task: str, run: RunInfo) -> Recalled | None: ...
+
+    async def at_end(self, scope: "Scope", outcome: Outcome) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphFacts:
+    """What the runtime must know of an agent's graph."""
+
+    # A pattern's state extends `AgentState`, and its nodes end the run. A user's graph may be any.
+    is_pattern: bool = True
+    shape: str = ""  # a run goes on only in a graph of the shape that began it
+    keys: tuple[str, ...] = ()  # of its state
+    model_nodes: frozenset[str] = frozenset()  # the triggers of nodes that begin with a model call
+    settings: dict[str, Any] = field(default_factory=dict)  # what each node was built with
+    fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run of a pattern resets
+    # The rest is for a user's graph.
+    input_keys: tuple[str, ...] = ()
+    deltas: dict[str, str] = field(default_factory=dict)  # the channels that we store by their changes
+    keeps_state: bool = False  # as a subgraph, it has one state for all the calls that are made of it
+    refuses_plain_tools: bool = False  # a `ToolNode` that was not adopted may not run
+    types: TypeNames | None = None  # that its checkpoints may hold
+
+
+@dataclass(kw_only=True, eq=False)
+class AgentConfig:
+    pattern: str
+    name: str
+    description: str
+    prompt: str
+    output: type[BaseModel] | None
+    model: Model | None  # None in a team that only directs other agents, or a graph that calls its own
+    roles: dict[str, Model]
+    toolbox: Toolbox
+    db: Postgres | Sqlite | None
+    store: BaseStore | None
+    limits: Limits
+    daily: Limits
+    concurrency: int
+    on_request: Callable[[Request], object] | None
+    telemetry: Telemetry | None
+    policy: Policy | None
+    rule_of_two: bool | None  # None: as the agent above, and on at the top
+    guards: list[Guard]
+    memory: RunMemory | None
+    deps: object
+    adopt: Callable[[AnyGraph], Any]  # makes an `Agent` of any compiled graph
+    is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
+    is_dry_run: bool = False
+    allows_writes: bool = True
+    middleware: "Middleware | None" = None  # a pattern's; `create_agent` has its own in its graph
+    children: list["AgentConfig"] = field(default_factory=list)
+    graph: GraphFacts = field(default_factory=GraphFacts)
+
+    def family(self) -> Iterator["AgentConfig"]:
+        """This agent and all those below it."""
+        yield self
+        for child in (*self.children, *(tool.agent.agent_config for tool in self.toolbox if tool.agent)):
+            yield from child.family()
+
+    def all_tools(self) -> list[Tool[..., Any]]:
+        return list(dict.fromkeys(tool for member in self.family() for tool in member.toolbox))
+
+    def models(self) -> list[Model]:
+        firsts = [model for m in self.family() for model in (m.model, *m.roles.values()) if model]
+        return [model for first in firsts for model in (first, *first.fallbacks)]
+
+    def toolbox_of(self, agent: str, tool: str) -> Toolbox | None:
+        """The toolbox from which the agent of this name called this tool."""
+        return next((m.toolbox for m in self.family() if m.name == agent and m.toolbox.get(tool)), None)
+
+    def all_types(self) -> TypeNames | None:
+        named = [member.graph.types for member in self.family() if member.graph.types is not None]
+        return frozenset().union(*named) if named else None
+
+    def require_prices(self, *limits: Limits) -> None:
+        if all(given.get("usd") is None for given in limits):
+            return
+        for model in self.models():
+            if model.cost is None:
+                raise ConfigError(
+                    f"A usd limit needs a price, and {model.name} has no known one. Give it in dollars per "
+                    "million tokens, as in Model(model, price={'input': 3, 'output': 15}), or drop the limit."
+                )

@@ -1,0 +1,351 @@
+"""`RunContext`: what a node, a tool, a hook or middleware sees of its run."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, get_args, overload
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    MessageLikeRepresentation,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langgraph.runtime import get_runtime
+from pydantic import BaseModel, JsonValue
+
+from planloom.errors import ConfigError, InputError, ModelCallError
+from planloom.models.calling import Prompt
+from planloom.models.model import Specs
+from planloom.plumbing import threads
+from planloom.plumbing.arguments import one_of
+from planloom.plumbing.data import as_text, choices, clean, digest, plain, shorten
+from planloom.runtime.actions.execute import Invocation
+from planloom.runtime.approvals import gate
+from planloom.runtime.approvals.requests import DecisionRules
+from planloom.runtime.calls.agent import delegate
+from planloom.runtime.calls.model import ask_json, ask_whole
+from planloom.runtime.calls.results import commands_in, reply_of
+from planloom.runtime.calls.tool import action_id, call_by_arguments, own_subgraphs
+from planloom.runtime.config import ROLES
+from planloom.runtime.lifecycle import inputs
+from planloom.runtime.lifecycle.inputs import TaskInput
+from planloom.runtime.recording.journal import Journal
+from planloom.runtime.run import Run
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import Task
+from planloom.state.agent import RESERVED_CHANNELS, Status, Update
+from planloom.state.budget import Halt, Usage
+from planloom.state.events import Event
+from planloom.state.messages import Action
+from planloom.state.structured import UnreadableError, as_json_data, fits, read_as
+from planloom.tools.tool import AnyGraph, ToolLike
+from planloom.tools.toolbox import listed
+
+if TYPE_CHECKING:
+    from planloom.agents.agent import Agent
+
+M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+Messages: TypeAlias = str | Sequence[MessageLikeRepresentation]
+
+_BUILT_IN_EVENTS = frozenset(get_args(kind.__annotations__["event"])[0] for kind in get_args(Event))
+_RESERVED_FIELDS = ("event", "agent", "seq")
+
+
+def current_run() -> "RunContext":
+    """The run that this node, tool, hook or middleware is part of. Raises `ConfigError` anywhere else."""
+    return RunContext(Task.current().scope)
+
+
+@dataclass(frozen=True, repr=False)
+class RunContext:
+    """Calls that are made through this are budgeted, approved and recorded.
+
+    After a pause or a crash a node starts again from its top. A call that had finished then returns what it
+    returned before, and is neither done nor paid for again. Each blocking method has an async twin.
+    """
+
+    _scope: Scope
+
+    @property
+    def task(self) -> str:
+        return self._scope.task
+
+    @property
+    def thread_id(self) -> str:
+        return self._scope.session.thread_id
+
+    @property
+    def user(self) -> JsonValue:
+        return cast(JsonValue, self._scope.session.run["user"])
+
+    @property
+    def tenant(self) -> JsonValue:
+        return cast(JsonValue, self._scope.session.run["tenant"])
+
+    @property
+    def context(self) -> object:
+        """As an instance of the graph's `context_schema`, if it has one."""
+        given = get_runtime().context
+        return self._scope.session.context if given is None else given
+
+    @property
+    def deps(self) -> object:
+        """The live objects that this agent, or the nearest above it, was built with."""
+        return next((config.deps for config in self._scope.configs() if config.deps is not None), None)
+
+    @property
+    def usage(self) -> Usage:
+        """What this agent and its children have spent so far."""
+        return Usage(**self._scope.meter.usage())
+
+    @overload
+    async def acall_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: None = None,
+    ) -> AIMessage: ...
+    @overload
+    async def acall_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: type[M],
+    ) -> M: ...
+    async def acall_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: type[M] | None = None,
+    ) -> AIMessage | M:
+        """The async form of `call_model`."""
+        scope, specs = self._scope, self._specs(tools)
+        asked, model = self._with_prompt(messages, role), scope.model(role)
+        if output is not None and (specs or not (isinstance(output, type) and issubclass(output, BaseModel))):
+            raise ConfigError("output= takes a pydantic model class, and does not go with tools=.")
+        async with self._recorded():
+            try:
+                if output:
+                    system = asked.pop(0).text if asked[0].type == "system" else ""
+                    return await ask_json(scope, role, output, system, asked, known_as=_whole_prompt)
+                return await ask_whole(scope, model, Prompt(asked, specs, known_as=_whole_prompt), role)
+            except UnreadableError as error:
+                raise ModelCallError(f"The model gave no usable reply: {error}.") from error
+
+    @overload
+    def call_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: None = None,
+    ) -> AIMessage: ...
+    @overload
+    def call_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: type[M],
+    ) -> M: ...
+    def call_model(
+        self,
+        messages: Messages,
+        *,
+        role: str = "model",
+        tools: Iterable[str | ToolLike] = (),
+        output: type[M] | None = None,
+    ) -> AIMessage | M:
+        """The model's reply, or with `output` the validated instance.
+
+        `tools`, or their names, are shown, not run.
+        """
+        return cast(
+            AIMessage | M,
+            _blocking(
+                "call_model", lambda: self.acall_model(messages, role=role, tools=tools, output=output)
+            ),
+        )
+
+    async def acall_tool(self, name: str, args: Mapping[str, object]) -> ToolMessage:
+        """The async form of `call_tool`."""
+        if not (isinstance(name, str) and isinstance(args, Mapping)):
+            raise ConfigError(
+                "call_tool takes a tool's name and a dict, as in call_tool('pay', {'to': 'ann'})."
+            )
+        task, data = Task.current(), plain(dict(args))
+        call_id = f"call_{digest(task.place, name, data, task.count(digest(name, data)))[:24]}"
+        invocation = Invocation(
+            self._scope, {"id": "", "name": name, "args": data, "tool_call_id": call_id, "reason": ""}
+        )
+        async with self._recorded():
+            result = await call_by_arguments(invocation)
+        task.managed.commands += commands_in(self._scope, result, call_id)
+        return reply_of(self._scope, result, invocation.action)
+
+    def call_tool(self, name: str, args: Mapping[str, object]) -> ToolMessage:
+        """Call one of the agent's tools. The message has `status="error"` if it failed or was rejected."""
+        return _blocking("call_tool", lambda: self.acall_tool(name, args))
+
+    @overload
+    async def acall_agent(self, agent: "Agent[T]", task: TaskInput) -> Run[T]: ...
+    @overload
+    async def acall_agent(self, agent: AnyGraph, task: TaskInput) -> Run[object]: ...
+    async def acall_agent(self, agent: AnyGraph, task: TaskInput) -> Run[Any]:
+        """The async form of `call_agent`."""
+        child, scope = self._scope.config.adopt(agent), self._scope
+        given = inputs.as_input(task, child.agent_config.graph)
+        asked = task if isinstance(task, str) else as_text(plain(task))
+        async with self._recorded():
+            with own_subgraphs(
+                Task.current().owner.key_for("agent", child.agent_config.name, _without_ids(plain(task)))
+            ):
+                report = await delegate(scope, child, given, task=asked, reserve=0)
+            if report.halt:
+                raise report.halt
+        return report.run()
+
+    @overload
+    def call_agent(self, agent: "Agent[T]", task: TaskInput) -> Run[T]: ...
+    @overload
+    def call_agent(self, agent: AnyGraph, task: TaskInput) -> Run[object]: ...
+    def call_agent(self, agent: AnyGraph, task: TaskInput) -> Run[Any]:
+        """Run any compiled graph as a child: on this thread, under this budget, and pausing with it."""
+        return _blocking("call_agent", lambda: self.acall_agent(agent, task))
+
+    @overload
+    async def aask_person(self, question: str, *, output: None = None) -> str: ...
+    @overload
+    async def aask_person(self, question: str, *, output: type[M]) -> M: ...
+    async def aask_person(self, question: str, *, output: type[M] | None = None) -> str | M:
+        """The async form of `ask_person`."""
+        scope, task, question = self._scope, Task.current(), clean(str(question))
+        key = task.owner.key_for("question", question)
+        asked: Action = {
+            "id": action_id(task, key),
+            "nth": key,
+            "name": "ask_person",
+            "args": {"question": question},
+            "tool_call_id": "",
+            "reason": "",
+        }
+        terms = DecisionRules(
+            allowed=["respond", "answer", "reject"],
+            answer_schema=output.model_json_schema() if output else {"type": "string"},
+        )
+        async with self._recorded():
+            decision = await gate.ask_person(scope, "question", asked, question, terms=terms)
+            while decision.type != "reject":
+                said = as_text(decision.value) if decision.type == "answer" else decision.message or ""
+                try:
+                    return read_as(output, said) if output else said
+                except UnreadableError as error:
+                    decision = await gate.ask_again(scope, asked["id"], f"An answer was refused: {error}")
+            raise Halt("cancelled", f"its question was rejected. {decision.message or ''}".strip())
+
+    @overload
+    def ask_person(self, question: str, *, output: None = None) -> str: ...
+    @overload
+    def ask_person(self, question: str, *, output: type[M]) -> M: ...
+    def ask_person(self, question: str, *, output: type[M] | None = None) -> str | M:
+        """Pause until someone answers, with text or with what `output` accepts.
+
+        A rejection cancels the run.
+        """
+        return cast(str | M, _blocking("ask_person", lambda: self.aask_person(question, output=output)))
+
+    def emit(self, event: str, /, **fields: object) -> None:
+        """Send an event of your own to `stream_mode="custom"`."""
+        if not isinstance(event, str) or event in _BUILT_IN_EVENTS:
+            raise ConfigError(
+                f"An event's name is text, and none of Planloom's own; got {event!r}. Choose another."
+            )
+        for name in fields.keys() & _RESERVED_FIELDS:
+            raise ConfigError(f"The field {name!r} is filled in for every event. Give yours another name.")
+        self._scope.send({"event": event, **fields})
+
+    def end(self, answer: object, *, status: Status = "completed", reason: str = "") -> Update:
+        """The state update that ends the run. Return it from a node, alone or among your own keys."""
+        output = self._scope.config.output
+        data = as_json_data(answer) if isinstance(answer, BaseModel) else plain(answer)
+        if output and status == "completed" and not fits(output, data):
+            raise ConfigError(
+                f"end() was given an answer that is not a valid {output.__name__}, which output= asks for."
+            )
+        ending = {
+            "status": one_of("status", status, get_args(Status)),
+            "reason": clean(str(reason)),
+            "answer": data,
+        }
+        return {RESERVED_CHANNELS.outcome: ending}
+
+    @asynccontextmanager
+    async def _recorded(self) -> AsyncIterator[None]:
+        """The caller's next line may kill the process, so what the call gave is saved before it returns."""
+        with (task := Task.current()).calling():
+            yield
+            await Journal.of(task).save_now()
+
+    def _with_prompt(self, messages: Messages, role: str) -> list[BaseMessage]:
+        try:
+            asked = convert_to_messages([messages] if isinstance(messages, str) else messages)
+        except (ValueError, NotImplementedError, TypeError) as error:
+            raise InputError(
+                f"call_model takes text or a list of messages: {shorten(str(error), 300)}"
+            ) from None
+        if not asked:
+            raise InputError("call_model was given no messages.")
+        one_of("role", role, ("model", *ROLES))
+        config = self._scope.config
+        takes_prompt = (
+            config.prompt and role == "model" and not config.graph.is_pattern and asked[0].type != "system"
+        )
+        return [SystemMessage(config.prompt), *asked] if takes_prompt else asked
+
+    def _specs(self, tools: Iterable[str | ToolLike]) -> Specs:
+        toolbox, shown = self._scope.config.toolbox, []
+        for each in listed(tools):
+            name = (
+                each
+                if isinstance(each, str)
+                else getattr(each, "name", None) or getattr(each, "__name__", "")
+            )
+            if not (known := toolbox.get(str(name))):
+                raise ConfigError(f"{name!r} is not among the agent's tools=. {choices(name, toolbox.names)}")
+            shown += [known] if gate.ruling(self._scope, known) != "deny" else []
+        return toolbox.specs(tuple(shown))
+
+
+def _blocking(name: str, call: Callable[[], Awaitable[T]]) -> T:
+    Task.current().require_off_the_loop(f"{name}()", f"a{name}()")
+    return threads.run_sync(call())
+
+
+def _whole_prompt(prompt: Prompt) -> object:
+    """Without the ids, which a node that starts again makes anew."""
+    said = [
+        [m.type, m.content, [[c["name"], c["args"]] for c in getattr(m, "tool_calls", ())]]
+        for m in prompt.messages
+    ]
+    return plain([said, [spec["function"]["name"] for spec in prompt.tools]])
+
+
+def _without_ids(task: Any) -> Any:
+    if isinstance(task, dict):
+        return {
+            key: _without_ids(value) for key, value in task.items() if key != "id" or "content" not in task
+        }
+    return list(map(_without_ids, task)) if isinstance(task, list) else task

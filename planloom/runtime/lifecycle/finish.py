@@ -1,0 +1,101 @@
+"""Leaving a run: its outcome, the record of how it stands, and the `Run` that its caller gets."""
+
+import json
+import logging
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp, ParentCommand, is_invalid_resume
+
+from planloom.errors import LeaseLostError, StorageError
+from planloom.plumbing.data import clean, shorten
+from planloom.runtime.approvals import inbox
+from planloom.runtime.lifecycle.saving import RunSaver, Saved
+from planloom.runtime.run import Run
+from planloom.runtime.scope import Scope
+from planloom.state.agent import Outcome
+from planloom.state.budget import Usage
+from planloom.storage import runs
+from planloom.storage.sqlite.database import Scratch
+
+log = logging.getLogger("planloom")
+
+
+async def finish(scope: Scope, error: BaseException | None) -> None:
+    """`error` is what the run is raising.
+
+    A pause, or a command, on its way to a parent graph is no failure.
+    """
+    session = scope.session
+    if isinstance(error, ParentCommand) and not scope.outcome:
+        scope.end("completed", "handed to the parent graph", None)
+    failure = None if isinstance(error, GraphBubbleUp) or (error and is_invalid_resume(error)) else error
+    await session.drain()
+    try:
+        await session.outbox.flush()
+    except Exception:
+        if failure is None:
+            raise  # the caller must not be shown a pause that was never saved
+    if (session.saver or session.db.durable) and not isinstance(failure, LeaseLostError):
+        try:
+            await _record(scope, failure, is_cut_short=bool(error) and not isinstance(error, GraphBubbleUp))
+        except StorageError as lost:
+            log.warning("Could not record how thread %r stands; a resume will: %s", session.thread_id, lost)
+
+
+async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: bool) -> None:
+    session = scope.session
+    db, saver, run_id = session.db, session.saver, session.run["id"]
+    outcome, saved = None if failure else scope.outcome, None
+    if not (outcome and db.durable):
+        saved = await Saved.load(saver and RunSaver(saver.inner), session.thread_id, session.lease.ns)
+        if saved and saved.run and saved.run["id"] == run_id:
+            outcome = saved.outcome or (None if scope.config.graph.is_pattern else outcome)
+    spent = session.all_spent() | ({"": outcome["usage"]} if outcome else {})
+    status, reason = _standing(outcome, failure, is_waiting=bool(session.waiting_on))
+    cancelled = await db.call(runs.end, session.lease, status, reason, outcome and outcome["answer"], spent)
+    if cancelled or (session.requests and not is_cut_short):
+        still_needed = () if cancelled or outcome else session.waiting_on
+        await db.call(inbox.close, db, session.thread_id, run_id, "the run no longer needs it", still_needed)
+    if saver and saved and isinstance(db, Scratch) and (not outcome or status == "budget"):
+        await saved.keep_records(RunSaver(saver.inner), await db.call(db.dump))
+
+
+def _standing(outcome: Outcome | None, failure: BaseException | None, *, is_waiting: bool) -> tuple[str, str]:
+    if outcome:
+        return outcome["status"], outcome["reason"]
+    # A caller that walks away from the stream of a run that has paused has not made it fail.
+    if failure is None or (is_waiting and not isinstance(failure, Exception)):
+        return "waiting", ""
+    return "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000)
+
+
+def read_run(scope: Scope, state: Any) -> Run[Any]:
+    session, output, outcome = scope.session, scope.config.output, scope.outcome
+    state = state if isinstance(state, dict) else {}
+    if outcome := (state.get("outcome") if scope.config.graph.is_pattern else outcome):
+        answer = outcome["answer"]
+        if scope.answer is not None:
+            answer = scope.answer
+        elif output and answer is not None:
+            answer = output.model_validate_json(json.dumps(answer))
+        return Run(
+            thread_id=session.thread_id,
+            status=outcome["status"],
+            reason=outcome["reason"],
+            answer=answer,
+            usage=Usage(**outcome["usage"]),
+            pending=[],
+            state=state,
+        )
+    pending = [
+        stored.shown for request_id, stored in session.requests.items() if request_id in session.waiting_on
+    ]
+    return Run(
+        thread_id=session.thread_id,
+        status="waiting",
+        reason=", ".join(dict.fromkeys(request.type for request in pending)) or "interrupt",
+        answer=None,
+        usage=Usage(**scope.meter.usage()),
+        pending=sorted(pending, key=lambda request: request.created_at),
+        state=state,
+    )

@@ -1,0 +1,203 @@
+"""Checking what a caller sends, and making a new run of it."""
+
+import copy
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias, cast
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+)
+
+from planloom.errors import BlockedError, ConfigError, InputError
+from planloom.plumbing.data import as_text, clean, plain, shorten
+from planloom.runtime import guards
+from planloom.runtime.config import AgentConfig, GraphFacts, Recalled
+from planloom.state.agent import CONTEXT_CHARACTERS, FORMAT, INPUT_CHARACTERS, THREAD_ID_CHARACTERS, RunInfo
+from planloom.state.messages import note
+from planloom.storage.checkpoints import StrictSerializer
+
+# Text, content blocks, or the graph's own input.
+TaskInput: TypeAlias = str | Sequence[str | Mapping[str, object]] | Mapping[str, object]
+
+CALLER_KEYS = ("user", "tenant", "context")
+
+
+def checked_thread_id(given: object) -> str:
+    thread_id = str(uuid.uuid4() if given is None else given)
+    if not 0 < len(thread_id) <= THREAD_ID_CHARACTERS or "\0" in thread_id or clean(thread_id) != thread_id:
+        raise InputError(
+            f"A thread_id is 1 to {THREAD_ID_CHARACTERS} characters of text, with no NUL; this one has "
+            f"{len(thread_id)}: {shorten(repr(thread_id), 60)}."
+        )
+    return thread_id
+
+
+def as_input(task: object, graph: GraphFacts) -> dict[str, Any]:
+    """Text or content blocks are the user's message. A dict is the graph's input."""
+    if isinstance(task, dict):
+        return task
+    if not isinstance(task, str | list):
+        raise InputError(
+            f"The task must be text, a list of content blocks or a dict; got a {type(task).__name__}."
+        )
+    if graph.is_pattern or "messages" in graph.input_keys:
+        if isinstance(task, list) and not all(
+            isinstance(b, str) or (isinstance(b, dict) and "type" in b) for b in task
+        ):
+            raise InputError("A list is a task's content blocks. For messages, pass {'messages': [...]}.")
+        return {"messages": [HumanMessage(task)]}
+    with suppress(ValueError, TypeError):  # as from a command line, or a file of cases
+        if isinstance(given := json.loads(cast(str, task)), dict):
+            return given
+    keys = ", ".join(graph.input_keys)
+    raise InputError(
+        f"This graph has no messages, so its task is a dict, or a JSON object, with its keys: {keys}."
+    )
+
+
+def read_messages(given: object) -> list[BaseMessage]:
+    raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
+    try:
+        parsed = convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
+    except (ValueError, NotImplementedError, TypeError, KeyError) as error:
+        raise InputError(f"The input's messages cannot be read: {shorten(str(error), 300)}") from None
+    if not any(message.text.strip() or not isinstance(message.content, str) for message in parsed):
+        raise InputError("There is no task. Pass it as run('...'), or as {'messages': [('user', '...')]}.")
+    if (size := sum(len(message.text) for message in parsed)) > INPUT_CHARACTERS:
+        raise InputError(
+            f"The input has {size:,} characters, and the limit is {INPUT_CHARACTERS:,}. "
+            "Give the agent a tool that reads it instead."
+        )
+    return [_storable(message_chunk_to_message(message)) for message in parsed]
+
+
+def new_run(config: AgentConfig, task: str, caller: Mapping[str, Any]) -> RunInfo:
+    user, tenant, context = (_plain_data(key, caller.get(key)) for key in CALLER_KEYS)
+    return {
+        "id": uuid.uuid4().hex,
+        "task": task,
+        "user": user,
+        "tenant": tenant,
+        "context": context,
+        "replaces": [],
+        "forked_from": [],
+        "has_old_review": False,
+        "first_step": -1,
+        "format": FORMAT,
+        "shape": config.graph.shape,
+    }
+
+
+def task_in(messages: Sequence[BaseMessage]) -> str:
+    return str(
+        next((message for message in reversed(messages) if message.type == "human"), messages[-1]).text
+    )
+
+
+async def screened_input(config: AgentConfig, given: Any) -> tuple[Any, str]:
+    """The input to a user's graph, changed only by the guards, and the task that it sets."""
+    messages = messages_in(given)
+    if not any(guard.task for guard in config.guards):
+        return given, clean(task_in(messages) if messages else shorten(as_text(given), CONTEXT_CHARACTERS))
+    if messages:
+        messages = await guards.screen_messages(config, messages)
+        return with_messages(given, messages), clean(task_in(messages))
+    if (task := await guards.screen_task(config, text := as_text(given))) != text:
+        try:
+            given = json.loads(task)
+        except ValueError:
+            raise BlockedError("A guard rewrote the graph's input into something that is not JSON.") from None
+    return given, task
+
+
+def messages_in(given: object) -> list[BaseMessage]:
+    """None, if a user's graph keeps something else under that name. What it refuses is its own to say."""
+    raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
+    try:
+        return convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
+    except (ValueError, NotImplementedError, TypeError, KeyError):
+        return []
+
+
+def with_messages(given: Any, messages: list[BaseMessage]) -> dict[str, Any]:
+    return {**(given if isinstance(given, Mapping) else vars(given)), "messages": messages}
+
+
+def packed_context(config: AgentConfig, context: object) -> Any:
+    """As it is saved with a run of a user's graph, or None if it cannot be."""
+    with suppress(ConfigError, InputError):
+        return _plain_data("context", StrictSerializer(config.graph.types).pack(context))
+    return None
+
+
+def caller_in(conf: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's graph may have its own use for these keys, and for objects under them."""
+    return {key: conf[key] for key in ("user", "tenant") if key in conf and plain(conf[key]) == conf[key]}
+
+
+def with_recalled(messages: list[BaseMessage], recalled: Recalled | None) -> list[BaseMessage]:
+    """What is recalled goes just before the task, where every pattern reads it and a resume finds it."""
+    if not recalled:
+        return messages
+    guards.stamp(message := note("recalled", recalled["text"]), recalled["exposure"])
+    asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=0)
+    return [*messages[:asked], message, *messages[asked:]]
+
+
+def starting_state(config: AgentConfig, run: RunInfo, messages: list[BaseMessage]) -> dict[str, Any]:
+    state = {**copy.deepcopy(config.graph.fresh_state), "messages": messages, "run": run, "outcome": None}
+    return state | {"exposure": exposure} if (exposure := guards.stamped_on(messages)) else state
+
+
+def continuing_state(run: RunInfo) -> dict[str, Any]:
+    """The input that sends a run which hit its budget back to work, with all else as it was."""
+    go_on = note("go_on", "The budget has been raised, and you may call tools again. Carry on with the task.")
+    return {"messages": [go_on], "run": run, "outcome": None}
+
+
+def _storable(message: BaseMessage) -> BaseMessage:
+    changes = {"content": plain(message.content), "id": message.id or str(uuid.uuid4())}
+    if isinstance(message, AIMessage):
+        changes["tool_calls"] = plain(message.tool_calls)
+    return message.model_copy(update=changes)
+
+
+def _plain_data(name: str, value: Any) -> Any:
+    try:
+        size = len(json.dumps(value))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name}= is saved with the run, so it must be plain JSON data ({error}). Pass an id, and look "
+            "the object up in your tool."
+        ) from None
+    if size > CONTEXT_CHARACTERS:
+        raise InputError(
+            f"{name}= has {size:,} characters, and the limit is {CONTEXT_CHARACTERS:,}. Pass an id."
+        )
+    return plain(value)
+
+
+async def queued_run(config: AgentConfig, task: object, caller: dict[str, Any]) -> tuple[RunInfo, Any]:
+    """A run for a worker to start, and its input, packed. What could be refused later is refused now."""
+    given = as_input(task, config.graph)
+    if config.graph.is_pattern:
+        given = {"messages": read_messages(given)}
+    elif caller["context"] is not None:
+        caller = caller | {"context": packed_context(config, caller["context"])}
+        if caller["context"] is None:
+            raise InputError(
+                "A worker needs a context that can be saved: plain data, or the graph's context_schema."
+            )
+    given, asked = await screened_input(config, given)
+    run = new_run(config, asked, caller)
+    if config.memory:
+        config.memory.require_owner(run)
+    is_text = isinstance(task, str) and messages_in(given)
+    return run, None if is_text else StrictSerializer(config.graph.types).pack(given)

@@ -1,0 +1,359 @@
+"""A run's checkpoints: reading where it stands, and saving as it goes, by group commit.
+
+What a run has to save waits a moment in its outbox, so that one statement can carry a checkpoint with its
+tasks' writes, the run's spending and its tape.
+"""
+
+import asyncio
+import uuid
+import zlib
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.graph import START
+from langgraph.types import Interrupt
+
+from planloom.errors import IncompatibleThreadError
+from planloom.plumbing import pregel, threads
+from planloom.state.agent import (
+    FORMAT,
+    PATTERN_CHANNELS,
+    RESERVED_CHANNELS,
+    Channels,
+    Exposure,
+    Outcome,
+    RunInfo,
+)
+from planloom.storage import runs, tapes
+from planloom.storage.checkpoints import (
+    Batch,
+    NewCheckpoint,
+    OwnSaver,
+    TaskWrites,
+    TypeNames,
+    Writes,
+    address_of,
+)
+from planloom.storage.database import to_json
+from planloom.storage.leases import Lease
+
+Saver = BaseCheckpointSaver[Any]
+T = TypeVar("T")
+
+LONGEST_WAIT = 0.02  # seconds, for the writes of a task whose siblings are still at work
+_RECORDS = "__planloom_records__"
+
+
+class Outbox:
+    def __init__(
+        self, lease: Lease, run_id: str, spent: Callable[[], runs.Spent], on_cancel: Callable[[], None]
+    ) -> None:
+        self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
+        self.batch, self.tape = Batch(run_id), deque[Any]()  # any thread may add to the tape
+        self.saver: OwnSaver | None = None  # if the checkpoints are in the lease's database
+        self._sending = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
+        self._task: asyncio.Task[None] | None = None  # the one that will take `batch`
+        self._failure: Exception | None = None
+
+    def send_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(LONGEST_WAIT, self._sending_task)
+
+    async def send(self) -> None:
+        """Return once everything added so far is saved. Callers that arrive together share one write."""
+        # Shielded: others count on this batch, and a later one must not overtake it.
+        await asyncio.shield(self._sending_task())
+        # It sticks, since a later checkpoint without these writes would be a history with a hole in it.
+        if self._failure:
+            raise self._failure
+
+    @property
+    def holds_checkpoints(self) -> bool:
+        """Whether any checkpoint, or write to one, is yet to be saved."""
+        return bool(self.batch.checkpoints or self.batch.writes or self._sending.locked() or self._failure)
+
+    async def flush(self) -> None:
+        """Send, if anything waits."""
+        if self.tape or self._timer or self._task or self._sending.locked() or self._failure:
+            await self.send()
+
+    def _sending_task(self) -> "asyncio.Task[None]":
+        self._task = self._task or asyncio.create_task(self._send_in_turn())
+        return self._task
+
+    async def _send_in_turn(self) -> None:
+        async with self._sending:
+            if self._timer:
+                self._timer.cancel()
+            batch, self.batch, self._task, self._timer = self.batch, Batch(self.batch.run_id), None, None
+            tape = [self.tape.popleft() for _ in range(len(self.tape))]
+            if self._failure:
+                return
+            try:
+                if await self.lease.db.call(self._save, batch, tape, self._spent()):
+                    self._on_cancel()
+            except Exception as error:
+                self._failure = error
+
+    def _save(self, batch: Batch, tape: list[Any], spent: runs.Spent) -> bool:
+        """Says whether the run has been cancelled."""
+        batch.tape = zlib.compress(to_json(tape).encode(), 1) if tape else b""
+        if self.saver:
+            return self.saver.save(_without_spent_routing(batch), self.lease, spent)
+        cancelled = runs.save_spent(self.lease, spent)
+        tapes.append(self.lease.db.query, self.lease.thread_id, batch.run_id, batch.tape)
+        return cancelled
+
+
+def _without_spent_routing(batch: Batch) -> Batch:
+    """The checkpoint that ends a superstep holds its routing anyway."""
+    ended = {
+        new.config["configurable"].get("checkpoint_id")
+        for new in batch.checkpoints
+        if new.metadata.get("source") == "loop"
+    }
+    for task in batch.writes:
+        if task.config["configurable"].get("checkpoint_id") in ended:
+            task.writes[:] = [write for write in task.writes if not pregel.is_routing(write[0])]
+    return batch
+
+
+class RunSaver(Saver):
+    """The saver that a run's graphs use, sync or async, whichever methods the real one has.
+
+    Writes to the lease's own database go through the outbox. Others are made once the lease has been checked.
+    """
+
+    def __init__(self, inner: Saver) -> None:
+        super().__init__(serde=inner.serde)
+        self.inner = inner
+        self.outbox: Outbox | None = None
+        self.loaded: dict[str, CheckpointTuple | None] = {}  # by namespace: what each graph started from
+        self.prefetched: dict[str, CheckpointTuple | None] = {}  # read by us, so that LangGraph need not
+        # Triggers of nodes that begin with a model call, whose count of the step can carry their checkpoint.
+        self.saved_by_the_step: dict[str, frozenset[str]] = {}
+
+    def attach(self, outbox: Outbox) -> None:
+        self.outbox = outbox
+        if isinstance(self.inner, OwnSaver) and self.inner.db is outbox.lease.db:
+            outbox.saver = self.inner
+
+    def allow(self, types: TypeNames | None) -> None:
+        if isinstance(self.inner, OwnSaver):
+            self.inner = self.inner.with_types(types)
+            if self.outbox:
+                self.attach(self.outbox)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """For LangGraph, as a graph starts."""
+        conf = config["configurable"]
+        if (ns := conf.get("checkpoint_ns", "")) in self.prefetched and not conf.get("checkpoint_id"):
+            self.loaded[ns] = self.prefetched.pop(ns)
+        else:
+            self.loaded[ns] = await self.read(config)
+        return self.loaded[ns]
+
+    async def read(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if self.outbox and self.outbox.saver:
+            await self.outbox.flush()
+        return await self._either(self.inner.get_tuple, self.inner.aget_tuple, config)
+
+    async def alist(self, config: RunnableConfig | None, **filters: Any) -> AsyncIterator[CheckpointTuple]:
+        async def gather() -> list[CheckpointTuple]:
+            return [saved async for saved in self.inner.alist(config, **filters)]
+
+        for saved in await self._either(lambda: [*self.inner.list(config, **filters)], gather):
+            yield saved
+
+    async def aget_delta_channel_history(self, **where: Any) -> Mapping[str, DeltaChannelHistory]:
+        inner = self.inner
+        return await self._either(inner.get_delta_channel_history, inner.aget_delta_channel_history, **where)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        if not (self.outbox and self.outbox.saver):
+            await self._check_lease()
+            return await self._either(
+                self.inner.put, self.inner.aput, config, checkpoint, metadata, new_versions
+            )
+        self.outbox.batch.checkpoints.append(NewCheckpoint(config, checkpoint, metadata, new_versions))
+        triggers = self.saved_by_the_step.get(config["configurable"]["checkpoint_ns"], frozenset())
+        if metadata.get("source") == "input" or not triggers.isdisjoint(checkpoint["updated_channels"] or ()):
+            self.outbox.send_soon()  # another save is sure to follow before any work is done
+        else:
+            await self.outbox.send()
+        return address_of(config, checkpoint)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
+    ) -> None:
+        if self.outbox and self.outbox.saver:
+            self.outbox.batch.writes.append(TaskWrites(config, [*writes], task_id, task_path))
+            self.outbox.send_soon()
+        else:
+            await self._check_lease()
+            await self._either(
+                self.inner.put_writes, self.inner.aput_writes, config, writes, task_id, task_path
+            )
+
+    async def add_note(self, checkpoint: RunnableConfig, channel: str, value: Any) -> None:
+        """Keep a value with a checkpoint, as the write of no task, so that LangGraph never applies it."""
+        await self.aput_writes(checkpoint, [(channel, value)], str(uuid.uuid4()))
+
+    # A graph that is invoked with a blocking call uses these. It may be blocking the outbox's loop, so they
+    # go straight to the real saver.
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self.loaded[config["configurable"].get("checkpoint_ns", "")] = saved = self._blocking(
+            "get_tuple", config
+        )
+        return cast(CheckpointTuple | None, saved)
+
+    def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
+        return self.inner.list(config, **filters)
+
+    def get_delta_channel_history(self, **where: Any) -> Any:
+        return self._blocking("get_delta_channel_history", **where)
+
+    def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> Any:
+        return self._blocking("put", config, *args, **kwargs)
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        self._blocking("put_writes", config, writes, task_id, task_path)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        return self.inner.get_next_version(current, channel)
+
+    def with_allowlist(self, extra_allowlist: Any) -> Saver:
+        if not isinstance(self.inner, OwnSaver):
+            self.inner = self.inner.with_allowlist(extra_allowlist)
+        return self
+
+    def _blocking(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        if self.outbox and not self.outbox.lease.is_fresh:
+            self.outbox.lease.check()
+        try:
+            return getattr(self.inner, method)(*args, **kwargs)
+        except NotImplementedError:
+            return threads.run_sync(getattr(self.inner, f"a{method}")(*args, **kwargs))
+
+    async def _check_lease(self) -> None:
+        if self.outbox and not (lease := self.outbox.lease).is_fresh:
+            await lease.db.call(lease.check)
+
+    async def _either(
+        self, sync: Callable[..., T], coroutine: Callable[..., Any], *args: Any, **kw: Any
+    ) -> T:
+        ways: Any = [partial(threads.in_thread, sync), coroutine]
+        is_sync = threads.CALLER_IS_SYNC.get() and not isinstance(self.inner, OwnSaver)
+        preferred, other = ways if is_sync else reversed(ways)
+        try:
+            result: T = await preferred(*args, **kw)
+        except NotImplementedError:
+            result = await other(*args, **kw)
+        return result
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A look at a stored checkpoint that does not rebuild its history."""
+
+    point: CheckpointTuple
+
+    @classmethod
+    async def load(
+        cls, saver: RunSaver | None, thread_id: str, ns: str, checkpoint_id: str | None = None
+    ) -> "Saved | None":
+        point = (
+            await saver.read(pregel.checkpoint_at({"thread_id": thread_id}, ns, checkpoint_id))
+            if saver
+            else None
+        )
+        return cls(point) if point else None
+
+    @property
+    def id(self) -> str:
+        return self.point.checkpoint["id"]
+
+    @cached_property
+    def channels(self) -> Channels:
+        is_users = RESERVED_CHANNELS.run in self.point.checkpoint[
+            "channel_versions"
+        ] or pregel.pending_values(self.point, RESERVED_CHANNELS.run)
+        return RESERVED_CHANNELS if is_users else PATTERN_CHANNELS
+
+    @property
+    def run(self) -> RunInfo | None:
+        run = self._value(self.channels.run)
+        return cast(RunInfo, run) if isinstance(run, dict) and {"format", "shape"} <= run.keys() else None
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return (self.run and self._value(self.channels.outcome)) or None
+
+    @property
+    def exposure(self) -> Exposure:
+        values, channel = self.point.checkpoint["channel_values"], self.channels.exposure
+        if not (self.run or self.channels is RESERVED_CHANNELS):
+            return {}
+        seen = [values.get(channel), self._value(channel), *pregel.pending_values(self.point, channel)]
+        return {label: source for exposure in seen for label, source in (exposure or {}).items()}
+
+    @property
+    def interrupts(self) -> list[Interrupt]:
+        return pregel.pending_interrupts(self.point)
+
+    @property
+    def records(self) -> dict[str, Any]:
+        """With a saver and no `db`: the requests, ledger and spending, as they stood at the last pause."""
+        kept = pregel.pending_values(self.point, _RECORDS)
+        latest: dict[str, Any] = max(kept, key=lambda records: records["version"], default={})
+        return latest
+
+    async def keep_records(self, saver: RunSaver, records: dict[str, Any]) -> None:
+        await saver.add_note(
+            self.point.config, _RECORDS, records | {"version": self.records.get("version", 0) + 1}
+        )
+
+    def require_readable(self, thread_id: str) -> None:
+        if self.run and self.run["format"] > FORMAT:
+            raise IncompatibleThreadError(
+                f"Thread {thread_id!r} is stored in format {self.run['format']}, and this Planloom reads up "
+                f"to {FORMAT}. Upgrade Planloom."
+            )
+
+    def require_same_shape(self, shape: str, thread_id: str) -> None:
+        if self.run and self.run["shape"] != shape:
+            raise IncompatibleThreadError(
+                f"Thread {thread_id!r} stopped in another agent, or another shape of it: it was "
+                f"{self.run['shape']}, and this is {shape}. Resume it with the agent as it was, "
+                "or cancel it."
+            )
+
+    def _value(self, channel: str) -> Any:
+        values = self.point.checkpoint["channel_values"]
+        if self.channels is PATTERN_CHANNELS:
+            unread_input = values.get(START)
+            return (unread_input if isinstance(unread_input, dict) else values).get(channel)
+        # Until a graph has read its input, the channels are the last run's.
+        return [
+            None if START in values else values.get(channel),
+            *pregel.pending_values(self.point, channel),
+        ][-1]

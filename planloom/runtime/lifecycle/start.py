@@ -1,0 +1,409 @@
+"""Entering a run: take the thread, check the input, record its decisions, and open a session."""
+
+import asyncio
+import re
+import warnings
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langgraph.types import Command, Interrupt
+
+from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
+from planloom.plumbing import pregel
+from planloom.plumbing.pregel import keys
+from planloom.runtime import guards
+from planloom.runtime.approvals import inbox, resuming
+from planloom.runtime.approvals.requests import StoredRequest
+from planloom.runtime.config import AgentConfig
+from planloom.runtime.lifecycle import inputs
+from planloom.runtime.lifecycle.finish import finish
+from planloom.runtime.lifecycle.saving import RunSaver, Saved, Saver
+from planloom.runtime.recording.tape import Tape
+from planloom.runtime.scope import RunOptions, Scope, Session
+from planloom.runtime.task import Task, counts_direct_calls
+from planloom.state.agent import Exposure, Outcome, RunInfo
+from planloom.state.budget import Halt, Limits, Meter
+from planloom.storage import ledger, queue, runs
+from planloom.storage.leases import Lease, holding
+from planloom.storage.sqlite.database import Scratch
+
+_WHERE_TO_LOOK = "Check the id and db=. If the agent is a node of your graph, call graph.invoke(None, config)"
+
+
+@dataclass(frozen=True)
+class Started:
+    """What LangGraph is given in place of the caller's input and `configurable`."""
+
+    scope: Scope
+    input: Any
+    conf: dict[str, Any]
+
+
+@asynccontextmanager
+async def started(
+    config: AgentConfig,
+    given: Any,
+    conf: dict[str, Any],
+    options: RunOptions,
+    checkpointer: Saver | None,
+    admitting: "Callable[..., Admission]",
+) -> AsyncIterator[Started]:
+    """`invoke`, `stream`, `run`, Studio and parent graphs all come through here.
+
+    `finish` runs on the way out.
+    """
+    thread_id, saver = (
+        inputs.checked_thread_id(conf.get("thread_id")),
+        RunSaver(checkpointer) if checkpointer else None,
+    )
+    if saver or config.graph.is_pattern:
+        conf["thread_id"] = thread_id
+    if options.limits:
+        config.require_prices(options.limits)
+    if isinstance(given, Command) and config.graph.is_pattern:
+        resuming.require_a_decision(given)
+    called_at, ns = subgraph_namespace(config, conf) if pregel.is_nested(conf) else ("", "")
+    db = config.db or _scratch(config, saver)
+    try:
+        async with holding(db, thread_id, ns) as lease:
+            admission = admitting(config, lease, saver, conf, options, called_at)
+            admitted = await admission.admit(given)
+            options.scope = scope = await admission.open_session(admitted)
+            conf |= {pregel.SCOPE: scope, pregel.OPTIONS: None, keys.CONFIG_KEY_CHECKPOINTER: saver}
+            if config.graph.is_pattern:
+                conf |= dict.fromkeys(
+                    inputs.CALLER_KEYS
+                )  # saved once, with the run, not with each checkpoint
+            if ns:
+                conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
+            failure: BaseException | None = None
+            lease.before_release = lambda: finish(scope, failure)
+            try:
+                with scope.traced():
+                    yield Started(scope, admitted.input, conf)
+            except BaseException as error:
+                failure = error
+                raise
+    except ThreadBusyError:
+        await db.call(resuming.explain_if_decided, db, thread_id, getattr(given, "resume", None))
+        raise
+
+
+def subgraph_namespace(config: AgentConfig, conf: dict[str, Any]) -> tuple[str, str]:
+    """Where it is called, and where it is saved. With `checkpointer=True` it keeps one state across calls."""
+    called_at = pregel.take_namespace(conf)
+    return called_at, re.sub(r":[^|]*", "", called_at) if config.graph.keeps_state else called_at
+
+
+def _scratch(config: AgentConfig, saver: RunSaver | None) -> Scratch:
+    if saver and any(tool.writes and tool.is_declared for tool in config.all_tools()):
+        warnings.warn(
+            f"{config.name} has a checkpointer but no db=, so no ledger protects its writes: after a crash "
+            "or two resumes at once, one may run twice.",
+            stacklevel=2,
+        )
+    return Scratch(inline=saver is None)
+
+
+@dataclass(kw_only=True)
+class Admitted:
+    run: RunInfo
+    input: Any
+    limits: Limits
+    opening: dict[str, Any]  # what the tape must know of this entry to the run
+    is_resuming: bool = False
+    row: runs.RunRow | None = None
+    spent: runs.Spent = field(default_factory=dict)
+    requests: dict[str, StoredRequest] = field(default_factory=dict)
+    exposure: Exposure = field(default_factory=dict)
+    answers_sent: dict[str, bool] = field(default_factory=dict)
+    outcome: Outcome | None = None  # set if the run has ended already
+    is_left_to_the_graph: bool = False  # its resume value goes to LangGraph as it came
+    halt: Halt | None = None  # set if a user's graph has stopped, and may not go on
+
+
+@dataclass
+class Admission:
+    """What a caller may do with a thread as it stands: start a run, or carry one on.
+
+    This is a pattern's way. `GraphAdmission` has what differs for a user's graph.
+    """
+
+    config: AgentConfig
+    lease: Lease
+    saver: RunSaver | None
+    conf: dict[str, Any]
+    options: RunOptions
+    called_at: str
+    is_rewind: bool = False
+
+    async def admit(self, given: Any) -> Admitted:
+        saved = await self._load()
+        carries_on = given is None or isinstance(given, Command) or bool(saved and self._is_repeat(saved))
+        admitted = await (self.resume(given, saved) if carries_on else self.start(given, saved))
+        admitted.exposure |= saved.exposure if saved else {}
+        return admitted
+
+    async def open_session(self, admitted: Admitted) -> Scope:
+        config, lease, options, run, row = self.config, self.lease, self.options, admitted.run, admitted.row
+        context = self.context(run)
+        if self.saver or lease.db.durable:
+            await lease.db.call(self._mark_running, admitted)
+        session = Session(
+            config=config,
+            options=options,
+            run=run,
+            lease=lease,
+            saver=self.saver,
+            requests=admitted.requests,
+            spent=admitted.spent,
+            exposure=admitted.exposure,
+            context=context,
+            cancelled=bool(row and row.cancelled)
+            or any(s.cancels_its_run for s in admitted.requests.values()),
+            is_resumed=admitted.is_resuming or bool(admitted.spent),
+        )
+        session.answers_sent = admitted.answers_sent
+        # An agent that a tool runs on a thread of its own still spends its caller's budget.
+        caller = Task.running() if counts_direct_calls() else None
+        session.meters[""] = meter = Meter(
+            admitted.limits, admitted.spent.get(""), caller.scope.meter if caller else None
+        )
+        if config.is_taped and self.saver:
+            session.tape = Tape(session.outbox, options.playback)
+            if admitted.opening:
+                session.tape.add({"opened": admitted.opening})
+        if self.saver:
+            self.saver.saved_by_the_step[lease.ns] = config.graph.model_nodes
+        slots = [asyncio.Semaphore(config.concurrency)]
+        return Scope(
+            session=session,
+            config=config,
+            ns=lease.ns,
+            run=run,
+            meter=meter,
+            slots=slots,
+            daily=config.daily,
+            outcome=admitted.outcome,
+            halt=admitted.halt,
+        )
+
+    async def _load(self) -> Saved | None:
+        """The checkpoint to follow on from: the latest, unless the caller is rewinding."""
+        conf, lease = self.conf, self.lease
+        head = saved = await Saved.load(self.saver, lease.thread_id, lease.ns)
+        wanted = conf.get("checkpoint_map", {}).get(lease.ns) or (
+            None if lease.ns else conf.get("checkpoint_id")
+        )
+        if head and wanted == head.id and not conf.get("checkpoint_ns"):
+            conf["checkpoint_id"] = wanted = None  # UIs name the latest checkpoint; that is no rewind
+        if wanted:
+            saved, self.is_rewind = await Saved.load(self.saver, lease.thread_id, lease.ns, wanted), True
+        if self.saver:
+            self.saver.prefetched[lease.ns] = head.point if head else None
+        if saved:
+            saved.require_readable(lease.thread_id)
+            if isinstance(lease.db, Scratch):
+                await lease.db.call(lease.db.restore, saved.records)
+        return saved
+
+    def _is_repeat(self, saved: Saved) -> bool:
+        """A parent graph sends its first input again on each resume, as do servers and workers that retry."""
+        if not (run := saved.run):
+            return False
+        server_run = self.conf.get("run_id") and str(self.conf["run_id"])
+        is_same_call = self.lease.ns and run.get("called_at", self.lease.ns) == self.called_at
+        return bool(
+            is_same_call
+            or run["id"] == self.options.run_id
+            or (server_run and server_run == saved.point.metadata.get("run_id"))
+        )
+
+    async def new_run(self, task: str, caller: Mapping[str, Any], base: Saved | None) -> RunInfo:
+        run, playback = inputs.new_run(self.config, task, caller), self.options.playback
+        if self.options.run_id:
+            run["id"] = self.options.run_id
+            await self.lease.db.call(self._require_still_queued, run["id"])
+        if base:
+            run["first_step"] = base.point.metadata["step"] + 1
+        if base and base.run:
+            run["forked_from"] = base.run["forked_from"]
+            if not (base.outcome or self.is_rewind) and await self.lease.db.call(
+                self._is_cut_short, base, base.run
+            ):
+                run["replaces"] = [*base.run["replaces"], base.run["id"]]
+        if playback:
+            run["forked_from"], run["has_old_review"] = playback.forked_from, playback.has_old_review
+        if self.called_at != self.lease.ns:
+            run["called_at"] = self.called_at
+        return run
+
+    async def start(self, given: Any, base: Saved | None) -> Admitted:
+        config, options, messages = self.config, self.options, inputs.read_messages(given)
+        if not (options.run_id or options.playback):  # those were screened before they were stored
+            messages = await guards.screen_messages(config, messages)
+        run = await self.new_run(
+            inputs.task_in(messages), self.conf if options.caller is None else options.caller, base
+        )
+        if config.memory and not options.playback:
+            messages = inputs.with_recalled(messages, await config.memory.at_start(run["task"], run))
+        state, carried = (
+            inputs.starting_state(config, run, messages),
+            options.playback.start if options.playback else {},
+        )
+        exposure = guards.merged([carried.get("exposure"), state.get("exposure")])
+        opening = {"head": base and base.id, "last_message": messages[-1].id, "budget": options.limits}
+        return Admitted(
+            run=run,
+            input=carried | state | ({"exposure": exposure} if exposure else {}),
+            exposure=exposure,
+            limits=config.limits | options.limits,
+            opening=opening | ({"state": carried} if carried else {}),
+        )
+
+    def context(self, run: RunInfo) -> object:
+        return run["context"]
+
+    async def resume(self, given: Any, saved: Saved | None) -> Admitted:
+        db, thread_id = self.lease.db, self.lease.thread_id
+        if not (saved and saved.run):
+            hint = _WHERE_TO_LOOK if self.saver else "Nothing is saved: build the agent with db="
+            raise UnknownThreadError(f"There is no run on thread {thread_id!r} to resume. {hint}.")
+        run, outcome = saved.run, saved.outcome
+        if not (self.lease.ns or self.is_rewind):
+            await db.call(self._require_no_lost_start, run)
+        row = await db.call(runs.find, db, thread_id, run["id"])
+        admitted = Admitted(
+            run=run,
+            input=None,
+            limits=(row.limits if row else self.config.limits) | self.options.limits,
+            spent=row.spent if row else {"": outcome["usage"]} if outcome else {},
+            row=row,
+            requests=await db.call(inbox.current, db, thread_id, run["id"]),
+            is_resuming=True,
+            opening={"rewound": True} if self.is_rewind else {},
+            outcome=outcome,
+        )
+        goes_on = self.is_out_of_budget(admitted) and self._has_more_budget(admitted)
+        if (goes_on or not outcome) and (self.config.graph.is_pattern or db.durable):
+            saved.require_same_shape(self.config.graph.shape, thread_id)
+        await self._take_answers(admitted, given if isinstance(given, Command) else None, saved)
+        if self.is_out_of_budget(admitted):
+            self.after_budget(admitted, goes_on=goes_on)
+        if goes_on and not self.is_rewind:
+            admitted.opening = {"budget": self.options.limits}
+        return admitted
+
+    def is_out_of_budget(self, admitted: Admitted) -> bool:
+        return admitted.outcome is not None and admitted.outcome["status"] == "budget"
+
+    def after_budget(self, admitted: Admitted, *, goes_on: bool) -> None:
+        if goes_on:
+            admitted.input, admitted.is_resuming, admitted.outcome = (
+                inputs.continuing_state(admitted.run),
+                False,
+                None,
+            )
+
+    async def _take_answers(self, admitted: Admitted, given: Command[Any] | None, saved: Saved) -> None:
+        """Record a resume's decisions, and hand the graph those that it does not read from their rows."""
+        db, thread_id, run_id, shown = (
+            self.lease.db,
+            self.lease.thread_id,
+            admitted.run["id"],
+            saved.interrupts,
+        )
+        if self.lease.ns and self.saver:
+            answers = await resuming.from_parent(self.conf, self.saver, admitted.requests, shown)
+        else:
+            answers = (
+                {} if given is None or given.resume is None else self.address(given.resume, admitted, shown)
+            )
+        if answers:
+            await resuming.record_resume(db, self.config, answers, admitted.requests, shown)
+            admitted.row = await db.call(runs.find, db, thread_id, run_id)
+            admitted.requests = await db.call(inbox.current, db, thread_id, run_id)
+        if admitted.is_left_to_the_graph or not (
+            answers or any(s.terms.interrupt_id for s in admitted.requests.values())
+        ):
+            admitted.input = given
+            return
+        resume, admitted.answers_sent = resuming.for_the_graph(answers, admitted.requests, shown)
+        command = replace(given or Command(), resume=resume or None)
+        admitted.input = command if resume or command.update is not None or command.goto else None
+
+    def address(self, value: object, admitted: Admitted, shown: list[Interrupt]) -> dict[str, Any]:
+        return resuming.address(value, admitted.requests, shown)
+
+    def _has_more_budget(self, admitted: Admitted) -> bool:
+        may_have_changed = self.options.limits or any(member.daily for member in self.config.family())
+        return bool(may_have_changed) and not Meter(admitted.limits, admitted.spent.get("")).exhausted()
+
+    def _mark_running(self, admitted: Admitted) -> None:
+        config, lease, run = self.config, self.lease, admitted.run
+        opening = runs.Opening(
+            run=run,
+            parent=self.conf.get("checkpoint_map", {}).get("", "") if lease.ns else "",
+            agent=config.name,
+            pattern=config.pattern,
+            limits=admitted.limits,
+            spent=admitted.spent,
+            decided=admitted.row.decided if admitted.row else 0,
+            background=self.options.background,
+        )
+        if runs.begin(lease, opening):
+            for replaced in runs.replace_others(lease, run["id"], opening.parent):
+                inbox.close(lease.db, lease.thread_id, replaced, "another run took its place")
+        if self.options.run_id and not admitted.is_resuming and not queue.is_queued(lease.db, run["id"]):
+            runs.cancel(lease.db, lease.thread_id)  # a cancel came just before there was a run for it to find
+
+    def may_be_unfinished(self, row: runs.RunRow | None) -> bool:
+        """Of a run whose checkpoint has no outcome."""
+        return True
+
+    def _is_cut_short(self, head: Saved, run: RunInfo) -> bool:
+        """Whether a new message replaces this run. It never drops a request or an action."""
+        db, thread_id = self.lease.db, self.lease.thread_id
+        row = runs.find(db, thread_id, run["id"])
+        if row and (row.cancelled or row.status in ("budget", "cancelled")):
+            return True
+        if not self.may_be_unfinished(row):
+            return False
+        requests = inbox.current(db, thread_id, run["id"])
+        actions = (
+            entry for entry in ledger.of_run(db, thread_id, run["id"]) if "raised" not in (entry.result or ())
+        )
+        if pending := [f"{s.request.name} ({i})" for i, s in requests.items() if s.status == "pending"]:
+            state = f"is waiting for a decision on {', '.join(pending)}. Decide and resume"
+        elif head.interrupts or (row and row.status == "waiting" and not self.config.graph.is_pattern):
+            state = "is paused. Resume it"
+        elif any(entry.checkpoint_id == head.id for entry in actions):
+            state = "stopped in the middle of an action. Resume it"
+        else:
+            return True
+        raise ThreadWaitingError(
+            f"Thread {thread_id!r} {state}, or cancel it, before you send a new message."
+        )
+
+    def _require_still_queued(self, run_id: str) -> None:
+        """The worker read the message before it had the thread."""
+        row = runs.find(self.lease.db, self.lease.thread_id, run_id)
+        has_run = row and (row.has_begun or row.status not in ("running", "failed"))
+        if has_run or not queue.is_queued(self.lease.db, run_id):
+            raise ThreadBusyError(f"Queued run {run_id} has been started elsewhere, or cancelled.")
+
+    def _require_no_lost_start(self, run: RunInfo) -> None:
+        db, thread_id = self.lease.db, self.lease.thread_id
+        latest = runs.latest(db, thread_id)
+        if (
+            latest
+            and latest.id != run["id"]
+            and latest.status in ("running", "failed")
+            and not latest.has_begun
+        ):
+            runs.replace_others(self.lease, run["id"])
+            raise UnknownThreadError(
+                f"The last message to thread {thread_id!r} was never saved, and nothing ran. Send it again."
+            )

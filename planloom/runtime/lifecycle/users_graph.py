@@ -1,0 +1,195 @@
+"""The lifecycle of a user's graph, whose input is its own and whose nodes write no outcome."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt
+from pydantic import BaseModel
+
+from planloom.errors import InputError
+from planloom.plumbing import pregel
+from planloom.plumbing.data import as_text, plain
+from planloom.runtime import guards
+from planloom.runtime.approvals import interrupts, resuming
+from planloom.runtime.lifecycle import inputs
+from planloom.runtime.lifecycle.saving import RunSaver, Saved
+from planloom.runtime.lifecycle.start import Admission, Admitted, Started
+from planloom.runtime.scope import Scope
+from planloom.state.agent import RESERVED_CHANNELS, RunInfo
+from planloom.state.budget import Halt
+from planloom.state.structured import UnreadableError, as_json_data, read_as
+from planloom.storage import runs
+from planloom.storage.checkpoints import StrictSerializer
+
+
+@dataclass
+class GraphAdmission(Admission):
+    # Gives a result for each call that the last run left unanswered, at this checkpoint.
+    loose_ends: Callable[[RunSaver, RunnableConfig], Awaitable[list[BaseMessage]]] = field(kw_only=True)
+
+    async def start(self, given: Any, base: Saved | None) -> Admitted:
+        config, options = self.config, self.options
+        is_screened = options.run_id or options.playback
+        given, task = await inputs.screened_input(
+            replace(config, guards=[]) if is_screened else config, given
+        )
+        run = await self._new_graph_run(task, base)
+        if (
+            (config.memory or run["replaces"])
+            and not options.playback
+            and (messages := inputs.messages_in(given))
+        ):
+            recalled = await config.memory.at_start(task, run) if config.memory else None
+            answers = (
+                await self.loose_ends(self.saver, base.point.config)
+                if self.saver and base and run["replaces"]
+                else []
+            )
+            given = inputs.with_messages(given, [*answers, *inputs.with_recalled(messages, recalled)])
+        opening = {"head": base and base.id, "budget": options.limits, "deltas": config.graph.deltas}
+        if config.is_taped:
+            opening["input"] = StrictSerializer(config.graph.types).pack(given)
+        exposure = guards.stamped_on(inputs.messages_in(given))
+        return Admitted(
+            run=run, input=given, limits=config.limits | options.limits, opening=opening, exposure=exposure
+        )
+
+    async def resume(self, given: Any, saved: Saved | None) -> Admitted:
+        command = given if isinstance(given, Command) else None
+        is_new = await self._is_new_work(command, saved)
+        return await (self._take_over(command, saved) if is_new else super().resume(given, saved))
+
+    def address(self, value: object, admitted: Admitted, shown: list[Interrupt]) -> dict[str, Any]:
+        """With no interrupt shown, as at a breakpoint or after `update_state`, LangGraph takes the value."""
+        row, requests = admitted.row, admitted.requests
+        if not (shown or (resuming.is_keyed(value) and row and not self.is_rewind)):
+            admitted.is_left_to_the_graph = (
+                self.is_rewind or not requests or bool(row and row.status == "waiting")
+            )
+        is_pending = not self.is_rewind and any(stored.status == "pending" for stored in requests.values())
+        return (
+            {}
+            if admitted.is_left_to_the_graph and not is_pending
+            else super().address(value, admitted, shown)
+        )
+
+    def is_out_of_budget(self, admitted: Admitted) -> bool:
+        return bool(
+            admitted.row and admitted.row.status == "budget" and not (admitted.outcome or self.is_rewind)
+        )
+
+    def after_budget(self, admitted: Admitted, *, goes_on: bool) -> None:
+        """The node that was stopped goes on by itself, unless it is told not to."""
+        if admitted.row and not goes_on:
+            admitted.halt = Halt("budget", admitted.row.reason)
+
+    def may_be_unfinished(self, row: runs.RunRow | None) -> bool:
+        """With no db=, a new message drops a paused run, as it does in LangGraph."""
+        return bool(self.lease.db.durable and row and row.status in runs.UNFINISHED_STATUSES)
+
+    def context(self, run: RunInfo) -> object:
+        if self.options.context is not None:
+            return self.options.context
+        if run.get("needs_context") and self.lease.db.durable and not self.options.needs_no_context:
+            raise InputError(
+                f"The context of thread {self.lease.thread_id!r} could not be saved. Give it again, "
+                "with context=."
+            )
+        return StrictSerializer(self.config.graph.types).unpack(run["context"])
+
+    async def _is_new_work(self, given: Command[Any] | None, saved: Saved | None) -> bool:
+        """It can be sent on with no input: from a state that we did not write, or past its end."""
+        steers = given is not None and given.resume is None
+        if not (saved and saved.run):
+            return bool(saved or steers)
+        if not steers or (saved.interrupts and not saved.outcome):
+            return False
+        row = await self.lease.db.call(runs.find, self.lease.db, self.lease.thread_id, saved.run["id"])
+        return not (row and row.status in runs.UNFINISHED_STATUSES)
+
+    async def _take_over(self, given: Command[Any] | None, base: Saved | None) -> Admitted:
+        run, given = await self._new_graph_run("", base), given or Command()
+        ours = [(RESERVED_CHANNELS.run, run), (RESERVED_CHANNELS.outcome, None)]
+        command = replace(given, update=[*pregel.updates_of(given), *ours])
+        return Admitted(
+            run=run,
+            input=command,
+            limits=self.config.limits | self.options.limits,
+            opening={},
+            is_resuming=True,
+        )
+
+    async def _new_graph_run(self, task: str, base: Saved | None) -> RunInfo:
+        options = self.options
+        caller = inputs.caller_in(self.conf) if options.caller is None else options.caller
+        is_kept = (
+            options.context is not None
+            and self.saver
+            and (self.lease.db.durable or options.caller is not None)
+        )
+        packed = inputs.packed_context(self.config, options.context) if is_kept else caller.get("context")
+        run = await self.new_run(task, {**caller, "context": packed}, base)
+        if options.context is not None and packed is None:
+            run["needs_context"] = True
+        return run
+
+
+def going_on_at_once(start: Started) -> Started | None:
+    """If a user's interrupt was decided before it was raised: by a recording, or between a crash and now."""
+    scope, session = start.scope, start.scope.session
+    if not (
+        answers := interrupts.answers(session.requests, session.interrupted_by - session.answers_sent.keys())
+    ):
+        return None
+    session.answers_sent |= dict.fromkeys(answers, False)
+    session.is_resumed, scope.is_paused = True, False
+    session.waiting_on.clear()
+    return Started(scope, Command(resume=answers), start.conf | {"checkpoint_id": None, "checkpoint_map": {}})
+
+
+async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> None:
+    """Give a user's graph, which has stopped or reached its end, an outcome."""
+    config = scope.config
+    if not scope.outcome:
+        answer = scope.answer = _answer_in(state, scope.task, None if scope.halt else output)
+        status, reason = (scope.halt.status, scope.halt.reason) if scope.halt else ("completed", "")
+        if config.output and answer is not None and not isinstance(answer, config.output):
+            try:
+                answer = scope.answer = read_as(config.output, as_text(answer))
+            except UnreadableError as error:
+                answer = scope.answer = None
+                if not scope.halt:
+                    status, reason = (
+                        "incomplete",
+                        f"the answer is not a valid {config.output.__name__}: {error}",
+                    )
+        outcome = scope.end(
+            status,
+            reason,
+            as_json_data(answer) if config.output and isinstance(answer, BaseModel) else plain(answer),
+        )
+        if as_text(outcome["answer"]) not in scope.memo(set[str]) and await guards.screen_outcome(
+            scope, outcome
+        ):
+            scope.answer = None
+    if config.memory and scope.outcome:
+        await config.memory.at_end(scope, scope.outcome)
+
+
+def _answer_in(state: Mapping[str, Any], task: str, output: object) -> object:
+    """Its structured response, else the last thing said since the task, else its output."""
+    messages = state.get("messages")
+    since = (
+        list(takewhile(lambda m: not (isinstance(m, HumanMessage) and m.text == task), reversed(messages)))
+        if isinstance(messages, list)
+        else []
+    )
+    if (structured := state.get("structured_response")) is not None and output is not None:
+        return structured
+    if since and isinstance(since[0], ToolMessage) and output is not None:
+        return str(since[0].text)  # as from a tool with `return_direct`
+    return next((str(m.text) for m in since if isinstance(m, AIMessage) and m.text.strip()), output)

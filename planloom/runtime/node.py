@@ -1,0 +1,209 @@
+"""Every node runs inside one of these, which makes an outcome or a pause of whatever it comes to."""
+
+import asyncio
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphInterrupt, is_invalid_resume
+from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt
+from pydantic import TypeAdapter, ValidationError
+
+from planloom.errors import BlockedError
+from planloom.plumbing import pregel, threads
+from planloom.plumbing.data import as_text, plain
+from planloom.plumbing.failures import causes
+from planloom.plumbing.pregel import PregelNode
+from planloom.runtime import guards
+from planloom.runtime.approvals import interrupts
+from planloom.runtime.calls import direct  # noqa: F401 (importing it puts its watchers in place)
+from planloom.runtime.scope import Scope
+from planloom.runtime.task import Paused, Task, counting_direct_calls
+from planloom.state.agent import RESERVED_CHANNELS, Update
+from planloom.state.budget import Halt
+
+SYNC_NODES_AT_ONCE = 32  # or `concurrency`, if that is more
+
+
+async def run_pattern_node(node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+    task = Task.of(config, is_managed=True)
+    scope = task.scope
+    with task.entered():
+        try:
+            update: Update = await node.bound.ainvoke(value, config)
+            if task.pauses:
+                raise Paused
+        except Paused:
+            await _keep_journal(task, is_paused=True)
+            raise GraphInterrupt(_interrupts(task)) from None
+        if update.get("outcome"):
+            update = await _with_screened_answer(scope, update)
+            if memory := scope.config.memory:
+                await memory.at_end(scope, update["outcome"])
+        value = guards.with_exposure(scope, update) if scope.session.exposure else update
+        value = [*task.commands, value] if task.commands else value
+        for writer in node.flat_writers:
+            await writer.ainvoke(value, config)
+        return value
+
+
+async def _with_screened_answer(scope: Scope, update: Update) -> Update:
+    if not await guards.screen_outcome(scope, update["outcome"]):
+        return update
+    *earlier, said = update.get("messages") or pregel.read_state("messages")[-1:]
+    return update | {
+        "outcome": scope.outcome,
+        "messages": [*earlier, scope.closing_message().model_copy(update={"id": said.id})],
+    }
+
+
+async def run_users_node(node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+    """A stop leaves the node unfinished, as a pause does, so that a larger budget can go on from it."""
+    task = Task.of(config, is_managed=True)
+    if task.is_top:
+        task.scope.read_state = pregel.state_reader(config)
+    if task.scope.outcome:
+        return None
+    with task.entered():
+        try:
+            return await _work(task, node, value, config)
+        except (Exception, Paused, Halt) as raised:
+            problem = raised
+        await asyncio.gather(*task.in_flight)
+        raise await _left_unfinished(task, problem, value)
+
+
+async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+    scope = task.scope
+    if scope.halt:
+        raise scope.halt
+    scope.check()
+    pregel.drop_repeated_answer(config)
+    if guards.withholds_tokens(scope):
+        config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+    with counting_direct_calls(), pregel.running_under(config):
+        value = await _invoke(scope, node.bound, value, config)
+        await _require_no_swallowed_stop(task)
+        value = [*task.commands, *(value if isinstance(value, list) else [value])] if task.commands else value
+        await _read_updates(task, _updates_in(value))
+        for writer in node.writers[:1] if scope.outcome else node.flat_writers:  # an ending routes nowhere
+            await writer.ainvoke(value, config)
+        await _require_no_swallowed_stop(task)  # a router may call a model too
+    if task.is_top:
+        _write_reserved_channels(task, config)
+    return value
+
+
+async def _invoke(scope: Scope, node: Runnable[Any, Any], value: Any, config: RunnableConfig) -> Any:
+    """As the caller would have had it run, sync or async, but either way if it has only one."""
+    has_sync, has_async = pregel.ways_to_call(node)
+    if isinstance(node, Pregel) or not has_sync or (has_async and not threads.CALLER_IS_SYNC.get()):
+        return await node.ainvoke(value, config)
+    async with scope.turns("sync nodes", SYNC_NODES_AT_ONCE):
+        return await threads.in_thread(node.invoke, value, config)
+
+
+async def _require_no_swallowed_stop(task: Task) -> None:
+    if task.in_flight:
+        await asyncio.gather(*task.in_flight)
+    if task.stop or task.pauses:
+        raise task.stop or Paused
+
+
+async def _left_unfinished(task: Task, problem: BaseException, value: object) -> BaseException:
+    """What to raise: the node's own error, or the interrupt that keeps its task for a resume."""
+    scope, problem = task.scope, task.stop or problem
+    if isinstance(problem, GraphInterrupt):
+        task.pauses.append(problem.args[0])
+    is_pause = bool(task.pauses) and any(
+        isinstance(cause, GraphInterrupt | Paused) for cause in causes(problem)
+    )
+    if is_invalid_resume(problem) and await interrupts.reopen_refused(task, problem):
+        is_pause = True  # the answer came from the inbox, which is where the refusal is shown
+    if not (is_pause or isinstance(problem, Halt)):
+        await _keep_journal(task, is_paused=False)
+        return problem
+    await _keep_journal(task, is_paused=True)
+    try:
+        await interrupts.open_for(task, shown := _interrupts(task), _messages_in(task, value))
+    except Halt as halt:
+        problem, shown = halt, []
+    if isinstance(problem, Halt):
+        scope.halt = scope.halt or problem
+    scope.is_paused = True
+    return GraphInterrupt(shown)
+
+
+async def _keep_journal(task: Task, *, is_paused: bool) -> None:
+    if task.journal:
+        if not is_paused:
+            task.journal.forget_errors()
+        await task.journal.save(with_errors=is_paused)
+
+
+def _interrupts(task: Task) -> list[Interrupt]:
+    return list({interrupt.id: interrupt for pause in task.pauses for interrupt in pause}.values())
+
+
+def _messages_in(task: Task, value: object) -> list[BaseMessage]:
+    messages = value.get("messages") if isinstance(value, dict) else getattr(value, "messages", None)
+    if messages is None and "messages" in task.scope.config.graph.keys:
+        messages = task.state().get("messages")
+    return messages if isinstance(messages, list) else []
+
+
+def _updates_in(value: object) -> list[Update]:
+    parts = value if isinstance(value, list | tuple) else [value]
+    updates = (part.update if isinstance(part, Command) else part for part in parts)
+    return [update for update in updates if isinstance(update, dict)]
+
+
+async def _read_updates(task: Task, updates: list[Update]) -> None:
+    """Act on what `RunContext.end` put in them, and guard any answer before it reaches the state."""
+    scope, has_ended = task.scope, bool(task.scope.outcome)
+    for update in updates:
+        if (ending := update.get(RESERVED_CHANNELS.outcome)) and not scope.outcome:
+            await guards.screen_outcome(scope, scope.end(**ending))
+        if any(guard.answer for guard in scope.config.guards):
+            await _screen_answers(scope, update)
+    if scope.outcome and not (has_ended or task.is_top):
+        await task.note_at_the_top(RESERVED_CHANNELS.outcome, scope.outcome)
+
+
+async def _screen_answers(scope: Scope, update: Update) -> None:
+    written, screened = update.get("messages"), scope.memo(set[str])
+    for message in written if isinstance(written, list) else [written]:
+        if isinstance(message, AIMessage) and not message.tool_calls and message.text not in screened:
+            try:
+                message.content = await guards.screen_answer(scope, message.content)
+            except BlockedError as blocked:
+                scope.end("incomplete", str(blocked), None)
+                message.content = scope.closing_message().content
+            screened.add(message.text)
+    if (response := update.get("structured_response")) is not None:
+        try:
+            if (answer := await guards.screen_answer(scope, data := plain(response))) != data:
+                update["structured_response"] = TypeAdapter(type(response)).validate_json(as_text(answer))
+        except (BlockedError, ValidationError) as blocked:
+            update["structured_response"] = None
+            is_blocked = isinstance(blocked, BlockedError)
+            scope.end(
+                "incomplete",
+                str(blocked)
+                if is_blocked
+                else "A guard rewrote the answer into a form that its schema refuses.",
+                None,
+            )
+        screened.add(as_text(plain(update["structured_response"])))
+
+
+def _write_reserved_channels(task: Task, config: RunnableConfig) -> None:
+    scope, channels = task.scope, RESERVED_CHANNELS
+    if scope.outcome:
+        pregel.write_state(config, [(channels.outcome, scope.outcome)])
+    if (exposure := scope.session.exposure) and not exposure.keys() <= pregel.read_state(
+        channels.exposure
+    ).keys():
+        pregel.write_state(config, [(channels.exposure, dict(exposure))])

@@ -1,8 +1,0 @@
-"""Hard limits on size. docs/budgets.md lists them."""
-
-THREAD_ID_CHARACTERS = 255
-INPUT_CHARACTERS = 4_000_000
-CONTEXT_CHARACTERS = 100_000
-CALLS_PER_TURN = 1_000
-PLAN_STEPS = 200
-MAP_ITEMS = 10_000

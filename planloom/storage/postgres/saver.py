@@ -1,0 +1,174 @@
+"""LangGraph's Postgres saver on our pool. The tables and the reads are the library's.
+
+The writes are ours: one statement that checks the lease too, so a frozen process holds no lock.
+"""
+
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_serializable_checkpoint_metadata,
+)
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg import Cursor
+
+from planloom.plumbing import pregel
+from planloom.plumbing.pregel import keys
+from planloom.storage import runs
+from planloom.storage.checkpoints import (
+    Batch,
+    NewCheckpoint,
+    OwnSaver,
+    StrictSerializer,
+    TaskWrites,
+    Writes,
+    address_of,
+)
+from planloom.storage.database import Row, Rows, to_json
+from planloom.storage.leases import Lease
+from planloom.storage.postgres.database import Postgres
+
+# Each takes its rows as one JSON parameter, which costs the driver far less than a parameter a value.
+_BLOBS = """, blobs AS (
+    INSERT INTO checkpoint_blobs (thread_id, checkpoint_ns, channel, version, type, blob)
+    SELECT r->>0, r->>1, r->>2, r->>3, r->>4, decode(r->>5, 'base64')
+    FROM allowed, jsonb_array_elements(?::jsonb) r ON CONFLICT DO NOTHING)"""
+_CHECKPOINTS = """, checkpoints AS (
+    INSERT INTO checkpoints
+        (thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint, metadata)
+    SELECT r->>0, r->>1, r->>2, r->>3, r->4, r->5 FROM allowed, jsonb_array_elements(?::jsonb) r
+    ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id)
+    DO UPDATE SET checkpoint = excluded.checkpoint, metadata = excluded.metadata)"""
+# Only the control writes (errors, interrupts, resumes), which have negative indexes, are ever replaced.
+_WRITES = """, writes AS (
+    INSERT INTO checkpoint_writes AS old
+        (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, task_path, channel, type, blob)
+    SELECT r->>0, r->>1, r->>2, r->>3, (r->>4)::int, r->>5, r->>6, r->>7, decode(r->>8, 'base64')
+    FROM allowed, jsonb_array_elements(?::jsonb) r
+    ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
+    DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
+_TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? FROM allowed)"
+
+
+class PostgresCheckpoints(OwnSaver, PostgresSaver):
+    db: Postgres
+    tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+
+    def __init__(self, db: Postgres) -> None:
+        BaseCheckpointSaver.__init__(self, serde=StrictSerializer())
+        self.db = db
+        self.pipe = None
+
+    def setup(self) -> None:
+        self.db.open()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.db.retrying(partial(super().get_tuple, config))
+
+    def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
+        return iter(self.db.retrying(lambda: [*PostgresSaver.list(self, config, **filters)]))
+
+    def get_delta_channel_history(self, **where: Any) -> Mapping[str, DeltaChannelHistory]:
+        return self.db.retrying(partial(super().get_delta_channel_history, **where))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        self._insert(
+            Batch(checkpoints=[NewCheckpoint(config, checkpoint, metadata, new_versions)]), "SELECT 1"
+        )
+        return address_of(config, checkpoint)
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        self._insert(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]), "SELECT 1")
+
+    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
+        tape = (lease.thread_id, batch.run_id, batch.tape) if batch.tape else ()
+        return runs.save_spent(lease, spent, partial(self._insert, batch, tape=tape))
+
+    def _insert(self, batch: Batch, condition: str, /, *params: Any, tape: tuple[Any, ...] = ()) -> Rows:
+        """Insert the batch if the statement `condition` returns a row, and return that."""
+        blobs = [row for new in batch.checkpoints for row in self._blob_rows(new)]
+        checkpoints = [_checkpoint_row(new) for new in batch.checkpoints]
+        # One statement cannot touch a row twice, so a repeated write is settled here.
+        writes: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        for row in (row for task in batch.writes for row in self._write_rows(task)):
+            if row[4] < 0 or row[:5] not in writes:
+                writes[row[:5]] = row
+        parts = {
+            sql: rows
+            for sql, rows in ((_BLOBS, blobs), (_CHECKPOINTS, checkpoints), (_WRITES, [*writes.values()]))
+            if rows
+        }
+        statement = (
+            f"WITH allowed AS ({condition}){''.join(parts)}{_TAPE if tape else ''} SELECT * FROM allowed"
+        )
+        return self.db.query(statement, *params, *map(to_json, parts.values()), *tape)
+
+    def _blob_rows(self, new: NewCheckpoint) -> Iterator[tuple[Any, ...]]:
+        for channel, version in new.new_versions.items():
+            value = new.checkpoint["channel_values"].get(channel)
+            if not _is_inline(value) and (value or channel != keys.TASKS):
+                yield *_place(new.config), channel, str(version), *self._encoded(value)
+
+    def _write_rows(self, task: TaskWrites) -> Iterator[tuple[Any, ...]]:
+        task_key = (*_place(task.config), task.config["configurable"]["checkpoint_id"], task.task_id)
+        for index, (channel, value) in enumerate(task.writes):
+            yield (
+                *task_key,
+                WRITES_IDX_MAP.get(channel, index),
+                task.task_path,
+                channel,
+                *self._encoded(value),
+            )
+
+    def _encoded(self, value: Any) -> tuple[str, str]:
+        kind, blob = self.serde.dumps_typed(value)
+        return kind, b64encode(blob).decode()
+
+    @contextmanager
+    def _cursor(self, *, pipeline: bool = False) -> Iterator[Cursor[Row]]:
+        self.db.open()
+        with self.db.connection() as connection, connection.cursor(binary=True) as cursor:
+            yield cursor
+
+
+def _checkpoint_row(new: NewCheckpoint) -> tuple[Any, ...]:
+    values = new.checkpoint["channel_values"].items()
+    # `true` in place of a snapshot is the library's mark for where a channel's history starts.
+    inline = {
+        k: v if _is_inline(v) else True
+        for k, v in values
+        if _is_inline(v) or isinstance(v, pregel.DeltaSnapshot)
+    }
+    return (
+        *_place(new.config),
+        new.checkpoint["id"],
+        new.config["configurable"].get("checkpoint_id"),
+        {**new.checkpoint, "channel_values": inline},
+        get_serializable_checkpoint_metadata(new.config, new.metadata),
+    )
+
+
+def _is_inline(value: Any) -> bool:
+    """Whether it can sit in the checkpoint's own JSON, which cannot hold a NUL."""
+    return "\0" not in value if isinstance(value, str) else value is None or isinstance(value, int | float)
+
+
+def _place(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"]["checkpoint_ns"]

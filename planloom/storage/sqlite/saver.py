@@ -1,0 +1,55 @@
+"""LangGraph's SQLite saver on our connection."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from planloom.storage import runs, tapes
+from planloom.storage.checkpoints import Batch, OwnSaver, StrictSerializer, Writes
+from planloom.storage.database import Sql
+from planloom.storage.leases import Lease
+from planloom.storage.sqlite.database import Sqlite
+
+
+class SqliteCheckpoints(OwnSaver, SqliteSaver):
+    db: Sqlite
+    tables = ("checkpoints", "writes")
+
+    def __init__(self, db: Sqlite) -> None:
+        BaseCheckpointSaver.__init__(self, serde=StrictSerializer())
+        self.db = db
+
+    def setup(self) -> None:
+        self.db.open()
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        with self.db.locked(), closing(self.db.connection.cursor()) as cursor:
+            self.conn = self.db.connection
+            yield cursor
+
+    def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
+        return iter([*super().list(config, **filters)])  # a slow reader must not keep the connection
+
+    def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
+        return self.db.transact(lambda sql: SqliteSaver.put(self, config, *args, **kwargs))
+
+    def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
+        self.db.transact(lambda sql: SqliteSaver.put_writes(self, config, writes, task_id, task_path))
+
+    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
+        def work(sql: Sql) -> bool:
+            cancelled = runs.save_spent(lease, spent, sql)
+            for task in batch.writes:
+                SqliteSaver.put_writes(self, *task)
+            for new in batch.checkpoints:
+                SqliteSaver.put(self, *new)
+            tapes.append(sql, lease.thread_id, batch.run_id, batch.tape)
+            return cancelled
+
+        return self.db.transact(work)
