@@ -17,10 +17,12 @@ from planloom import Inbox, tool
 from planloom.errors import AlreadyDecidedError, StorageError, ThreadBusyError, UnknownThreadError
 from planloom.storage.connect import connect
 from planloom.tools.context import ToolContext
-from tests.support.bank import SHAPES, Bank, paying_agent
+from tests.support import bank
+from tests.support.bank import Bank, paying_agent
 from tests.support.postgres import own_server
 from tests.support.processes import Child
 
+SHAPES = [*bank.SHAPES, *bank.OWN_SHAPES]
 EXPECTED = (AlreadyDecidedError, StorageError, ThreadBusyError)
 
 

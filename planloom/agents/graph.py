@@ -171,7 +171,7 @@ def graph_agent(
         input_keys=tuple(graph.builder.schemas[graph.builder.input_schema]),
         deltas=adoption.deltas_of(graph),
         settings={
-            name: [getattr(spec.runnable, way, None) for way in ("func", "afunc")]
+            name: [vars(spec.runnable).get(way) for way in ("func", "afunc")]
             for name, spec in graph.builder.nodes.items()
         },
         keeps_state=given.get("checkpointer") is True,

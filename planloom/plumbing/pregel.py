@@ -37,6 +37,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.pregel import Pregel
 from langgraph.pregel._checkpoint import channels_from_checkpoint
+from langgraph.pregel._loop import PregelLoop
 from langgraph.pregel._messages import _messages_delta_reducer as merge_messages
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
@@ -50,6 +51,17 @@ G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 # LangGraph leaves keys with this prefix out of metadata, traces and debug streams.
 SCOPE = "__pregel_planloom_scope"
 OPTIONS = "__pregel_planloom_options"
+
+
+class _NothingSaved:
+    def result(self) -> None: ...
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+# A subgraph inherits durability="sync". With checkpointer=False it would wait for a save that it never began.
+PregelLoop._put_checkpoint_fut = _NothingSaved()  # type: ignore[attr-defined]
 
 
 def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:

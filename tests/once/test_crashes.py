@@ -8,7 +8,7 @@ from planloom import Inbox, ToolError, tree_of_thoughts
 from planloom.errors import ThreadWaitingError
 from planloom.testing import ScriptedModel
 from tests.support.agents import results
-from tests.support.bank import SHAPES, Bank, paying_agent
+from tests.support.bank import OWN_SHAPES, SHAPES, Bank, paying_agent
 from tests.support.processes import WINDOWS, Child, lapse_leases, signal_self_at
 
 
@@ -26,7 +26,7 @@ def crash(shape, bank, keyed, db, window):
     return agent
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *OWN_SHAPES])
 def test_a_keyed_payment_happens_once_with_nobody_asked(shape, db, tmp_path):
     for window in WINDOWS:
         bank = Bank(tmp_path / window)
@@ -35,7 +35,7 @@ def test_a_keyed_payment_happens_once_with_nobody_asked(shape, db, tmp_path):
         assert (window, run.status, len(bank.payments)) == (window, "completed", 1)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *OWN_SHAPES])
 def test_a_payment_with_no_key_is_never_repeated_without_a_person(shape, db, tmp_path):
     for window in WINDOWS:
         bank = Bank(tmp_path / window)

@@ -6,11 +6,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from planloom import plan_execute, react, reflexion, tool
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
+from langgraph.graph import START, MessagesState, StateGraph
+
+from planloom import create_agent, current_run, from_graph, plan_execute, react, reflexion, tool
 from planloom.testing import ScriptedModel
 from tests.support.agents import WRITING_PATTERNS, build, one_call_model
 
 SHAPES = [*WRITING_PATTERNS, "agent as a tool", "plan > reflexion > react"]
+OWN_SHAPES = ["create_agent", "graph"]  # a user's, not ours
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,25 @@ class Bank:
         return tool(with_key if keyed else without_key, name="pay", approval=True)
 
 
+def paying_graph():
+    """One node asks the model, pays, and asks again."""
+
+    def think(state):
+        run = current_run()
+        reply = run.call_model(state["messages"], tools=["pay"])
+        paid = run.call_tool("pay", reply.tool_calls[0]["args"])
+        return {"messages": [run.call_model([*state["messages"], paid.text])]}
+
+    return StateGraph(MessagesState).add_node(think).add_edge(START, "think")
+
+
 def paying_agent(shape, pay, db, to="ann"):
     model = one_call_model("pay", to=to)
+    if shape == "create_agent":
+        middleware = [HumanInTheLoopMiddleware({"pay": True}), ToolRetryMiddleware(initial_delay=0)]
+        return create_agent(model, [pay], middleware=middleware, db=db)
+    if shape == "graph":
+        return from_graph(paying_graph(), model=model, tools=[pay], db=db)
     if shape in WRITING_PATTERNS:
         return build(shape, model, [pay], db=db)
     payer = react(model, [pay], name="payer")

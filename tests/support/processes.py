@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 
-from planloom.runtime.calls import model as model_calls
+from planloom.runtime.recording import tape
 from planloom.storage import ledger
 from planloom.storage.connect import connect
 
@@ -68,7 +68,7 @@ def signal_self_at(window, number):
 
     if window == "after the checkpoint":
         # The next model call begins only once the result's checkpoint is saved.
-        model_calls.call_model = lambda *args: signal.raise_signal(number)
+        tape.model_call = lambda *args: signal.raise_signal(number)
     else:
         places = [("claim", "before"), ("claim", "after"), ("record", "before"), ("record", "after")]
         around(*places[WINDOWS.index(window)])

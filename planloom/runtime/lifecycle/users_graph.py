@@ -59,6 +59,8 @@ class GraphAdmission(Admission):
         )
 
     async def resume(self, given: Any, saved: Saved | None) -> Admitted:
+        if isinstance(given, Command) and given.resume == {}:  # to LangGraph, a map of no answers
+            given = replace(given, resume=None) if given.update or given.goto else None
         command = given if isinstance(given, Command) else None
         is_new = await self._is_new_work(command, saved)
         return await (self._take_over(command, saved) if is_new else super().resume(given, saved))
