@@ -10,7 +10,7 @@ import typer
 
 from planloom.cli.common import By, Db, Target, load_agent, who
 from planloom.cli.terminal import complain, say
-from planloom.errors import ConfigError, ModelCallError
+from planloom.errors import ConfigError, InputError, ModelCallError
 from planloom.plumbing.data import escape_controls
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: B
     with _saved(loaded := load_agent(target, db), thread) as (agent, thread_id):
         status = converse(agent, as_input(task, agent.agent_config.graph), thread_id, by=who(by))
     if status == "waiting" and not loaded.agent_config.db:
-        raise ConfigError("The run needs a decision, and is not kept. To decide later, run it with --db.")
+        raise ConfigError("The run is waiting, and is not kept. To go on with it later, run it with --db.")
     exit_by(status)
 
 
@@ -48,7 +48,7 @@ def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) 
                     == "waiting"
                 ):
                     return None
-            except ModelCallError as error:
+            except (InputError, ModelCallError) as error:
                 complain(str(error))
             except typer.Abort:
                 return print()

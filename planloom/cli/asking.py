@@ -6,29 +6,52 @@ from typing import Any
 
 import typer
 from langgraph.types import Command
+from pydantic import JsonValue
+from pydantic_core import from_json
 
 from planloom.agents.agent import Agent
 from planloom.cli.progress import follow, show_outcome
 from planloom.cli.terminal import complain, say
-from planloom.errors import DecisionError
+from planloom.errors import ConfigError, DecisionError
 from planloom.plumbing.data import as_text
-from planloom.runtime.approvals.requests import ALLOWED, Request
+from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.requests import StoredRequest, parse_decision
+from planloom.state.schemas import schema_faults
+
+_TEXT = {"type": "string"}
 
 
-def show_request(request: Request) -> None:
+def show_request(stored: StoredRequest) -> None:
+    request = stored.shown
     say("waiting", request.description, "bold yellow")
-    if request.type != "plan_review":
+    if request.type not in ("plan_review", "interrupt"):
         say("with", as_text(request.args), "yellow")
+    if stored.terms.answer_schema not in (None, _TEXT):
+        say("schema", as_text(stored.terms.answer_schema), "yellow")
     for warning in request.warnings:
         say("warning", warning, "red")
 
 
-def ask_decision(request: Request) -> dict[str, Any]:
-    allowed = ALLOWED[request.type]
+def read_answer(typed: str, stored: StoredRequest) -> JsonValue:
+    """JSON if it is that, or else text. A schema that takes only the text settles it."""
+    schema = stored.terms.answer_schema
+    wants_text = bool(schema and not schema_faults(schema, typed))
+    try:
+        value: JsonValue = from_json(typed, allow_inf_nan=False)
+    except ValueError as error:
+        if typed.lstrip().startswith(("{", "[")) and not wants_text:  # an answer cannot be taken back
+            raise DecisionError(
+                f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
+            ) from None
+        return typed
+    return typed if schema and wants_text and schema_faults(schema, value) else value
+
+
+def ask_decision(stored: StoredRequest) -> dict[str, Any]:
+    request, allowed = stored.shown, stored.allowed
+    question = " or ".join(filter(None, [", ".join(allowed[:-1]), allowed[-1]]))
     while True:
-        typed = (
-            typer.prompt(f"{', '.join(allowed[:-1])} or {allowed[-1]}?", prompt_suffix=" ").strip().lower()
-        )
+        typed = typer.prompt(f"{question}?", prompt_suffix=" ").strip().lower()
         typed = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}.get(typed, typed)
         match [kind for kind in allowed if kind.startswith(typed)]:
             case ["approve"]:
@@ -37,6 +60,13 @@ def ask_decision(request: Request) -> dict[str, Any]:
                 return {"type": "reject"}
             case ["respond"]:
                 return {"type": "respond", "message": typer.prompt("Your reply")}
+            case ["answer"]:
+                try:
+                    value = read_answer(typer.prompt("Your answer, as text or JSON"), stored)
+                except DecisionError as error:
+                    complain(str(error))
+                else:
+                    return {"type": "answer", "value": value}
             case ["edit"]:
                 try:
                     args = json.loads(typer.prompt("The arguments, as JSON"))
@@ -56,29 +86,40 @@ def converse(
     resumed: Callable[[], Agent[Any]] | None = None,
 ) -> str:
     """Show a run, ask for the decisions that it needs, and return its status."""
-    pending, answered = follow(agent, given, thread_id), set()
-    # A request that is still open after our answer needs a second approver.
-    while request := next((request for request in pending if request.id not in answered), None):
-        show_request(request)
+    (pending, outcome), decided = follow(agent, given, thread_id), set[str]()
+    # One that holds our approval and is still open needs a second approver. Any other is asking anew.
+    while stored := next((s for s in pending if not (s.approvals and s.request.id in decided)), None):
+        show_request(stored)
         try:
-            decision = {"type": "approve"} if approve_all else ask_decision(request)
+            decision = {"type": "approve"} if approve_all else ask_decision(stored)
         except typer.Abort:
             print()
             break
         try:
             agent = resumed() if resumed else agent
-            pending = follow(
-                agent, Command(resume={request.id: decision | {"by": by, "args": request.args}}), thread_id
-            )
-            answered.add(request.id)
+            pending, outcome = follow(agent, _handed_over(agent, stored, decision | {"by": by}), thread_id)
+            decided.add(stored.request.id)
         except DecisionError as error:
             if approve_all:
                 raise
             complain(str(error))
-            pending = follow(agent, None, thread_id)
+            pending, outcome = follow(agent, None, thread_id)
+    if outcome:
+        show_outcome(outcome)
+        return outcome["status"]
     if pending:
         say("waiting", f"{len(pending)} request(s) on thread {thread_id}, still undecided", "bold yellow")
-        return "waiting"
-    outcome = agent.get_state({"configurable": {"thread_id": thread_id}}).values["outcome"]
-    show_outcome(outcome)
-    return str(outcome["status"])
+    else:
+        say("waiting", f"at a breakpoint on thread {thread_id}; `runs resume` goes on", "bold yellow")
+    return "waiting"
+
+
+def _handed_over(agent: Agent[Any], stored: StoredRequest, decision: dict[str, Any]) -> Command[Any] | None:
+    """What to resume with. A graph's own interrupt would take a decision for its value, so that is filed."""
+    decision = decision | {"args": stored.shown.args}
+    if not stored.terms.interrupt_id:
+        return Command(resume={stored.request.id: decision})
+    if not (db := agent.agent_config.db):
+        raise ConfigError("Deciding a graph's interrupt here needs a database. Name one with --db.")
+    inbox.decide(db, {stored.request.id: parse_decision(decision)})
+    return None

@@ -39,7 +39,7 @@ def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
     from planloom.runtime.approvals import inbox
     from planloom.storage.connect import connect
 
-    request = inbox.get(connect(required(db)), id).shown
+    request = (stored := inbox.get(connect(required(db)), id)).shown
     if as_json:
         return print_json(request)
     shown = request.model_dump(mode="json", exclude={"warnings", "tool_call_id"}, exclude_none=True)
@@ -49,6 +49,9 @@ def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
             labels.get(field, field),
             value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
         )
+    say("takes", ", ".join(stored.allowed))
+    if stored.terms.answer_schema:
+        say("schema", json.dumps(stored.terms.answer_schema, ensure_ascii=False))
     for warning in request.warnings:
         say("warning", warning, "red")
     for entry in planloom.Inbox(required(db)).audit(request_id=id)[1:]:
@@ -100,7 +103,7 @@ def reject(
     by: By = None,
     db: Db = None,
 ) -> None:
-    """Refuse the call."""
+    """Refuse the call. Rejecting an interrupt cancels its run."""
     planloom.Inbox(required(db)).reject(id, by=who(by), message=message)
     _decided("rejected", id)
 
@@ -109,6 +112,20 @@ def reject(
 def respond(id: Id, message: str, by: By = None, db: Db = None) -> None:
     """Answer in place of the call."""
     planloom.Inbox(required(db)).respond(id, message, by=who(by))
+    _decided("answered", id)
+
+
+@app.command()
+def answer(
+    id: Id, value: Annotated[str, typer.Argument(help="JSON, or plain text.")], by: By = None, db: Db = None
+) -> None:
+    """Give a value to a graph's interrupt() or ask_person()."""
+    from planloom.cli.asking import read_answer
+    from planloom.runtime.approvals import inbox
+    from planloom.storage.connect import connect
+
+    stored = inbox.get(connect(url := required(db)), id)
+    planloom.Inbox(url).answer(id, read_answer(value, stored), by=who(by))
     _decided("answered", id)
 
 

@@ -1,45 +1,61 @@
 """Showing a run as it goes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from langchain_core.runnables import RunnableConfig
+from rich.status import Status
 
 from planloom.agents.agent import Agent
 from planloom.cli.terminal import CONSOLE, say
 from planloom.errors import InputError
+from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, shorten
-from planloom.runtime.approvals.requests import Request
+from planloom.runtime.approvals.interrupts import grouped
+from planloom.runtime.approvals.requests import StoredRequest
+from planloom.runtime.lifecycle.inputs import messages_in
+from planloom.runtime.scope import RunOptions
+from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 
 
-def follow(agent: Agent[Any], given: Any, thread_id: str) -> list[Request]:
-    """Stream the run until it ends or pauses, and return what it waits for."""
-    pending = []
-    config: Any = {"configurable": {"thread_id": thread_id}}
+class Standing(NamedTuple):
+    """With neither, the run is at a static breakpoint."""
+
+    pending: list[StoredRequest]
+    outcome: Outcome | None
+
+
+def follow(agent: Agent[Any], given: object, thread_id: str) -> Standing:
+    """Stream the run until it ends or pauses."""
+    options, pauses = RunOptions(), set[str]()
+    config: RunnableConfig = {"configurable": {"thread_id": thread_id, pregel.OPTIONS: options}}
     with CONSOLE.status("working") as status:
         for mode, chunk in agent.stream(given, config, stream_mode=["custom", "updates"]):
             if mode == "updates":
-                pending += [_request(pause.value, thread_id) for pause in chunk.get("__interrupt__", ())]
+                pauses.update(pause.id for pause in chunk.get("__interrupt__", ()))
                 _show_thinking(chunk)
-            elif isinstance(chunk, dict) and chunk.get("event") == "model_called":
-                status.update(describe_usage(Usage(**chunk["usage"])))
-            else:
-                show_event(chunk)
-    return pending
+                continue
+            try:
+                _show_event(chunk, status)
+            except (LookupError, TypeError, ValueError, AttributeError):  # a graph's own, under our name
+                _show_other(chunk)
+    assert options.scope
+    session, outcome = options.scope.session, options.scope.outcome
+    if agent.agent_config.graph.is_pattern:
+        if pauses - grouped(session.requests).keys():
+            raise InputError(
+                f"A tool paused thread {thread_id!r} with its own interrupt(). Answer it from Python."
+            )
+        outcome = agent.get_state({"configurable": {"thread_id": thread_id}}).values.get("outcome")
+    waited_on = (stored for key, stored in session.requests.items() if key in session.waiting_on)
+    return Standing([stored for stored in waited_on if stored.status == "pending" and not outcome], outcome)
 
 
-def _request(value: Any, thread_id: str) -> Request:
-    try:
-        return Request.model_validate(value)
-    except ValidationError:
-        raise InputError(
-            f"A tool paused thread {thread_id!r} with its own interrupt(). Answer it from Python."
-        ) from None
-
-
-def show_event(event: Mapping[str, Any]) -> None:
+def _show_event(event: object, status: Status) -> None:
     match event:
+        case {"event": "model_called", "usage": usage}:
+            status.update(describe_usage(Usage(**usage)))
         case {"event": "tool_started", "name": name, "args": args}:
             say("call", shorten(f"{name} {as_text(args)}", 300))
         case {"event": "tool_finished", "ok": ok, "preview": preview}:
@@ -52,6 +68,14 @@ def show_event(event: Mapping[str, Any]) -> None:
             say("passed" if passed else "refused", feedback, "green" if passed else "red")
         case {"event": "lesson_learned", "lesson": lesson}:
             say("lesson", lesson, "magenta")
+        case {"event": "step_finished"}:
+            pass
+        case _:
+            _show_other(event)
+
+
+def _show_other(event: object) -> None:
+    say("event", shorten(as_text(event), 300), "dim")
 
 
 def describe_step(step: Mapping[str, Any]) -> str:
@@ -72,11 +96,9 @@ def show_outcome(outcome: Mapping[str, Any]) -> None:
 
 
 def _show_thinking(updates: Mapping[str, Any]) -> None:
-    for message in (
-        m for update in updates.values() if isinstance(update, dict) for m in update.get("messages", ())
-    ):
+    for message in (m for update in updates.values() for m in messages_in(update)):
         for block in message.content_blocks:
-            if block.get("reasoning"):
-                say("thinking", block["reasoning"], "dim")
+            if isinstance(reasoning := block.get("reasoning"), str) and reasoning:
+                say("thinking", reasoning, "dim")
         if getattr(message, "tool_calls", None) and message.text:
             say("model", message.text, "dim")

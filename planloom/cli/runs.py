@@ -13,6 +13,7 @@ from planloom.cli.agents import UNSUCCESSFUL, exit_by
 from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import ConfigError
+from planloom.plumbing.data import as_text
 
 app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export or fork them.")
 _STYLES = {"user": "bold", "model": "bold", "result": "green", "error": "red", "note": "dim"}
@@ -59,11 +60,14 @@ def show(
     shown = list(recorded_timeline(recording_of(database, thread))) if steps else timeline(state)
     if as_json:
         return print_json(asdict(run) | {"timeline": shown})
+    if not shown:  # a graph with no messages
+        say("task", run.task[:2000], "bold")
     for moment in shown:
         say(moment.kind, f"{moment.title} {moment.text[:2000]}".strip(), _STYLES.get(moment.kind, "cyan"))
     for request in planloom.Inbox(required(db)).pending(thread_id=thread):
         say("request", f"{request.id} {request.name}", "yellow")
-    return show_outcome(asdict(run) | {"answer": None})
+    is_shown = any(moment.text == as_text(run.answer) for moment in shown)
+    return show_outcome(asdict(run) | {"answer": None if is_shown else run.answer})
 
 
 @app.command()

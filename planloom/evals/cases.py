@@ -27,7 +27,7 @@ _TOOL_LISTS = ("required", "forbidden", "ordered")
 class Case:
     """A task, and what a scorer needs to judge a run of it. `data` holds any other columns."""
 
-    task: str
+    task: str | dict[str, Any]  # a dict is the graph's input
     id: str = ""  # by default, made from the task
     expected: Any = None
     required: list[str] = field(default_factory=list)
@@ -66,9 +66,11 @@ def case_from(row: object, source: str) -> Case:
         for meant in difflib.get_close_matches(heading, ["expected", *_TOOL_LISTS, "rubric"], 1, 0.85):
             raise ConfigError(f"{source}: {heading!r} looks like {meant!r}. Call it that, or something else.")
     given = {name: value for name, value in found.items() if value not in (None, "")}
-    if not (isinstance(given.get("task"), str) and given["task"].strip()):
+    task = given.get("task")
+    if not (isinstance(task, dict) or (isinstance(task, str) and task.strip())):
         raise ConfigError(
-            f"{source}: there is no task. Give it as text, under one of: {', '.join(_SPELLINGS['task'])}."
+            f"{source}: there is no task. Give it as text, or a graph's input as an object, under one of: "
+            f"{', '.join(_SPELLINGS['task'])}."
         )
     given |= {name: _tool_names(given[name], source) for name in _TOOL_LISTS if name in given}
     given |= {name: as_text(given[name]) for name in ("id", "rubric") if name in given}
@@ -81,7 +83,7 @@ def with_ids(cases: Iterable[Case]) -> list[Case]:
     repeats = Counter[str]()
     for case in cases:
         if not case.id:
-            repeats[short := digest(case.task, plain([case.user, case.tenant, case.context]))[:8]] += 1
+            repeats[short := digest(plain(case.task), plain([case.user, case.tenant, case.context]))[:8]] += 1
             case = replace(case, id=short if repeats[short] == 1 else f"{short}-{repeats[short]}")
         if (first := named.setdefault(str(case.id), case)) is not case:
             raise ConfigError(

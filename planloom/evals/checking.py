@@ -10,7 +10,7 @@ from planloom.errors import ConfigError, InputError
 from planloom.evals.cases import Case
 from planloom.evals.scorers import Scorer, exact, trajectory
 from planloom.evals.trials import Approve
-from planloom.plumbing.data import choices
+from planloom.plumbing.data import as_text, choices
 from planloom.runtime.lifecycle.inputs import as_input, new_run, read_messages
 
 Agents = Agent[Any] | Sequence[Agent[Any]] | Mapping[str, Agent[Any]]
@@ -77,10 +77,13 @@ def require_runnable(cases: Iterable[Case], agents: Mapping[str, Agent[Any]]) ->
                 given = as_input(case.task, graph)
                 if graph.is_pattern:
                     read_messages(given)
-            for config in (member for agent in agents.values() for member in agent.agent_config.family()):
-                run = new_run(config, case.task, vars(case))
-                if config.memory:
-                    config.memory.require_owner(run)
+            for top in (agent.agent_config for agent in agents.values()):
+                # A graph's context may be an object of its own.
+                caller = vars(case) if top.graph.is_pattern else vars(case) | {"context": None}
+                for config in top.family():
+                    run = new_run(config, as_text(case.task), caller)
+                    if config.memory:
+                        config.memory.require_owner(run)
         except InputError as error:
             raise ConfigError(f"{case.source}: {error}") from None
 

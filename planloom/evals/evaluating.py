@@ -81,8 +81,9 @@ async def aevaluate(cases: Cases, agents: Agents, **options: Unpack[EvalOptions]
         # Agents take turns, so that a slow hour at the provider falls on all alike.
         work = [(name, case, number) for number in range(1, trials + 1) for case in listed for name in named]
         done = await session.run_all(work, concurrency)
-    priced = {name: all(model.cost for model in agent.agent_config.models()) for name, agent in named.items()}
-    report = Report(cases=listed, trials=[trial for trial, _ in done], priced=priced)
+    ran = [trial for trial, _ in done]
+    priced = {name: _is_priced(agent, [t for t in ran if t.agent == name]) for name, agent in named.items()}
+    report = Report(cases=listed, trials=ran, priced=priced)
     if out:
         save(report, [recording for _, recording in done], out)
     session.journal.close()
@@ -168,6 +169,13 @@ class _Session:
         if kept_as:
             self.journal.add(key, asdict(verdict))
         return verdict
+
+
+def _is_priced(agent: Agent[Any], trials: list[Trial]) -> bool:
+    """The models that a graph calls for itself are known only by what they were charged."""
+    if models := agent.agent_config.models():
+        return all(model.cost for model in models)
+    return all(trial.usage.usd or not trial.usage.tokens for trial in trials)
 
 
 def _folder(out: str | os.PathLike[str] | None) -> Path | None:

@@ -70,7 +70,7 @@ def _by_case(report: Report) -> Element:
     rows = [
         [
             case.id,
-            shorten(case.task, 80),
+            shorten(as_text(case.task), 80),
             *(f"{sum(each[case.id])} of {len(each[case.id])}" for each in passes),
         ]
         for case in report.cases
@@ -85,7 +85,7 @@ def _table(headings: list[str], rows: list[list[str]]) -> Element:
 
 def _failure(case: Case, trial: Trial, export_file: str | None) -> Element:
     entries = [
-        ("", "Task", case.task),
+        ("", "Task", as_text(case.task)),
         *((moment.kind, moment.title, moment.text) for moment in trial.trajectory),
         ("", f"Answer ({stop_reason(trial)})", "" if trial.answer is None else as_text(trial.answer)),
         ("error", "Why it failed", trial.feedback or "A scorer failed it."),
@@ -94,5 +94,5 @@ def _failure(case: Case, trial: Trial, export_file: str | None) -> Element:
     terms = (
         part for kind, title, text in entries for part in (tag("dt", title, class_=kind), tag("dd", text))
     )
-    title = f"{trial.agent}, case {case.id}, trial {trial.number}: {shorten(case.task, 80)}"
+    title = f"{trial.agent}, case {case.id}, trial {trial.number}: {shorten(as_text(case.task), 80)}"
     return tag("details", tag("summary", title), tag("dl", *terms))

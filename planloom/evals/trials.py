@@ -1,32 +1,37 @@
 """One run of one case by one agent."""
 
+import copy
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from langgraph.types import Command
 
 from planloom.agents.agent import Agent
 from planloom.agents.export import recording_of
 from planloom.agents.inspection import TimelineEntry, recorded_timeline
-from planloom.errors import BlockedError, ConfigError, HookError, ModelCallError
+from planloom.errors import BlockedError, ConfigError, HookError, ModelCallError, PlanloomError
 from planloom.evals.cases import Case
 from planloom.plumbing import threads
 from planloom.plumbing.data import shorten
-from planloom.runtime.approvals.requests import Request
+from planloom.plumbing.failures import is_transient
+from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.requests import Request, StoredRequest, parse_decision
 from planloom.runtime.lifecycle.inputs import checked_thread_id
 from planloom.runtime.run import Run
 from planloom.runtime.scope import RunOptions
 from planloom.state.budget import Usage
 from planloom.state.tape import Recording
 from planloom.storage import listings, retention, runs
+from planloom.storage.database import Database
 
 # Names or globs of what to approve, or a function from a request to a bool or a decision.
 Approve: TypeAlias = Collection[str] | Callable[[Request], Any]
 
 _LONGEST_MOMENT = 4000
+_MOST_PAUSES = 100  # a graph may ask for ever, with no budget to stop it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,19 +59,37 @@ async def run_trial(
     thread_id, db = checked_thread_id(None), agent.agent_config.db
     assert db
     planned: list[str] = []
+    overruled: dict[str, Any] = {}
+
+    async def unless_it_fails(running: Awaitable[Run[Any]]) -> Run[Any] | None:
+        try:
+            return await running
+        except Exception as error:
+            if _is_the_agents_fault(error) and await db.call(runs.latest, db, thread_id) is not None:
+                return None
+            raise
+
     try:
-        run = await agent.arun(
-            case.task, thread_id=thread_id, user=case.user, tenant=case.tenant, context=case.context
+        task = copy.deepcopy(case.task)  # a graph may change its input in place
+        run = await unless_it_fails(
+            agent.arun(task, thread_id=thread_id, user=case.user, tenant=case.tenant, context=case.context)
         )
-        while run.pending:
+        pauses, is_pattern = 0, agent.agent_config.graph.is_pattern
+        while run and run.status == "waiting" and (run.pending or not is_pattern):
             plans = (request.args["steps"] for request in run.pending if request.type == "plan_review")
             planned += (step["tool"] for steps in plans for step in steps if "tool" in step)
-            run = await _decide(agent, run, approve)
+            asked = [await db.call(inbox.get, db, request.id) for request in run.pending]
+            pauses += not asked or any(s.terms.interrupt_id or "answer" in s.allowed for s in asked)
+            if pauses > _MOST_PAUSES:
+                overruled = {"status": "failed", "reason": f"It still asked after {_MOST_PAUSES} decisions."}
+                break
+            if not (decided := await _decide(db, asked, approve)).can_go_on:
+                overruled = {"status": "cancelled", "reason": "a request that takes no rejection was refused"}
+                break
+            options = RunOptions(context=None if is_pattern else case.context)  # it may not have been saved
+            run = await unless_it_fails(agent._drive(decided.command, thread_id, options))
     except BlockedError as blocked:
         return Trial(agent=name, case=case.id, number=number, status="failed", reason=str(blocked)), None
-    except (ModelCallError, HookError) as error:
-        if getattr(error, "is_outage", False) or not await db.call(runs.latest, db, thread_id):
-            raise
 
     def read() -> tuple[Recording, Usage]:
         found = recording_of(db, thread_id), listings.runs(db, thread_id, None, 1)[0].usage
@@ -75,15 +98,15 @@ async def run_trial(
         return found
 
     recording, usage = await db.call(read)
-    calls = [entry for entry in recording.entries if entry["kind"] == "tool"]
-    tried = [call["name"] for call in calls]
+    calls = list(_calls(recording))
+    tried = [tool for tool, _ in calls]
     return Trial(
         agent=name,
         case=case.id,
         number=number,
-        **recording.ending.model_dump(),
+        **recording.ending.model_dump() | overruled,
         usage=usage,
-        tools=[call["name"] for call in calls if call["got"]["ok"]],
+        tools=[tool for tool, worked in calls if worked],
         tried=[*tried, *(name for name in dict.fromkeys(planned) if name not in tried)],
         trajectory=[
             TimelineEntry(m.kind, m.title, shorten(m.text, _LONGEST_MOMENT))
@@ -92,20 +115,59 @@ async def run_trial(
     ), recording
 
 
-async def _decide(agent: Agent[Any], run: Run[Any], approve: Approve) -> Run[Any]:
-    decisions = {}
-    for request in run.pending:
-        ruling = await threads.call(approve, request) if callable(approve) else _is_listed(request, approve)
-        if not isinstance(ruling, bool | dict):
-            raise ConfigError(f"approve= must return True, False or a decision; it returned {ruling!r}.")
-        decision = ruling if isinstance(ruling, dict) else {"type": "approve" if ruling else "reject"}
-        if decision.get("edited_action") == {"name": request.name, "args": request.args}:
-            decision = {"type": "approve"}  # the same edit again would start the count of approvers afresh
-        if decision.get("type") == "approve" and request.type == "question":
-            decision = {"type": "reject"}  # a question takes an answer, which only a decision can give
+def _is_the_agents_fault(error: Exception) -> bool:
+    """A user's graph raises what its nodes raise, a provider's own errors among them."""
+    if isinstance(error, ModelCallError):
+        return not error.is_outage
+    return isinstance(error, HookError) or not (isinstance(error, PlanloomError) or is_transient(error))
+
+
+def _calls(recording: Recording) -> Iterator[tuple[str, bool]]:
+    """Each tool call, and whether it worked. One that middleware holds back is only a request."""
+    for entry in recording.entries:
+        if entry["kind"] == "tool":
+            yield entry["name"], entry["got"]["ok"]
+        elif entry["name"] == "tool_approval" and entry["asked"].get("asked_by") == "the graph":
+            decided = entry["got"]["type"] if "got" in entry else None
+            if decided not in ("approve", "edit"):
+                yield entry["asked"]["tool"], decided == "respond"
+
+
+class _Decided(NamedTuple):
+    can_go_on: bool
+    command: Command[Any] | None = None
+
+
+async def _decide(db: Database, asked: list[StoredRequest], approve: Approve) -> _Decided:
+    """A graph's own interrupt would take a decision in a `Command` for its value, so those are filed."""
+    filed, sent = {}, {}
+    for stored in asked:
+        if stored.status != "pending":
+            continue
+        if not (decision := await _decision(stored, approve)):
+            return _Decided(False)
         # Under a new name each time, since a tool may need several approvers.
-        decisions[request.id] = decision | {"by": f"eval rule {uuid.uuid4().hex[:6]}"}
-    return await agent._drive(Command(resume=decisions), run.thread_id, RunOptions())
+        decision = decision | {"by": f"eval rule {uuid.uuid4().hex[:6]}"}
+        if stored.terms.interrupt_id:
+            filed[stored.request.id] = parse_decision(decision)
+        else:
+            sent[stored.request.id] = decision
+    await db.call(inbox.decide, db, filed)
+    return _Decided(True, Command(resume=sent) if sent else None)
+
+
+async def _decision(stored: StoredRequest, approve: Approve) -> dict[str, Any] | None:
+    """None if the rule says no, and the request cannot be told so."""
+    request = stored.shown
+    ruling = await threads.call(approve, request) if callable(approve) else _is_listed(request, approve)
+    if not isinstance(ruling, bool | dict):
+        raise ConfigError(f"approve= must return True, False or a decision; it returned {ruling!r}.")
+    decision = ruling if isinstance(ruling, dict) else {"type": "approve" if ruling else "reject"}
+    if stored.approvals and decision.get("edited_action") == {"name": request.name, "args": request.args}:
+        decision = {"type": "approve"}  # the same edit again would start the count of approvers afresh
+    if decision.get("type") == "approve" and "approve" not in stored.allowed:
+        decision = {"type": "reject"}  # as for a question, whose answer only a decision can give
+    return None if decision.get("type") == "reject" and "reject" not in stored.allowed else decision
 
 
 def _is_listed(request: Request, patterns: Collection[str]) -> bool:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
 
+from planloom.errors import DecisionError
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import parse_decision
 from planloom.runtime.lifecycle.inputs import checked_thread_id
@@ -35,6 +36,8 @@ def decide(
     request: Request, request_id: str, client: Client, decision: Annotated[dict[str, Any], Body()]
 ) -> Any:
     db = request.app.state.db
+    if decision.get("type") == "answer" and "value" not in decision:  # or it would answer null, for good
+        raise DecisionError('An answer needs its value, as in {"type": "answer", "value": "yes"}.')
     inbox.decide(db, {request_id: parse_decision({"request": request_id} | decision | {"by": client})})
     return {"status": inbox.get(db, request_id).status}
 

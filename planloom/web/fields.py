@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import JsonValue
+from pydantic_core import from_json
+
 from planloom.errors import DecisionError
 from planloom.plumbing.data import escape_controls
 
@@ -48,6 +51,15 @@ def read(shown: list[Field], args: Mapping[str, Any], form: Mapping[str, Any]) -
         else:
             edited.pop(field.name, None)
     return edited
+
+
+def read_answer(form: Mapping[str, Any]) -> JsonValue:
+    text = str(form.get("value", "")).replace("\r\n", "\n")
+    try:
+        value: JsonValue = from_json(text, allow_inf_nan=False) if form.get("as") == "JSON" else text
+    except ValueError as error:
+        raise DecisionError(f"The answer is not JSON: {error}. Nothing was sent.") from None
+    return value
 
 
 def _text(value: Any, kind: str) -> str:

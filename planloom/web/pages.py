@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from planloom.errors import DecisionError
 from planloom.plumbing.data import digest
 from planloom.runtime.approvals import inbox
-from planloom.runtime.approvals.requests import ALLOWED, parse_decision
+from planloom.runtime.approvals.requests import parse_decision
 from planloom.storage import approvers, listings
 from planloom.web import fields, signin, views
 from planloom.web.rendering import base, render
@@ -76,6 +76,8 @@ def decide(request: Request, request_id: str, person: Person, form: Form) -> Res
         if decision["type"] == "edit":
             args = fields.read(fields.fields(stored.terms.args_schema, shown.args), shown.args, form)
             decision["edited_action"] = {"name": shown.name, "args": args}
+        if decision["type"] == "answer":
+            decision["value"] = fields.read_answer(form)
         decision["message"] = str(form.get("message", "")).replace("\r\n", "\n") or None
         inbox.decide(db, {request_id: parse_decision(decision)})
     except DecisionError as error:
@@ -104,13 +106,12 @@ def _review_page(request: Request, request_id: str, status: int = 200, **more: A
     values = {
         "item": item,
         "is_open": view["status"] == "pending",
-        "allowed": ALLOWED[item.type],
         "seen": digest(item.args),
         "fields": fields.fields(view["terms"].args_schema, item.args),
         "graph": item.type == "plan_review" and steps and views.plan_layout(steps),
         "typed": {},
     }
-    shared = {key: view[key] for key in ("terms", "evidence", "audit")}
+    shared = {key: view[key] for key in ("terms", "allowed", "evidence", "audit")}
     return render(request, "request.html", status, **values | shared | more)
 
 

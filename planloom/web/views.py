@@ -23,6 +23,8 @@ def request_view(db: Postgres | Sqlite, request_id: str) -> dict[str, Any]:
         "request": stored.shown,
         "status": stored.status,
         "terms": stored.terms,
+        "allowed": stored.allowed,
+        "answer_schema": stored.terms.answer_schema,
         "evidence": timeline(state)[-EVIDENCE:],
         "audit": inbox.audit_trail(db, None, request_id, 100),
     }

@@ -14,6 +14,7 @@ from tests.evals.agents import good
 from tests.support.agents import echo, one_call_model, payments
 from tests.support.commands import planloom, serving
 from tests.support.system import install
+from tests.tutorials.graphs import example, task
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -110,6 +111,23 @@ def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sq
         page.get_by_role("link", name=link).click()
         expect(page.get_by_text('onerror="alert(1)">\\u202e').first).to_be_visible()
         assert page.locator("img").count() == 0
+
+
+def test_a_reviewer_answers_an_interrupt_and_keeps_a_refused_answer(page, sqlite):
+    agent = example("sign_off", db=sqlite)
+    agent.run(task("sign_off"), thread_id="t")
+    page.get_by_role("link", name="review").click()
+    page.get_by_label("Your answer").fill('{"accepted": "perhaps"}')
+    page.get_by_role("button", name="Send").click()
+
+    expect(page.get_by_role("alert")).to_contain_text("accepted")
+    expect(page.get_by_label("Your answer")).to_have_value('{"accepted": "perhaps"}')
+    snap(page, "interrupt")
+    page.get_by_label("Your answer").fill('{"accepted": true}')
+    page.get_by_role("button", name="Send").click()
+
+    expect(page.get_by_text("Your answer is recorded.")).to_be_visible()
+    assert agent.resume("t").status == "completed"
 
 
 def test_an_eval_report_opens_each_failure_shows_hostile_text_as_text_and_loads_nothing(tmp_path):
