@@ -1,5 +1,6 @@
 """`langgraph dev`, as a user starts it in a fresh clone."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,12 +12,14 @@ import httpx
 import pytest
 from langgraph_sdk import get_sync_client
 
-from planloom import Inbox, react
+from examples.tutorials import MODULES
+from planloom import Inbox, Threads, react
 from planloom.demo import EXAMPLES
 from planloom.demo.shop import shop_tools
 from planloom.kits import a2a_tool, mcp_tools
 from tests.support.agents import APPROVE, ask, one_call_model, results
 from tests.support.system import ROOT, free_port, wait_for
+from tests.tutorials.graphs import GIST, STEPS, example, graph_input
 
 SOLUTION = "(9 - 13) * (4 - 10)"
 
@@ -58,12 +61,11 @@ def start(client, pattern, task):
 
 
 def check_mcp(url):
-    example = EXAMPLES["tree_of_thoughts"]
-    model = one_call_model("served_tree_of_thoughts", messages=example.task)
+    model = one_call_model("served_tree_of_thoughts", messages=EXAMPLES["tree_of_thoughts"].task)
     with mcp_tools({"mcpServers": {"served": {"url": f"{url}/mcp"}}}) as tools:
         [reply] = results(react(model, tools).run("Ask it.").state)
 
-    assert {each.name for each in tools} == {f"served_{pattern}" for pattern in EXAMPLES}
+    assert {each.name for each in tools} == {f"served_{name}" for name in (*EXAMPLES, *MODULES)}
     assert f"'answer': {SOLUTION!r}" in reply
 
 
@@ -79,6 +81,59 @@ def check_a2a(url, client, db):
     # The remote agent's approval stays with its own people.
     assert "input required" in ask_remote("react")["error"]
     assert [request.name for request in Inbox(db).pending()] == ["refund"]
+
+
+def start_example(client, name):
+    thread_id = client.threads.create()["thread_id"]
+    return thread_id, client.runs.wait(thread_id, name, input=graph_input(name))
+
+
+def check_tutorials(client, db):
+    for name, steps in STEPS.items():
+        thread_id, result = start_example(client, name)
+        [run] = Threads(db).runs(thread_id=thread_id)
+        assert (run.status, run.usage.steps) == ("completed", steps)
+        assert GIST[name] in json.dumps(result)
+        assert client.threads.get_state(thread_id)["values"] == result
+        assert client.threads.get_history(thread_id)[0]["values"] == result
+    assert result["plan"][0] == {"title": "Water", "brief": "how hot"}
+
+    for name in MODULES:
+        [assistant] = client.assistants.search(graph_id=name)
+        schemas = client.assistants.get_schemas(assistant["assistant_id"])
+        for kind in ("input_schema", "state_schema", "output_schema"):
+            assert graph_input(name).keys() <= schemas[kind]["properties"].keys()
+            assert not any("planloom" in key for key in schemas[kind]["properties"])
+        assert client.assistants.get_graph(assistant["assistant_id"], xray=True)["edges"]
+
+
+def check_an_interrupt(client, db):
+    """Answered in the server, then in the inbox."""
+    thread_id, paused = start_example(client, "sign_off")
+    assert paused["__interrupt__"][0]["value"]["notice"] == "Closed on Monday."
+    change = {"accepted": False, "change": "Say sorry."}
+    client.runs.wait(thread_id, "sign_off", command={"resume": change})
+    [request] = Inbox(db).pending(thread_id=thread_id)
+    assert request.args["value"] == client.threads.get_state(thread_id)["interrupts"][0]["value"]
+
+    Inbox(db).answer(request.id, {"accepted": True}, by="ops")
+
+    assert client.runs.wait(thread_id, "sign_off", input=None)["notice"].startswith("Sorry")
+    assert Threads(db).runs(thread_id=thread_id)[0].status == "completed"
+
+
+def check_a_batch(client, db):
+    """Decided in the server; and on another thread, in the inbox and in Python."""
+    (first, paused), (second, _) = (start_example(client, "mailer") for _ in range(2))
+    assert len(paused["__interrupt__"][0]["value"]["action_requests"]) == 2
+    decisions = {"decisions": [{"type": "approve"}, {"type": "reject"}]}
+    result = client.runs.wait(first, "mailer", command={"resume": decisions})
+    assert result["messages"][-1]["content"] == "1 of 2 sent."
+
+    for request in Inbox(db).pending(thread_id=second):
+        Inbox(db).approve(request.id, by="ops")
+    assert example("mailer", db=db).resume(second).answer == "2 of 2 sent."
+    assert client.threads.get_state(second)["values"]["messages"][-1]["content"] == "2 of 2 sent."
 
 
 @pytest.mark.parametrize("on", ["sqlite", "postgres"])
@@ -117,3 +172,5 @@ def test_threads_pause_in_the_server_and_resume_there_or_in_python(on, postgres,
 
         check_mcp(url)
         check_a2a(url, client, db)
+        for check in (check_tutorials, check_an_interrupt, check_a_batch):
+            check(client, db)
