@@ -26,23 +26,23 @@ __all__ = ["command", "exact", "rubric", "schema"]
 _FEEDBACK_BYTES = 4000
 
 
-def exact(expected: str, *, ignore_case: bool = False) -> Callable[[str, Any], Verdict]:
+def exact(expected: str, *, ignore_case: bool = False) -> Callable[[str, object], Verdict]:
     """Passes this answer, give or take the space around it. The feedback does not give it away."""
 
     def normal(text: str) -> str:
         return text.strip().casefold() if ignore_case else text.strip()
 
-    def check(task: str, answer: Any) -> Verdict:
+    def check(task: str, answer: object) -> Verdict:
         passed = normal(as_text(answer)) == normal(as_text(expected))
         return Verdict(passed, "" if passed else "That is not the expected answer. Give the answer alone.")
 
     return check
 
 
-def schema(shape: type[BaseModel]) -> Callable[[str, Any], Verdict]:
+def schema(shape: type[BaseModel]) -> Callable[[str, object], Verdict]:
     """Passes an answer that holds JSON which this pydantic model accepts."""
 
-    def check(task: str, answer: Any) -> Verdict:
+    def check(task: str, answer: object) -> Verdict:
         try:
             read_as(shape, as_text(answer))
         except UnreadableError as error:
@@ -52,10 +52,10 @@ def schema(shape: type[BaseModel]) -> Callable[[str, Any], Verdict]:
     return check
 
 
-def rubric(standard: str) -> Callable[[str, Any], Awaitable[Verdict]]:
+def rubric(standard: str) -> Callable[[str, object], Awaitable[Verdict]]:
     """The agent's `judge` model decides, in a fresh context. Each check costs a step."""
 
-    async def check(task: str, answer: Any) -> Verdict:
+    async def check(task: str, answer: object) -> Verdict:
         return await judge(PatternRun.current(), task, answer, standard)
 
     return check
@@ -63,7 +63,7 @@ def rubric(standard: str) -> Callable[[str, Any], Awaitable[Verdict]]:
 
 def command(
     argv: Sequence[str], *, timeout: float = 60, cwd: str | Path | None = None
-) -> Callable[[str, Any], Awaitable[Verdict]]:
+) -> Callable[[str, object], Awaitable[Verdict]]:
     """Passes if the command exits with 0; its output is the feedback.
 
     The command gets the answer, or the answer's last fenced code block, on standard input. It is not
@@ -72,14 +72,14 @@ def command(
     if isinstance(argv, str) or not argv:
         raise ConfigError(f"command() takes a list, as in ['pytest', '-q'], and uses no shell; got {argv!r}.")
 
-    async def check(task: str, answer: Any) -> Verdict:
+    async def check(task: str, answer: object) -> Verdict:
         try:
             current = PatternRun.current()
         except ConfigError:  # called outside any run
             return Verdict(**await run(answer))
         return Verdict(**await current.record("command's verdict", lambda: run(answer)))
 
-    async def run(answer: Any) -> dict[str, Any]:
+    async def run(answer: object) -> dict[str, Any]:
         blocks = re.findall(r"^```[^\n]*\n(.*?)^```", text := as_text(answer), re.DOTALL | re.MULTILINE)
         started: list[subprocess.Popen[bytes]] = []
         try:
@@ -93,7 +93,11 @@ def command(
 
 
 def _run(
-    argv: Sequence[str], given: str, timeout: float, cwd: Any, started: list[subprocess.Popen[bytes]]
+    argv: Sequence[str],
+    given: str,
+    timeout: float,
+    cwd: str | Path | None,
+    started: list[subprocess.Popen[bytes]],
 ) -> Verdict:
     # Output goes to a file, so that a flood of it cannot fill our memory.
     with tempfile.TemporaryFile() as output:

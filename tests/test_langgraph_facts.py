@@ -75,7 +75,9 @@ def test_a_bare_resume_stays_with_the_parent_and_answers_a_childs_next_interrupt
 
 
 @pytest.mark.filterwarnings("ignore:`durability` has no effect")
-def test_sync_durability_needs_a_saver():
+def test_sync_durability_needs_a_saver_but_for_our_default(monkeypatch):
+    monkeypatch.delattr(pregel.PregelLoop, "_put_checkpoint_fut")
+
     with pytest.raises(AttributeError):
         asyncio.run(graph_of(lambda state: {}, saver=False).ainvoke({"log": []}, durability="sync"))
 

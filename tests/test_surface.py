@@ -21,7 +21,19 @@ from planloom.tools.declare import ToolOptions
 from planloom.web.api import router
 from tests.support.system import ROOT
 
-MODULES = ["", ".checks", ".evals", ".events", ".guards", ".kits", ".otel", ".teams", ".testing", ".web"]
+MODULES = [
+    "",
+    ".authoring",
+    ".checks",
+    ".evals",
+    ".events",
+    ".guards",
+    ".kits",
+    ".otel",
+    ".teams",
+    ".testing",
+    ".web",
+]
 FIXTURE = ROOT / "tests/fixtures/surface.txt"
 UNDOCUMENTED = {
     "Report.priced",
@@ -68,12 +80,19 @@ def commands(command, path):
         yield from commands(below, f"{path} {name}")
 
 
-def surface():
+def exported():
     named = {"planloom.Run.usage": Usage, "planloom.evals.Report.summary[]": Summary}
     named |= {"planloom.Inbox.audit[]": AuditEntry, "planloom.Threads.runs[]": StoredRun}
     for module in map(importlib.import_module, (f"planloom{name}" for name in MODULES)):
         named |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-    for name, value in named.items():
+    named |= dict.fromkeys(
+        ["planloom.authoring.Agent", "planloom.authoring.Model"]
+    )  # their members are above
+    return named
+
+
+def surface():
+    for name, value in exported().items():
         yield name
         if inspect.isclass(value):
             private = tuple(

@@ -45,8 +45,8 @@ from planloom.storage.sqlite.database import Sqlite
 class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
     """A compiled graph. LangGraph's own calls work on it, with every guarantee of the library."""
 
-    def __init__(self, *, agent_config: AgentConfig, **compiled: Any) -> None:
-        super().__init__(**compiled)
+    def __init__(self, *, agent_config: AgentConfig, **compiled: object) -> None:
+        super().__init__(**cast(dict[str, Any], compiled))
         self.agent_config = agent_config
 
     async def arun(
@@ -182,7 +182,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         return run_sync(self.arollback(thread_id))
 
     async def astream(
-        self, input: Any, config: RunnableConfig | None = None, **options: Any
+        self, input: object, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncGenerator[Any, None]:
         merged = pregel.ensure_config(self.config, config)
         conf, saver = dict(merged["configurable"]), pregel.checkpointer_for(self, merged)
@@ -209,10 +209,10 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         for chunk in pause:
             yield chunk
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+    def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         yield from iterate_sync(self.astream(input, config, **options))
 
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+    def invoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
         return run_sync(self.ainvoke(input, config, **options))
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:

@@ -99,8 +99,8 @@ def _models(model: ModelLike) -> tuple[Any, Model | None]:
     if isinstance(model, Model):
         if others := model.options_given.keys() - {"price", "window"}:
             raise ConfigError(
-                "create_agent leaves the model call to LangChain, so Model() takes only price= "
-                f"here, not {', '.join(sorted(others))}. "
+                "create_agent leaves the model call to LangChain, so Model() takes only price= and "
+                f"window= here, not {', '.join(sorted(others))}. "
                 "Use ModelRetryMiddleware, ModelFallbackMiddleware or the model's own settings."
             )
         return model.chat_as_given, model

@@ -137,6 +137,10 @@ def for_langchain(tools: Iterable[Any]) -> list[Any]:
         for each in given
         if isinstance(each, Tool) or asks_for_the_runtime(each)
     }
+    if any(each.shown == "when found" for each in ours.values()):
+        raise ConfigError(
+            "tool_search() hides tools only in a pattern. Use LangChain's ToolSearchMiddleware."
+        )
     box = Toolbox(ours.values())
     return [box.for_langchain[box.wire_names[ours[id(each)]]] if id(each) in ours else each for each in given]
 

@@ -13,6 +13,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.config import get_config
 from langgraph.store.base import BaseStore, SearchItem
 from pydantic import BaseModel, JsonValue
 
@@ -35,7 +36,7 @@ from planloom.runtime.calls.tool import call_tool
 from planloom.runtime.context import RunContext
 from planloom.runtime.recording import tape
 from planloom.runtime.task import Task, call_hook
-from planloom.state.agent import Status, Update
+from planloom.state.agent import AgentState, Status, Update
 from planloom.state.brief import Brief
 from planloom.state.budget import Halt, Meter
 from planloom.state.events import Event
@@ -46,6 +47,7 @@ from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Toolbox
 
 M = TypeVar("M", bound=BaseModel)
+S = TypeVar("S", bound=AgentState)
 T = TypeVar("T")
 
 if TYPE_CHECKING:
@@ -282,9 +284,9 @@ class PatternRun(RunContext):
         """An id that is the same on every resume, and different in any other run or child."""
         return self._scope.id_for(*parts)
 
-    def read(self, channel: str) -> Any:
-        """Read the state from a `Send` task, whose payload can then stay small."""
-        return pregel.read_state(channel)
+    def read(self, schema: type[S]) -> S:
+        """The graph's state, for a `Send` task, whose payload can then stay small."""
+        return cast(S, pregel.state_reader(get_config())(list(schema.__annotations__)))
 
     def memo(self, make: Callable[[], T]) -> T:
         """What `make` gave the first time. For caches only: it does not outlast a pause."""

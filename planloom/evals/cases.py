@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pydantic import JsonValue
+
 from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text, digest, plain
 from planloom.plumbing.files import parse_json
@@ -29,14 +31,14 @@ class Case:
 
     task: str | dict[str, Any]  # a dict is the graph's input
     id: str = ""  # by default, made from the task
-    expected: Any = None
+    expected: object = None
     required: list[str] = field(default_factory=list)
     forbidden: list[str] = field(default_factory=list)
     ordered: list[str] = field(default_factory=list)
     rubric: str = ""
-    user: Any = None
-    tenant: Any = None
-    context: Any = None
+    user: JsonValue = None
+    tenant: JsonValue = None
+    context: object = None
     data: dict[str, Any] = field(default_factory=dict)
     source: str = field(default="", compare=False, repr=False)  # where it was read, for errors
 

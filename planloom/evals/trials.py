@@ -28,7 +28,7 @@ from planloom.storage import listings, retention, runs
 from planloom.storage.database import Database
 
 # Names or globs of what to approve, or a function from a request to a bool or a decision.
-Approve: TypeAlias = Collection[str] | Callable[[Request], Any]
+Approve: TypeAlias = Collection[str] | Callable[[Request], object]
 
 _LONGEST_MOMENT = 4000
 _MOST_PAUSES = 100  # a graph may ask for ever, with no budget to stop it
@@ -43,7 +43,7 @@ class Trial:
     number: int
     status: str
     reason: str
-    answer: Any = None
+    answer: object = None
     usage: Usage = field(default_factory=Usage)
     tools: list[str] = field(default_factory=list)  # the calls that worked, in the order in which they ended
     tried: list[str] = field(default_factory=list)  # every call, even if it or its plan was refused

@@ -6,7 +6,6 @@ from typing import Any
 
 from fastmcp import Client
 from fastmcp.mcp_config import RemoteMCPServer, StdioMCPServer
-from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.tools import ToolException
 from mcp import MCPError
 from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, REQUEST_TIMEOUT
@@ -16,6 +15,7 @@ from planloom.errors import ConfigError, ToolError
 from planloom.kits.mcp_config import expanded
 from planloom.plumbing.data import explain
 from planloom.plumbing.failures import causes, http_status
+from planloom.plumbing.pregel import suppress_langchain_beta_warning
 
 with suppress_langchain_beta_warning():
     from langchain.mcp import as_langchain_tool

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from langchain_core.embeddings import Embeddings
 from langgraph.store.base import BaseStore, Item, PutOp, SearchItem, ensure_embeddings
+from pydantic import JsonValue
 
 from planloom.errors import ConfigError, InputError
 from planloom.plumbing.arguments import one_of, whole_number
@@ -67,36 +68,36 @@ class Memory:
         self._per, self._episodes, self._at_start, self._has_tools = per, episodes, at_start, tools
         self._is_private = private
 
-    def remember(self, text: str, *, user: Any = None, tenant: Any = None) -> str:
+    def remember(self, text: str, *, user: JsonValue = None, tenant: JsonValue = None) -> str:
         """Keep a fact, and return its id."""
         self._require_owner(user, tenant)
         return self._put(self._shelf(user, tenant), "fact", text, {})
 
-    def share_example(self, text: str, *, tenant: Any = None) -> str:
+    def share_example(self, text: str, *, tenant: JsonValue = None) -> str:
         """Keep a worked example for every user of this tenant or, with none, for everyone. Return its id."""
         return self._put(self._shelf(None, tenant), "example", text, {})
 
     def recall(
-        self, query: str = "", *, user: Any = None, tenant: Any = None, limit: int = 5
+        self, query: str = "", *, user: JsonValue = None, tenant: JsonValue = None, limit: int = 5
     ) -> list[Recollection]:
         """The memories that best fit the query; with no query, the newest."""
         return self._search(self._shelf(user, tenant), query, limit)
 
-    def forget(self, id: str, *, user: Any = None, tenant: Any = None) -> bool:
+    def forget(self, id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> bool:
         """Delete one memory, and say whether there was one."""
         return self._delete(self._shelf(user, tenant), get_args(Kind), id)
 
-    def forget_all(self, *, user: Any = None, tenant: Any = None) -> None:
+    def forget_all(self, *, user: JsonValue = None, tenant: JsonValue = None) -> None:
         """Delete every memory of this user, or this tenant."""
         self._require_owner(user, tenant)
         while items := self._store.search(self._shelf(user, tenant), limit=_PAGE):
             self._store.batch([PutOp(item.namespace, item.key, None) for item in items])
 
-    def _require_owner(self, user: Any, tenant: Any) -> None:
+    def _require_owner(self, user: JsonValue, tenant: JsonValue) -> None:
         if (user if self._per == "user" else tenant) in (None, ""):
             raise InputError(f"This memory is kept for each {self._per}, so pass {self._per}=.")
 
-    def _shelf(self, user: Any, tenant: Any) -> Namespace:
+    def _shelf(self, user: JsonValue, tenant: JsonValue) -> Namespace:
         """A digest, so that no name can be a prefix of another or hold a wildcard."""
         owner = tenant, user if self._per == "user" else None
         return (

@@ -25,7 +25,7 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import call_hook
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
-from planloom.state.messages import Action, Result, failure
+from planloom.state.messages import Action, Result, failure, failure_in
 from planloom.storage import results
 from planloom.storage.database import to_json
 from planloom.tools.tool import Tool
@@ -80,7 +80,7 @@ class _Program:
         else:
             result = await result_of_value(self.scope, self.tool, _shown(ending))
         if not result["ok"]:  # after the guards, which may have withheld all else
-            result["value"]["hint"] = f"{result['value']['hint']} {self._done()}".strip()
+            failure_in(result)["hint"] = f"{failure_in(result)['hint']} {self._done()}".strip()
         notes = " ".join(filter(None, (*self.notes, result.get("note"))))
         return result | {"note": shorten(notes, 4000)} if notes else result
 

@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any, Protocol
 
 import pydantic_monty as monty
-from pydantic_monty._binary import find_monty_binary
 
 from planloom.errors import ConfigError
+from planloom.plumbing import pregel
 from planloom.plumbing.data import plain, shorten
 
 UNDEFINED = object()
@@ -50,7 +50,7 @@ class Sandbox:
     calls: int
 
     def __post_init__(self) -> None:
-        self._binary = find_monty_binary()  # now, since LangGraph's server forbids file access on its loop
+        self._binary = pregel.monty_binary()  # now, since LangGraph's server forbids file access on its loop
 
     def require_free_names(self, names: Iterable[str]) -> None:
         for name in names:

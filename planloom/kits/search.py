@@ -11,11 +11,11 @@ from planloom.runtime.approvals import gate
 from planloom.runtime.scope import Scope
 from planloom.state.messages import Action, Result, failure, success
 from planloom.tools.declare import tool
-from planloom.tools.tool import Tool
+from planloom.tools.tool import Tool, ToolLike
 from planloom.tools.toolbox import Call, Toolbox
 
 
-def tool_search(tools: Iterable[Any], *, limit: int = 5) -> list[Tool[..., Any]]:
+def tool_search(tools: Iterable[ToolLike], *, limit: int = 5) -> list[Tool[..., Any]]:
     """These tools, hidden from the model until `find_tools`, which comes with them, has found them."""
     whole_number("limit", limit)
 

@@ -36,7 +36,7 @@ def load(spec: str) -> BaseChatModel:
         raise ConfigError(f"Cannot load the model {spec!r}. {error}") from error
     if provider == "anthropic" and not any(name.startswith("ANTHROPIC_") for name in os.environ):
         # This client complains only at its first call; it may still find a profile on disk.
-        client = getattr(chat, "_client", None)
+        client = pregel.anthropic_client(chat)
         if not any(getattr(client, source, None) for source in ("api_key", "auth_token", "credentials")):
             raise missing_key(provider, "none was found")
     return chat
@@ -72,10 +72,7 @@ def without_own_retries(chat: BaseChatModel) -> BaseChatModel | None:
     if not getattr(chat, "max_retries", None):
         return chat
     if is_anthropic(chat) and not getattr(chat, "client", None):
-        copy = chat.model_copy(update={"max_retries": 0})
-        for cached in ("_client", "_async_client", "_client_params"):
-            vars(copy).pop(cached, None)
-        return copy
+        return pregel.with_new_clients(chat, max_retries=0)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Every use of LangGraph's and LangChain's private names. tests/test_langgraph_facts.py pins them."""
+"""Every use of other libraries' private names. tests/test_langgraph_facts.py pins them."""
 
 import asyncio
 import dataclasses
@@ -19,6 +19,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn, Self, TypeVar
 from uuid import UUID
 
+from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -44,7 +45,14 @@ from langgraph.pregel._task_status import read_task_statuses
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, _interrupt_id
 
-__all__ = ["DeltaSnapshot", "PregelNode", "ensure_config", "keys", "merge_messages"]
+__all__ = [
+    "DeltaSnapshot",
+    "PregelNode",
+    "ensure_config",
+    "keys",
+    "merge_messages",
+    "suppress_langchain_beta_warning",
+]
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -61,7 +69,7 @@ class _NothingSaved:
 
 
 # A subgraph inherits durability="sync". With checkpointer=False it would wait for a save that it never began.
-PregelLoop._put_checkpoint_fut = _NothingSaved()  # type: ignore[attr-defined]
+PregelLoop._put_checkpoint_fut = _NothingSaved()  # type: ignore[assignment]
 
 
 def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:
@@ -137,6 +145,13 @@ def checkpoint_at(conf: dict[str, Any], ns: str, checkpoint_id: str | None = Non
 
 def is_routing(channel: str) -> bool:
     return channel == keys.TASKS or channel.startswith("branch:to:")
+
+
+def next_nodes(saved: CheckpointTuple) -> set[str]:
+    """Those that an edge or a `Send` has called for."""
+    values = saved.checkpoint["channel_values"]
+    by_edge = {name.removeprefix("branch:to:") for name in values if name.startswith("branch:to:")}
+    return by_edge | {send.node for send in values.get(keys.TASKS) or ()}
 
 
 def untraced(function: Callable[..., Awaitable[Any]]) -> Runnable[Any, Any]:
@@ -374,6 +389,24 @@ def model_labels(chat: BaseChatModel) -> Mapping[str, Any]:
 
 def model_parameters(chat: BaseChatModel) -> Mapping[str, Any]:
     return chat._identifying_params
+
+
+def anthropic_client(chat: object) -> object:
+    return getattr(chat, "_client", None)
+
+
+def with_new_clients(chat: BaseChatModel, **changes: object) -> BaseChatModel:
+    """A copy of an Anthropic model would keep the clients that were built from the old settings."""
+    copied = chat.model_copy(update=changes)
+    for cached in ("_client", "_async_client", "_client_params"):
+        vars(copied).pop(cached, None)
+    return copied
+
+
+def monty_binary() -> str:
+    from pydantic_monty._binary import find_monty_binary  # an extra
+
+    return find_monty_binary()
 
 
 def bare_generate(chat: BaseChatModel, use_async: bool) -> Callable[..., Any]:

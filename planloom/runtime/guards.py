@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,14 +18,14 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import counting_direct_calls
 from planloom.state.agent import Exposure, Outcome, Update
 from planloom.state.guard import Guard
-from planloom.state.messages import Result, failure, has_media
+from planloom.state.messages import Result, failure, failure_in, has_media
 from planloom.state.structured import fits
 from planloom.state.verdict import Verdict
 from planloom.tools.tool import Tool
 
 # Not the run's deadline: a finished write's result and a partial answer are screened after that too.
 GUARD_SECONDS = 120
-Checks = list[Callable[[str], Any]]
+Checks = Sequence[Callable[[str], object]]
 log = logging.getLogger("planloom")
 
 _STAMP = "planloom_exposure"
@@ -77,12 +77,12 @@ async def screen_outcome(scope: Scope, outcome: Outcome) -> bool:
 
 
 async def screened_error(scope: Scope, name: str, result: Result) -> Result:
-    error = result["value"]
+    failed = failure_in(result)
     try:
-        texts = {key: await screen_result(scope, name, error[key]) for key in ("error", "hint")}
+        error, hint = [await screen_result(scope, name, text) for text in (failed["error"], failed["hint"])]
     except BlockedError as blocked:
-        texts = {"error": str(blocked), "hint": ""}
-    return failure(error["type"], **texts)
+        error, hint = str(blocked), ""
+    return failure(failed["type"], error, hint)
 
 
 async def screen_result(scope: Scope, name: str, value: Any) -> Any:
@@ -115,7 +115,7 @@ async def _screen_content(what: str, checks: Checks, content: Any) -> Any:
     return content | {"text": await _screen(what, checks, content["text"])} if has_text else content
 
 
-async def _screen(what: str, checks: Iterable[Callable[[str], Any]], text: str) -> str:
+async def _screen(what: str, checks: Iterable[Callable[[str], object]], text: str) -> str:
     for check in checks:
         try:
             async with asyncio.timeout(GUARD_SECONDS):

@@ -1,8 +1,20 @@
 """A plan or a tree of thoughts as a Mermaid flowchart."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from planloom.errors import ConfigError
 from planloom.plumbing.data import shorten
 from planloom.state.plan import Step, StepResult, dependencies
-from planloom.state.tree import Tree, lineage
+from planloom.state.tree import Tree, best_leaf, lineage
+
+
+def draw(state: Mapping[str, Any], *, is_answered: bool) -> str:
+    if tree := state.get("tree"):
+        return draw_tree(tree, best["id"] if is_answered and (best := best_leaf(tree)) else None)
+    if "plan" in state:
+        return draw_plan(state["plan"], state["results"])
+    raise ConfigError("Only a tree_of_thoughts or plan_execute run can be drawn. Try agent.get_graph().")
 
 
 def draw_tree(tree: Tree, best: str | None) -> str:

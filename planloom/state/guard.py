@@ -1,10 +1,13 @@
 """A check on the text that enters and leaves an agent."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from planloom.errors import ConfigError
+from planloom.state.verdict import Verdict
+
+Screening: TypeAlias = str | bool | Verdict
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -14,9 +17,9 @@ class Guard:
     Each returns True to pass the text, other text to rewrite it, or False or a failed `Verdict` to block it.
     """
 
-    task: Callable[[str], Any] | None = None
-    result: Callable[[str, str], Any] | None = None
-    answer: Callable[[str], Any] | None = None
+    task: Callable[[str], Screening | Awaitable[Screening]] | None = None
+    result: Callable[[str, str], Screening | Awaitable[Screening]] | None = None
+    answer: Callable[[str], Screening | Awaitable[Screening]] | None = None
 
     def __post_init__(self) -> None:
         given = [check for check in vars(self).values() if check is not None]

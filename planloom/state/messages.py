@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, NotRequired
+from typing import Any, NotRequired, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
@@ -30,7 +30,7 @@ class Result(TypedDict):
     """A tool's return value as plain data, or for a failure `{"error", "type", "hint"}`."""
 
     ok: bool
-    value: Any
+    value: object
     note: NotRequired[str]  # something the model must know besides, such as an edit by a person
     aside: NotRequired[str]  # the id of the stored whole, when `value` is only its head
     halted: NotRequired[str]  # the budget that ran out before a child could end
@@ -40,7 +40,18 @@ class Result(TypedDict):
     raised: NotRequired[dict[str, Any]]  # the exception, where a replay must raise it to middleware
 
 
-def success(value: Any) -> Result:
+class Failure(TypedDict):
+    error: str
+    type: str
+    hint: str
+
+
+def failure_in(result: Result) -> Failure:
+    """The value of a result that is not `ok`."""
+    return cast(Failure, result["value"])
+
+
+def success(value: object) -> Result:
     return {"ok": True, "value": value}
 
 
@@ -110,8 +121,9 @@ def result_text(result: Result) -> str:
 def result_message(
     result: Result, name: str, tool_call_id: str, message_id: str | None = None
 ) -> ToolMessage:
+    is_media = has_media(result["value"]) and "note" not in result
     return ToolMessage(
-        result["value"] if has_media(result["value"]) and "note" not in result else result_text(result),
+        cast(list[Any], result["value"]) if is_media else result_text(result),
         id=message_id,
         name=name,
         tool_call_id=tool_call_id,

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import logging
 import secrets
 import typing
 import zlib
@@ -183,6 +184,10 @@ def _listen() -> None:
             refused.append(f"{event['module']}.{event['name']}")
 
     register_serde_event_listener(collect)
+    # Its warning of a blocked type advises a setting that we do not read; we raise our own error, if any.
+    logging.getLogger(JsonPlusSerializer.__module__).addFilter(
+        lambda record: _refused.get() is None or not str(record.msg).startswith("Blocked deserialization")
+    )
 
 
 class TaskWrites(NamedTuple):

@@ -5,7 +5,7 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any
 
-from planloom.state.messages import UNKNOWN_OUTCOME, Result
+from planloom.state.messages import UNKNOWN_OUTCOME, Result, failure_in
 from planloom.storage.database import Database, Row, to_json
 from planloom.storage.leases import Lease
 
@@ -30,7 +30,7 @@ class Entry:
     def is_unknown(self) -> bool:
         """Whether no answer ever came back, as opposed to an error."""
         return self.result is None or (
-            not self.result["ok"] and self.result["value"]["type"] == UNKNOWN_OUTCOME
+            not self.result["ok"] and failure_in(self.result)["type"] == UNKNOWN_OUTCOME
         )
 
 

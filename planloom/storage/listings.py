@@ -3,7 +3,9 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, get_args
+from typing import get_args
+
+from pydantic import JsonValue
 
 from planloom.errors import InputError
 from planloom.plumbing.data import choices, shorten
@@ -26,7 +28,7 @@ class StoredRun:
     task: str
     status: str
     reason: str
-    answer: Any
+    answer: JsonValue
     usage: Usage
     budget: Limits
     created_at: datetime

@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall
@@ -38,7 +38,7 @@ class Sent:
         return "\n".join(message.text for message in self.messages)
 
 
-def call(name: str, /, **args: Any) -> ToolCall:
+def call(name: str, /, **args: object) -> ToolCall:
     """A tool call, for a script."""
     return tool_call(name=name, args=args, id=None)
 
@@ -51,12 +51,12 @@ class ScriptedModel(BaseChatModel):
     function in place of the script answers every call, which suits calls that run in parallel.
     """
 
-    _script: Iterator[Any] = PrivateAttr()
+    _script: Iterator[object] = PrivateAttr()
     _calls: list[Sent] = PrivateAttr(default_factory=list)
     _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
-    def __init__(self, script: Iterable[Any] | Callable[[Sent], Any] = (), /, **fields: Any) -> None:
-        super().__init__(**fields)
+    def __init__(self, script: Iterable[object] | Callable[[Sent], object] = (), /, **fields: object) -> None:
+        super().__init__(**cast(dict[str, Any], fields))
         self._script = (
             iter(lambda: script, None)
             if callable(script)
@@ -119,7 +119,7 @@ class ScriptedModel(BaseChatModel):
         return reply
 
 
-def _as_message(line: Any) -> AIMessage:
+def _as_message(line: object) -> AIMessage:
     if isinstance(line, BaseException):
         raise line
     if isinstance(line, AIMessage):

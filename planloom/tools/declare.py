@@ -28,7 +28,7 @@ class ToolOptions(TypedDict, total=False):
     expires: float | timedelta | None
     on_expiry: Literal["reject", "approve"]
     timeout: float | None
-    undo: Callable[[dict[str, Any], Any], Any] | None
+    undo: Callable[[dict[str, Any], Any], object] | None
     cache: float | None
     untrusted: bool
     private: bool
@@ -78,6 +78,8 @@ def tool(target: Any = None, /, **options: Any) -> Any:
     )
     if inspect.isroutine(declared.function) and not declared.agent:
         functools.update_wrapper(declared, declared.function, updated=())
+        parameters.mark_hidden(declared, declared.parameters)
+        vars(declared).update(__name__=declared.name)
     return declared
 
 

@@ -150,6 +150,12 @@ def asks_for_the_runtime(tool: object) -> bool:
     return KEY in hints or any(map(_is_context, hints.values()))
 
 
+def mark_hidden(wrapper: Callable[..., object], parameters: Parameters) -> None:
+    """So that a user's own `model.bind_tools([it])` leaves out what the runtime fills."""
+    hidden = dict.fromkeys(parameters.hidden("", ToolContext()), SkipJsonSchema[object])
+    wrapper.__annotations__ = getattr(wrapper, "__annotations__", {}) | hidden
+
+
 def _shown_by(tool: BaseTool, filled: set[str]) -> Parameters:
     shown = tool.tool_call_schema
     if isinstance(shown, dict):

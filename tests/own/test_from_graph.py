@@ -17,15 +17,28 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel, ValidationError
 
-from planloom import Budget, Inbox, Threads, create_agent, current_run, from_graph, react, tool, tool_node
+from planloom import (
+    Budget,
+    Inbox,
+    Threads,
+    ToolContext,
+    create_agent,
+    current_run,
+    from_graph,
+    react,
+    tool,
+    tool_node,
+)
 from planloom.errors import (
     AlreadyDecidedError,
     ConfigError,
     DecisionError,
+    IncompatibleThreadError,
     InputError,
     RunStoppedError,
     ThreadWaitingError,
 )
+from planloom.kits import tool_search
 from planloom.testing import ScriptedModel, call, replay
 from tests.support.agents import ask, echo, one_call_model, payments, thread
 from tests.support.bank import Bank
@@ -614,3 +627,50 @@ def test_a_later_turn_replays_with_its_typed_state_interrupts_and_direct_calls(d
         == {"run": "paid bob", "items": [Item(name="green tea"), Item(name="jam")]}
     )
     assert paid == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_a_thread_whose_paused_node_was_renamed_is_kept_for_the_old_graph(is_sent, db):
+    def build(name):
+        builder = StateGraph(MessagesState).add_node(
+            name, lambda state: {"messages": [("ai", interrupt("?"))]}
+        )
+        builder.add_conditional_edges(START, lambda state: Send(name, state) if is_sent else name)
+        return from_graph(builder, db=db)
+
+    Inbox(db).answer(build("old").run("Go.", thread_id="t").pending[0].id, "Yes.", by="ops")
+
+    with pytest.raises(IncompatibleThreadError, match="the node 'old'"):
+        build("new").resume("t")
+    assert build("old").resume("t").answer == "Yes."
+
+
+def test_a_replay_refuses_to_start_another_run_for_real(sqlite, tmp_path):
+    pay, paid = payments(approval=False)
+    other = react(one_call_model("pay", to="ann"), [pay])
+    agent = from_graph(chain(lambda state: {"log": [other.run("Pay.").answer]}), db=sqlite)
+    agent.run({"log": []}, thread_id="t")
+    Threads(sqlite).export("t", file := tmp_path / "run.json")
+
+    with pytest.raises(ConfigError, match="call_agent"):
+        replay(file, agent)
+    assert paid == ["ann"]
+
+
+def test_a_model_that_a_node_binds_is_shown_the_declared_name_and_no_hidden_parameter():
+    @tool(name="pay")
+    def transfer(to: str, idempotency_key: str, caller: ToolContext) -> str:
+        """Pay someone."""
+        return f"{caller.user} paid {to}"
+
+    model = ScriptedModel([call("pay", to="ann"), "Done."]).bind_tools([transfer])
+    run = from_graph(loop(model, ToolNode([transfer]))).run("Pay.", user="bob")
+
+    [shown] = (spec["function"] for spec in model.kwargs["tools"])
+    assert (shown["name"], list(shown["parameters"]["properties"])) == ("pay", ["to"])
+    assert run.state["messages"][-2].text == "bob paid ann"
+
+
+def test_tool_search_is_refused_where_it_would_hide_nothing():
+    with pytest.raises(ConfigError, match="ToolSearchMiddleware"):
+        create_agent(ScriptedModel(), tool_search([echo]))

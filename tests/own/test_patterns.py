@@ -1,4 +1,4 @@
-"""What a LangChain user brings to the five patterns: middleware, injected parameters, and graphs as children."""
+"""What a LangChain user brings to the patterns: middleware, injected parameters, and graphs as children."""
 
 import asyncio
 from typing import Annotated

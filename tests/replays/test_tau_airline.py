@@ -1,4 +1,4 @@
-"""GPT-4o's airline episodes from tau-bench, on Postgres: through `react`, `create_agent` and a user's graph."""
+"""GPT-4o's airline episodes from tau-bench, on Postgres: through `react`, `create_agent` and a graph."""
 
 import json
 

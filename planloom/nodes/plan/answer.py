@@ -8,7 +8,7 @@ from planloom.nodes.conversation import so_far
 from planloom.nodes.plan.progress import failures, halted_by, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Status
-from planloom.state.messages import note_kind, without_calls
+from planloom.state.messages import failure_in, note_kind, without_calls
 from planloom.state.plan import PlanState, in_order
 from planloom.state.structured import as_json_data
 
@@ -63,5 +63,7 @@ def _standing(run: PatternRun, state: PlanState, most_replans: int) -> tuple[Sta
         return "completed", ""
     if state["replans"] < most_replans:  # only the budget stood in the way of another plan
         return "budget", run.budget.last_call_by() or "steps"
-    told = (f"step {r['step']['id']} failed: {as_text(r['value'].get('error', r['value']))}" for r in failed)
+    told = (
+        f"step {r['step']['id']} failed: {as_text(failure_in(r).get('error', r['value']))}" for r in failed
+    )
     return "incomplete", shorten("; ".join(told), 1000)

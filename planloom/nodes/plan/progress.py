@@ -1,7 +1,7 @@
 """Where a plan stands, for routers and for prompts."""
 
 from planloom.plumbing.data import as_text, shorten
-from planloom.state.messages import result_text
+from planloom.state.messages import failure_in, result_text
 from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
 
 
@@ -12,7 +12,7 @@ def this_round(state: PlanState) -> list[StepResult]:
 def failures(state: PlanState) -> list[StepResult]:
     """The steps of the current plan that failed by themselves, not for want of an input or a budget."""
     failed = (result for result in this_round(state) if not result["ok"] and "halted" not in result)
-    return [result for result in failed if result["value"].get("type") != "skipped"]
+    return [result for result in failed if failure_in(result).get("type") != "skipped"]
 
 
 def halted_by(state: PlanState) -> str | None:

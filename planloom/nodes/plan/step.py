@@ -33,7 +33,7 @@ def fan_out(state: PlanState) -> list[Send]:
 
 async def step(run: PatternRun, assignment: Assignment, *, executor: Member) -> Update:
     step_id = assignment["step"]["id"]
-    earlier: dict[str, StepResult] = run.read("results")
+    earlier = run.read(PlanState)["results"]
     futures = run.futures("results", lambda written: written)
     with futures.working_on(step_id):
         awaited = await futures.wait(assignment["awaits"])
@@ -106,7 +106,7 @@ class _Work:
             result = kept
         else:
             action: Action = {
-                "id": self.run.id_for(self.run.read("plan_id"), self.step),
+                "id": self.run.id_for(self.run.read(PlanState)["plan_id"], self.step),
                 "name": name,
                 "args": args,
                 "tool_call_id": self.step["id"],

@@ -34,7 +34,7 @@ def branch(work: Work) -> Callable[..., Awaitable[Update]]:
     async def node(run: PatternRun, job: Job, *, search: Search) -> Update:
         findings: list[Finding]
         try:
-            findings = await work(run, run.read("tree"), job, search)
+            findings = await work(run, run.read(TreeState)["tree"], job, search)
         except Halt as halt:
             findings = [{"halted": [halt.status, halt.reason]}]
         except (HookError, UnreadableError, ModelCallError) as error:
@@ -48,7 +48,8 @@ def branch(work: Work) -> Callable[..., Awaitable[Update]]:
 
 
 def the_task(run: PatternRun) -> str:
-    messages = so_far(run.read("messages"), run.read("summary"))
+    state = run.read(TreeState)
+    messages = so_far(state["messages"], state.get("summary"))
     earlier = f"The conversation so far:\n{transcript(messages[:-1])}\n\n" if len(messages) > 1 else ""
     return f"{earlier}Task:\n{messages[-1].text}"
 

@@ -71,7 +71,7 @@ async def _ask(run: PatternRun, search: Search, question: str, failed: bool) -> 
         ).thoughts
     report = await run.delegate(search.researcher, [HumanMessage(question)], reserve=0, escalated=failed)
     if isinstance(report.answer, dict):
-        return Thoughts(**report.answer).thoughts
+        return Thoughts.model_validate(report.answer).thoughts
     raise report.halt or UnreadableError(f"the proposer stopped ({report.status}: {report.reason})")
 
 

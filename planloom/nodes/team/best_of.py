@@ -24,7 +24,7 @@ class Preference(BaseModel):
 
 
 async def attempt(run: PatternRun, key: str, *, agent: Member) -> Update:
-    return await assign_one_of_many(run, key, agent, conversation(run.read("messages")), reserve=0)
+    return await assign_one_of_many(run, key, agent, conversation(run.read(TeamState)["messages"]), reserve=0)
 
 
 async def choose(

@@ -23,9 +23,10 @@ def seats(round_number: int, agents: list[Member]) -> list[str]:
 
 async def argue(run: PatternRun, key: str, *, agents: list[Member]) -> Update:
     round_number, seat = map(int, key.split(":"))
-    said = _positions(run.read("contributions"), seats(round_number - 1, agents))
+    state = run.read(DebateState)
+    said = _positions(state["contributions"], seats(round_number - 1, agents))
     heard = f"\n\nYou are debater {seat + 1}. The last round:\n{bullets(said)}\n\n{_REBUT}" if said else ""
-    work = with_addition(conversation(run.read("messages")), heard)
+    work = with_addition(conversation(state["messages"]), heard)
     return await assign_one_of_many(run, key, agents[seat], work, reserve=1)
 
 

@@ -29,7 +29,7 @@ async def split(run: PatternRun, state: MapState, *, hook: Hook | None) -> Updat
 
 
 async def map_item(run: PatternRun, key: str, *, mapper: Member, says_why: bool, reserve: int) -> Update:
-    item = as_text(run.read("items")[key]) or '""'
+    item = as_text(run.read(MapState)["items"][key]) or '""'
     brief = Brief(goal=item, why=shorten(run.task, 2000) if says_why else "")
     return await assign_one_of_many(run, key, mapper, brief, reserve=reserve)
 

@@ -20,7 +20,7 @@ async def assign(
     run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int = 0
 ) -> tuple[Report, Update]:
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
-    earlier: Contribution | None = run.read("contributions").get(key)
+    earlier = run.read(TeamState)["contributions"].get(key)
     report = await run.delegate(agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
     if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
         report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")

@@ -24,7 +24,15 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
-from planloom.state.messages import UNKNOWN_OUTCOME, Action, Result, failure, success, unknown_outcome
+from planloom.state.messages import (
+    UNKNOWN_OUTCOME,
+    Action,
+    Result,
+    failure,
+    failure_in,
+    success,
+    unknown_outcome,
+)
 from planloom.storage import ledger
 from planloom.tools.tool import DEFAULT_TIMEOUT, Tool
 from planloom.tools.toolbox import COOLDOWN, Call, checked_call
@@ -239,9 +247,9 @@ async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bo
     with invocation.scope.span("execute_tool", call.tool.name, facts):
         invocation.scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
         ending = await _with_retries(invocation, call, key, in_doubt)
-        facts["result"] = value = ending.result["value"]
+        facts["result"] = ending.result["value"]
         if not ending.result["ok"]:
-            facts["error"] = value["type"]
+            facts["error"] = failure_in(ending.result)["type"]
     return ending
 
 

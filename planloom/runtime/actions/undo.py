@@ -8,7 +8,7 @@ from planloom.errors import ToolError
 from planloom.plumbing import threads
 from planloom.plumbing.data import clean, digest
 from planloom.runtime.config import AgentConfig
-from planloom.state.messages import failure, success
+from planloom.state.messages import failure, failure_in, success
 from planloom.storage import ledger, results
 from planloom.storage.leases import Lease
 from planloom.storage.ledger import Entry
@@ -79,5 +79,5 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
 def _verdict(undo: Entry) -> str:
     if undo.result is None:
         return "its undo was started, and nobody knows whether that finished"
-    error = undo.result["value"]
+    error = failure_in(undo.result)
     return "" if undo.happened else f"its undo failed: {error['type']}: {error['error']}"

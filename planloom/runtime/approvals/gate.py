@@ -25,7 +25,7 @@ from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
 from planloom.state.budget import Halt
-from planloom.state.messages import Action, Result, failure, success, unknown_outcome
+from planloom.state.messages import Action, Result, failure, failure_in, success, unknown_outcome
 from planloom.storage import ledger
 from planloom.tools.builtin import read_result
 from planloom.tools.parameters import KEY
@@ -106,7 +106,7 @@ async def _apply(
         return stand_in(decision, call.tool.name)
     edited = invocation.check(decision.edited_action.name, decision.edited_action.args)
     if not isinstance(edited, Call):
-        why = f"An edit was refused: {edited['value']['error']}"
+        why = f"An edit was refused: {failure_in(edited)['error']}"
         return await _apply(invocation, request, call, await ask_again(invocation.scope, request["id"], why))
     if edited.tool is call.tool:
         return Cleared(edited, by_a_person=True)

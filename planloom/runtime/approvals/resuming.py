@@ -19,6 +19,7 @@ from planloom.runtime.approvals.requests import (
 )
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.saving import RunSaver
+from planloom.state.messages import failure_in
 from planloom.storage.database import Database
 from planloom.tools.toolbox import Call
 
@@ -161,7 +162,7 @@ def _check_edit(config: AgentConfig, stored: StoredRequest, decision: Decision) 
         if not toolbox.get(edit.name):
             raise refused_edit(f"there is no tool {edit.name!r}. {choices(edit.name, toolbox.names)}")
         if not isinstance(checked := toolbox.check(edit.name, edit.args), Call):
-            raise refused_edit(checked["value"]["error"])
+            raise refused_edit(failure_in(checked)["error"])
 
 
 def require_a_decision(command: Command[Any]) -> None:

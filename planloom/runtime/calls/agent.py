@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
+from pydantic import JsonValue
 
 from planloom.errors import BlockedError
 from planloom.plumbing import pregel
@@ -24,7 +25,7 @@ from planloom.storage import ledger
 class Report:
     status: Status
     reason: str
-    answer: Any
+    answer: JsonValue
     ns: str
     messages: list[AnyMessage]
     actions: list[str]  # the writes of a child that did not complete, so that nobody repeats them

@@ -67,9 +67,17 @@ class _Call:
     cue: tape.Cue | None = None
     recorded: Entry | None = None
 
-    def begin(self) -> None:
+    def begin(self, run_id: UUID) -> None:
+        try:
+            self._take_step()
+        except (Halt, PlanloomError) as stop:
+            self.task.managed.stop = stop
+            raise
+        _calls[run_id] = self.task.scope.memo(dict[UUID, _Call])[run_id] = self
+
+    def _take_step(self) -> None:
         scope, session = self.task.scope, self.task.scope.session
-        self.cue = tape.model_cue(self.task, "model", self.prompt)
+        self.cue = tape.model_cue(self.task, "model", self.prompt) if self.prompt.messages else None
         self.recorded = self.cue.played() if self.cue and not scope.meter.exhausted() else None
         scope.check()
         scope.meter.take_step()
@@ -98,7 +106,8 @@ _calls: WeakValueDictionary[UUID, _Call] = WeakValueDictionary()  # each is kept
 
 
 class _Handler(BaseCallbackHandler):
-    raise_error = ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_chain: bool = True
+    raise_error = ignore_retriever = ignore_retry = ignore_custom_event = True
 
 
 class _Start(_Handler):
@@ -115,15 +124,8 @@ class _Start(_Handler):
         metadata: dict[str, Any] | None = None,
         **_: Any,
     ) -> None:
-        if not (task := _calling_task()):
-            return
-        call = _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt(messages[0]))
-        try:
-            call.begin()
-        except (Halt, PlanloomError) as stop:
-            task.managed.stop = stop
-            raise
-        _calls[run_id] = task.scope.memo(dict[UUID, _Call])[run_id] = call
+        if task := _calling_task():
+            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt(messages[0])).begin(run_id)
 
 
 class _End(_Handler):
@@ -159,6 +161,29 @@ class _End(_Handler):
             raise error
 
 
+class _Classifiers(_Handler):
+    """A decision model reports itself as a chain. Its calls are counted, but not recorded."""
+
+    run_inline = ignore_llm = ignore_chat_model = ignore_agent = True
+    ignore_chain = False
+
+    def on_chain_start(
+        self,
+        serialized: object,
+        inputs: object,
+        *,
+        run_id: UUID,
+        metadata: dict[str, Any] | None = None,
+        **facts: Any,
+    ) -> None:
+        if facts.get("run_type") == "llm" and (task := _calling_task()):
+            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt([])).begin(run_id)
+
+    def on_chain_end(self, outputs: object, *, run_id: UUID, **_: Any) -> None:
+        if call := _ended(run_id):
+            call.end(AIMessage("", usage_metadata=getattr(outputs, "usage", None)))
+
+
 def _calling_task() -> Task | None:
     if not (running := Task.running()):
         return None
@@ -187,7 +212,8 @@ def _recorded_reply(run_id: UUID) -> AIMessage | None:
 
 
 WATCHERS.extend(
-    (ContextVar("planloom_direct_calls", default=None), handler) for handler in (_Start(), _End())
+    (ContextVar("planloom_direct_calls", default=None), handler)
+    for handler in (_Start(), _End(), _Classifiers())
 )
 for _variable, _ in WATCHERS:
     register_configure_hook(_variable, inheritable=False)

@@ -31,7 +31,7 @@ from planloom.runtime.calls.results import result_of_value, returned_by
 from planloom.runtime.calls.tool import call_by_arguments, call_tool
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, counting_direct_calls
-from planloom.state.messages import Result, failure, parts_of
+from planloom.state.messages import Result, failure_in, parts_of
 from planloom.tools.builtin import read_result
 from planloom.tools.declare import undeclared
 
@@ -175,7 +175,7 @@ class _ToolHandler:
         inner, result = self._raised[error]
         if inner.is_in_doubt:  # nobody has tried again, so it goes to a person
             return await call_tool(replace(inner, raises=False))
-        return failure(*(result["value"][key] for key in ("type", "error", "hint")))
+        return {"ok": False, "value": failure_in(result)}
 
 
 def _wrappers(listed: list[AgentMiddleware[Any, Any]], name: str) -> list[Wrapper]:

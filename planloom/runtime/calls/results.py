@@ -18,6 +18,7 @@ from planloom.state.messages import (
     Action,
     Result,
     failure,
+    failure_in,
     has_media,
     parts_of,
     reply_in,
@@ -51,7 +52,7 @@ async def result_of_error(
     scope: Scope, tool: Tool[..., Any], error: Exception, *, is_raised: bool = False
 ) -> Result:
     result = await guards.screened_error(scope, tool.name, describe(error, tool))
-    return result | {"raised": pack_error(error, result["value"]["error"])} if is_raised else result
+    return result | {"raised": pack_error(error, failure_in(result)["error"])} if is_raised else result
 
 
 def describe(error: Exception, tool: Tool[..., Any]) -> Result:

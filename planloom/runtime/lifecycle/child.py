@@ -46,7 +46,7 @@ async def started_as_child(
         )
     run, outcome = (saved.run, saved.outcome) if saved else (None, None)
     if saved and run and (options.continues or run.get("called_at", ns) == called_at):
-        saved.require_same_shape(config.graph.shape, session.thread_id)
+        saved.require_same_shape(config.graph, session.thread_id)
         guards.absorb(parent, saved.exposure)
         given, spent = None, session.spent.get(ns) or (outcome["usage"] if outcome else None)
     else:

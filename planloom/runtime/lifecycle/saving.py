@@ -27,6 +27,7 @@ from langgraph.types import Interrupt
 
 from planloom.errors import IncompatibleThreadError
 from planloom.plumbing import pregel, threads
+from planloom.runtime.config import GraphFacts
 from planloom.state.agent import (
     FORMAT,
     PATTERN_CHANNELS,
@@ -339,13 +340,17 @@ class Saved:
                 f"to {FORMAT}. Upgrade Planloom."
             )
 
-    def require_same_shape(self, shape: str, thread_id: str) -> None:
-        if self.run and self.run["shape"] != shape:
-            raise IncompatibleThreadError(
-                f"Thread {thread_id!r} stopped in another agent, or another shape of it: it was "
-                f"{self.run['shape']}, and this is {shape}. Resume it with the agent as it was, "
-                "or cancel it."
-            )
+    def require_same_shape(self, graph: GraphFacts, thread_id: str) -> None:
+        if self.run and self.run["shape"] != graph.shape:
+            was = self.run["shape"]
+            change = f"another agent, or another shape of it: it was {was}, and this is {graph.shape}"
+        elif not graph.is_pattern and (gone := pregel.next_nodes(self.point) - graph.settings.keys()):
+            change = f"the node {min(gone)!r}, which this graph does not have"
+        else:
+            return
+        raise IncompatibleThreadError(
+            f"Thread {thread_id!r} stopped in {change}. Resume it with the agent as it was, or cancel it."
+        )
 
     def _value(self, channel: str) -> Any:
         values = self.point.checkpoint["channel_values"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from langgraph.types import Command, Interrupt
 
-from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
+from planloom.errors import ConfigError, ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.runtime import guards
@@ -149,6 +149,14 @@ class Admission:
     async def open_session(self, admitted: Admitted) -> Scope:
         config, lease, options, run, row = self.config, self.lease, self.options, admitted.run, admitted.row
         context = self.context(run)
+        # An agent that a tool runs on a thread of its own still spends its caller's budget.
+        caller = Task.running() if counts_direct_calls() else None
+        if caller and caller.scope.session.options.playback and caller.scope.session.config.is_dry_run:
+            caller.managed.stop = ConfigError(
+                f"A replay cannot play {config.name}, which a node started with run(): that is a run of its "
+                "own, and would act for real. Start it with current_run().call_agent(), and export again."
+            )
+            raise caller.managed.stop
         if self.saver or lease.db.durable:
             await lease.db.call(self._mark_running, admitted)
         session = Session(
@@ -166,8 +174,6 @@ class Admission:
             is_resumed=admitted.is_resuming or bool(admitted.spent),
         )
         session.answers_sent = admitted.answers_sent
-        # An agent that a tool runs on a thread of its own still spends its caller's budget.
-        caller = Task.running() if counts_direct_calls() else None
         session.meters[""] = meter = Meter(
             admitted.limits, admitted.spent.get(""), caller.scope.meter if caller else None
         )
@@ -288,7 +294,7 @@ class Admission:
         )
         goes_on = self.is_out_of_budget(admitted) and self._has_more_budget(admitted)
         if (goes_on or not outcome) and (self.config.graph.is_pattern or db.durable):
-            saved.require_same_shape(self.config.graph.shape, thread_id)
+            saved.require_same_shape(self.config.graph, thread_id)
         await self._take_answers(admitted, given if isinstance(given, Command) else None, saved)
         if self.is_out_of_budget(admitted):
             self.after_budget(admitted, goes_on=goes_on)

@@ -20,7 +20,7 @@ from planloom.runtime.lifecycle.saving import Outbox
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
 from planloom.state.budget import Usage
-from planloom.state.messages import Action, Result, has_media, note_kind
+from planloom.state.messages import Action, Result, failure_in, has_media, note_kind
 from planloom.state.tape import Entry, Kind
 
 
@@ -192,7 +192,7 @@ def tool_ended(scope: Scope, action: Action, result: Result) -> None:
         tape.ran.remove(place)
         return
     tool, value = scope.config.toolbox.get(action["name"]), result["value"]
-    outcome = "answered" if result["ok"] else value.get("type", "failed")
+    outcome = "answered" if result["ok"] else failure_in(result).get("type", "failed")
     name = tool.name if tool else action["name"]
     cue = Cue.of(scope, tape, "tool", name, place[1], args=quoted(action["args"]), outcome=outcome)
     cue.played()
