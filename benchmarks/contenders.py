@@ -45,6 +45,13 @@ def planloom_react(script, db, profile=None):
 
 
 @contextmanager
+def planloom_create_agent(script, db):
+    if db:
+        planloom.Inbox(db).pending()
+    yield planloom.create_agent(InstantModel(script=script), TOOLS, db=db, budget=LONG_ENOUGH)
+
+
+@contextmanager
 def plain(script, db):
     with stock_saver(db) as saver:
         yield create_agent(InstantModel(script=script), [fetch, pay], checkpointer=saver)
@@ -74,6 +81,7 @@ def deep(script, db):
 GRAPHS = {
     "Planloom": planloom_react,
     "Planloom, 128k window": partial(planloom_react, profile={"max_input_tokens": 128_000}),
+    "planloom.create_agent": planloom_create_agent,
     "create_agent": plain,
     "create_agent + middleware": with_middleware,
     "Deep Agents": deep,

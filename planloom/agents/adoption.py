@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import RunnableConfig, RunnableSerializable
+from langchain_core.runnables import RunnableSerializable
 from langchain_core.tools import BaseTool
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph import START
@@ -20,7 +20,7 @@ from planloom.agents.agent import Agent
 from planloom.plumbing import pregel
 from planloom.runtime.calls.tool_node import GatedToolNode, TaskOrder
 from planloom.runtime.config import AgentConfig
-from planloom.runtime.node import run_users_node
+from planloom.runtime.node import run_users_node, run_users_start
 from planloom.state.agent import RESERVED_CHANNELS, delta_channel
 from planloom.tools.tool import AnyGraph, Tool
 
@@ -31,6 +31,7 @@ class Adoption:
         self.children: list[AgentConfig] = []
         self.schemas: list[object] = []
         self._declarations, self._uses_deltas, self._gated = dict(self.tools), uses_deltas, 0
+        self._subgraphs = 0
 
     def nodes_of(self, graph: AnyGraph) -> dict[str, pregel.PregelNode]:
         if isinstance(graph, CompiledStateGraph):
@@ -59,7 +60,8 @@ class Adoption:
         }
 
     def _node(self, node: pregel.PregelNode) -> pregel.PregelNode:
-        gated_before, bound = self._gated, self._runnable(node.bound)
+        gated_before, subgraphs_before = self._gated, self._subgraphs
+        bound = self._runnable(node.bound)
         self.children += (
             inner.agent_config
             for inner in node.subgraphs
@@ -67,9 +69,8 @@ class Adoption:
         )
         adopted = node.copy({"bound": bound} | ({} if bound is node.bound else {"subgraphs": None}))
         calls_tools = self._gated > gated_before and not isinstance(bound, Pregel)
-        adopted.node = pregel.NodeRunner(
-            adopted, partial(run_users_node, adopted), TaskOrder.joined if calls_tools else nullcontext
-        )
+        work = partial(run_users_node, adopted, is_async=self._subgraphs > subgraphs_before)
+        adopted.node = pregel.NodeRunner(adopted, work, TaskOrder.joined if calls_tools else nullcontext)
         return adopted
 
     def _runnable(self, value: Any) -> Any:
@@ -78,6 +79,7 @@ class Adoption:
             case Agent():
                 self.children.append(value.agent_config)
             case CompiledStateGraph():
+                self._subgraphs += 1  # the copy runs only async
                 return pregel.copy_of(value, nodes=self.nodes_of(value), channels=self.channels_of(value))
             case ToolNode():
                 gated, self._gated = GatedToolNode.adopting(value, self._declarations), self._gated + 1
@@ -101,16 +103,13 @@ class Adoption:
 
 def with_reserved_channels(nodes: dict[str, pregel.PregelNode], channels: dict[str, Any]) -> dict[str, Any]:
     """Our data goes in channels that no schema, stream or snapshot shows. A new input resets it."""
-    start = nodes[START].copy({"writers": [*nodes[START].writers, pregel.untraced(_begin_run)]})
+    start = nodes[START].copy({})
+    work = partial(run_users_start, start)
+    has_router = len(start.flat_writers) > 1
+    start.node = pregel.NodeRunner(start, work) if has_router else pregel.untraced(work)
     latest = BinaryOperatorAggregate(dict, lambda old, new: new)
     ours = (latest, latest, BinaryOperatorAggregate(dict, operator.or_))
     return {
         "nodes": nodes | {START: start},
         "channels": channels | dict(zip(RESERVED_CHANNELS, ours, strict=True)),
     }
-
-
-async def _begin_run(value: Any, config: RunnableConfig) -> Any:
-    if scope := config["configurable"].get(pregel.SCOPE):  # `update_state` runs this too
-        pregel.write_state(config, [(RESERVED_CHANNELS.run, scope.run), (RESERVED_CHANNELS.outcome, None)])
-    return value

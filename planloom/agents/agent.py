@@ -1,12 +1,13 @@
 """`Agent`: a compiled graph whose every way in passes through the runtime."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import StateUpdate
 from pydantic import BaseModel, JsonValue
 
 from planloom.agents.export import recording_of
@@ -181,9 +182,9 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""
         return run_sync(self.arollback(thread_id))
 
-    async def astream(
-        self, input: object, config: RunnableConfig | None = None, **options: Any
-    ) -> AsyncGenerator[Any, None]:
+    async def _astream(
+        self, input: object, config: RunnableConfig | None = None, **options: object
+    ) -> AsyncGenerator[object, None]:
         merged = pregel.ensure_config(self.config, config)
         conf, saver = dict(merged["configurable"]), pregel.checkpointer_for(self, merged)
         if saver and (self.agent_config.db or self.agent_config.graph.is_pattern or pregel.SCOPE in conf):
@@ -191,10 +192,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             options["durability"] = "sync"  # anything less can lose a finished step
         elif self.agent_config.graph.is_pattern:
             options["durability"] = None
-        pause = _PauseBuffer(
-            options.get("stream_mode"), options.get("subgraphs", False), options.get("version", "v1")
-        )
-        is_nested = pregel.is_nested(conf)
+        pause, is_nested = _PauseBuffer(options), pregel.is_nested(conf)
         async with self._started(input, merged, conf, saver, options.get("context")) as start:
             passing: Started | None = start
             while passing:
@@ -209,19 +207,28 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         for chunk in pause:
             yield chunk
 
-    def stream(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        yield from iterate_sync(self.astream(input, config, **options))
+    def _stream(
+        self, input: object, config: RunnableConfig | None = None, **options: object
+    ) -> Iterator[object]:
+        yield from iterate_sync(self._astream(input, config, **options))
 
-    def invoke(self, input: object, config: RunnableConfig | None = None, **options: Any) -> Any:
-        return run_sync(self.ainvoke(input, config, **options))
+    def _invoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> object:
+        return run_sync(self.ainvoke(input, config, **cast(dict[str, Any], options)))
 
-    async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+    if not TYPE_CHECKING:  # a caller's type checker goes on seeing LangGraph's own overloads
+        astream, stream, invoke = _astream, _stream, _invoke
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
         if not self.agent_config.db:
             return await super().abulk_update_state(config, supersteps)
         async with holding(self.agent_config.db, str(config["configurable"]["thread_id"])):
             return await super().abulk_update_state(config, supersteps)
 
-    def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+    def bulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
         saver = self.checkpointer
         lent = self.copy(
             {"checkpointer": RunSaver(saver) if isinstance(saver, BaseCheckpointSaver) else saver}
@@ -291,9 +298,9 @@ class _PauseBuffer(list[Any]):
     From the first interrupt on, it keeps every chunk except live progress.
     """
 
-    def __init__(self, stream_mode: Any, subgraphs: bool, version: str) -> None:
+    def __init__(self, options: Mapping[str, object]) -> None:
         super().__init__()
-        self._mode, self._subgraphs, self._version = stream_mode, subgraphs, version
+        self._mode, self._subgraphs, self._version = map(options.get, ("stream_mode", "subgraphs", "version"))
 
     def keeps(self, chunk: Any) -> bool:
         mode, payload = self._unpack(chunk)

@@ -1,13 +1,13 @@
 """`create_agent`: LangChain's factory builds the graph, and our innermost middleware calls the runtime."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from langchain.agents import AgentState as LangChainState
 from langchain.agents import factory
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain.agents.structured_output import ResponseFormat, StructuredOutputError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage
@@ -33,6 +33,8 @@ from planloom.runtime.task import Task, counting_direct_calls
 from planloom.state.budget import Usage
 from planloom.tools.tool import ToolLike
 from planloom.tools.toolbox import listed
+
+R = TypeVar("R")
 
 _WRAPPERS = ("wrap_model_call", "wrap_tool_call")
 _LANGCHAINS = (
@@ -66,7 +68,7 @@ def create_agent(
         chat,
         for_langchain([*listed(tools or ()), *memory_tools(given)]),
         system_prompt=system_prompt,
-        middleware=[*middleware, _Runtime(is_wrapped=is_wrapped)],
+        middleware=[*_with_retry_boundaries(middleware), _Runtime(is_wrapped=is_wrapped)],
         response_format=response_format,
         state_schema=state_schema,
         context_schema=context_schema,
@@ -130,6 +132,37 @@ def _in_both_forms(given: AgentMiddleware[Any, Any, Any]) -> AgentMiddleware[Any
         facts | {name: staticmethod(hook) for name, hook in hooks.items() if hook},
     )
     return cast(AgentMiddleware[Any, Any, Any], kind())
+
+
+def _with_retry_boundaries(
+    given: Sequence[AgentMiddleware[Any, Any, Any]],
+) -> Iterator[AgentMiddleware[Any, Any, Any]]:
+    wrap_tools = [each for each in given if hook_of(each, "wrap_tool_call")]
+    for each in given:
+        if each in wrap_tools[1:]:
+            yield _RetryBoundary(each.name)
+        yield each
+
+
+class _RetryBoundary(AgentMiddleware[Any, Any, Any]):
+    """Between two tool wrappers: the inner may raise after a write, and the outer then retry it."""
+
+    def __init__(self, inner: str) -> None:
+        self._inner = inner
+
+    @property
+    def name(self) -> str:
+        return f"planloom[{self._inner}]"
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], R]) -> R:
+        with Task.current().owner.retried_as_a_whole():
+            return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[R]]
+    ) -> R:
+        with Task.current().owner.retried_as_a_whole():
+            return await handler(request)
 
 
 class _Runtime(AgentMiddleware[Any, Any, Any]):

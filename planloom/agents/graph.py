@@ -40,6 +40,7 @@ from planloom.runtime.lifecycle.start import Admission, Started
 from planloom.runtime.lifecycle.users_graph import GraphAdmission, conclude
 from planloom.runtime.run import T
 from planloom.runtime.scope import RunOptions, Scope
+from planloom.state.agent import RESERVED_CHANNELS
 from planloom.state.messages import UNANSWERED, result_message
 from planloom.storage.checkpoints import types_reached
 from planloom.tools.declare import tool
@@ -253,6 +254,10 @@ class GraphAgent(Agent[T]):
         )
         may_be_at_one = any(breakpoints) and not _has_stopped(scope)
         if scope.read_state and not may_be_at_one:
+            if not scope.outcome and (
+                ended := scope.read_state([RESERVED_CHANNELS.outcome]).get(RESERVED_CHANNELS.outcome)
+            ):
+                scope.end(ended["status"], ended["reason"], ended["answer"])  # by a node's cached writes
             return cast(dict[str, Any], scope.read_state(keys))
         if not (scope.session.saver and self.checkpointer is not False):
             return None if may_be_at_one else {}

@@ -1,7 +1,7 @@
 """Showing a run as it goes."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
 from rich.status import Status
@@ -31,7 +31,8 @@ def follow(agent: Agent[Any], given: object, thread_id: str) -> Standing:
     options, pauses = RunOptions(), set[str]()
     config: RunnableConfig = {"configurable": {"thread_id": thread_id, pregel.OPTIONS: options}}
     with CONSOLE.status("working") as status:
-        for mode, chunk in agent.stream(given, config, stream_mode=["custom", "updates"]):
+        chunks = agent.stream(given, config, stream_mode=["custom", "updates"])
+        for mode, chunk in cast(Iterator[tuple[str, dict[str, Any]]], chunks):
             if mode == "updates":
                 pauses.update(pause.id for pause in chunk.get("__interrupt__", ()))
                 _show_thinking(chunk)

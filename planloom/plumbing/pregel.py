@@ -156,7 +156,9 @@ def next_nodes(saved: CheckpointTuple) -> set[str]:
 
 def untraced(function: Callable[..., Awaitable[Any]]) -> Runnable[Any, Any]:
     """A step that opens no span of its own, which would cost more than its work."""
-    return RunnableCallable(None, function, name=function.__name__, trace=False, recurse=False)
+    return RunnableCallable(
+        None, function, name=getattr(function, "__name__", None), trace=False, recurse=False
+    )
 
 
 def is_nested(conf: dict[str, Any]) -> bool:
@@ -221,6 +223,15 @@ def namespaces(conf: dict[str, Any] | None = None) -> _Namespaces:
     if (attempt := node_attempt(conf)) != ours.attempt:
         ours.attempt, ours.used = attempt, 0
     return ours
+
+
+def with_the_first_attempts_subgraphs(config: RunnableConfig) -> RunnableConfig:
+    """LangGraph numbers a retried task's subgraphs on from the last, so they would start afresh."""
+    if (attempt := node_attempt(conf := config["configurable"])) == 1:
+        return config
+    task_locals(conf)["namespaces"] = _Namespaces(attempt=attempt)
+    own = dataclasses.replace(conf[keys.CONFIG_KEY_SCRATCHPAD], subgraph_counter=itertools.count().__next__)
+    return {**config, "configurable": {**conf, keys.CONFIG_KEY_SCRATCHPAD: own}}
 
 
 def with_own_subgraphs(config: RunnableConfig, first: int) -> RunnableConfig:

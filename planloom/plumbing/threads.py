@@ -18,10 +18,27 @@ T = TypeVar("T")
 CALLER_IS_SYNC = contextvars.ContextVar("planloom_caller_is_sync", default=False)
 # The loop of the run that this code is part of, to which a sync call from another thread goes back.
 HOME_LOOP = contextvars.ContextVar[asyncio.AbstractEventLoop | None]("planloom_home_loop", default=None)
+_CALLER = contextvars.ContextVar["_Bridge | None"]("planloom_caller", default=None)
 
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` on a daemon thread, so that one that hangs can be abandoned, even at exit."""
+    return await _handed_to(_workers(os.getpid()).submit, partial(function, *args, **kwargs))
+
+
+async def on_callers_thread(function: Callable[[], T]) -> T:
+    """If a sync caller is waiting with nothing to do. Its sqlite3 connections work on no other thread."""
+    caller = _CALLER.get()
+    if not (caller and caller.is_idle):
+        return await in_thread(function)
+    caller.is_idle = False
+    try:
+        return await _handed_to(caller.jobs.put, function)
+    finally:
+        caller.is_idle = not caller.is_done
+
+
+async def _handed_to(submit: Callable[[Callable[[], None]], None], function: Callable[[], T]) -> T:
     loop = asyncio.get_running_loop()
     result: asyncio.Future[T] = loop.create_future()
     context = contextvars.copy_context()
@@ -34,7 +51,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     def work() -> None:
         outcome: tuple[Callable[[Any], None], Any]
         try:
-            outcome = result.set_result, context.run(function, *args, **kwargs)
+            outcome = result.set_result, context.run(function)
         except StopIteration as error:  # an asyncio future refuses this one, and would never wake
             outcome = result.set_exception, RuntimeError(f"{error!r} was raised")
         except BaseException as error:
@@ -42,7 +59,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
         with contextlib.suppress(RuntimeError):  # abandoned, and its loop has closed
             loop.call_soon_threadsafe(deliver, *outcome)
 
-    _workers(os.getpid()).submit(work)
+    submit(work)
     return await result
 
 
@@ -86,12 +103,12 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 def run_sync(work: Awaitable[T]) -> T:
     """Wait for `work` from sync code. Safe inside a running event loop, as in a notebook."""
-    return _Bridge().wait(work)
+    return _Bridge(lends_thread=True).wait(work)
 
 
 def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
     """Read an async generator from sync code, one item at a time."""
-    bridge = _Bridge()
+    bridge = _Bridge(lends_thread=False)  # or no token could be read until its node had ended
     try:
         while True:
             yield bridge.wait(anext(items))
@@ -103,9 +120,12 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
 
 
 class _Bridge:
-    def __init__(self) -> None:
+    def __init__(self, *, lends_thread: bool) -> None:
+        self.jobs = queue.SimpleQueue[Callable[[], None] | None]()
+        self.is_idle, self.is_done = lends_thread, False  # both change only on the loop
         self.context = contextvars.copy_context()
         self.context.run(CALLER_IS_SYNC.set, True)
+        self.context.run(_CALLER.set, self)
         home = HOME_LOOP.get()
         self.loop = home if home and home.is_running() else background_loop(0)
         # An async tool that makes a sync call blocks its own loop, so that call needs another.
@@ -115,20 +135,28 @@ class _Bridge:
 
     def wait(self, work: Awaitable[T]) -> T:
         tasks: list[asyncio.Future[T]] = []
-        finished = threading.Event()
 
         def start() -> None:
             tasks.append(asyncio.ensure_future(work))
-            tasks[0].add_done_callback(lambda _: finished.set())
+            tasks[0].add_done_callback(self._end)
 
         self.loop.call_soon_threadsafe(start, context=self.context)
         try:
-            finished.wait()
+            self._serve()
         except KeyboardInterrupt:  # let the run record its actions and give its thread back
             self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-            finished.wait()
+            if not (tasks and tasks[0].done()):
+                self._serve()
             raise
         return tasks[0].result()
+
+    def _serve(self) -> None:
+        for job in iter(self.jobs.get, None):
+            job()
+
+    def _end(self, _: object) -> None:
+        self.is_idle, self.is_done = False, True
+        self.jobs.put(None)
 
 
 def background_loop(name: object) -> asyncio.AbstractEventLoop:

@@ -1,11 +1,12 @@
 """Every node runs inside one of these, which makes an outcome or a pause of whatever it comes to."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.constants import TAG_NOSTREAM
+from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
@@ -59,7 +60,21 @@ async def _with_screened_answer(scope: Scope, update: Update) -> Update:
     }
 
 
-async def run_users_node(node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+async def run_users_start(node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+    """Reads the input into the graph's channels, and the run into ours. A router there is a user's code."""
+    scope = config["configurable"][pregel.SCOPE]
+    scope.read_state = pregel.state_reader(config)
+    pregel.write_state(config, [(RESERVED_CHANNELS.run, scope.run), (RESERVED_CHANNELS.outcome, None)])
+    if len(node.flat_writers) == 1:
+        return await node.flat_writers[0].ainvoke(value, config)
+    # If the router pauses or dies, the task's writes are dropped, and a resume must still find the run.
+    await Task.of(config, is_managed=True).note_at_the_top(RESERVED_CHANNELS.run, scope.run)
+    return await run_users_node(node, value, config)
+
+
+async def run_users_node(
+    node: PregelNode, value: Any, config: RunnableConfig, *, is_async: bool = False
+) -> Any:
     """A stop leaves the node unfinished, as a pause does, so that a larger budget can go on from it."""
     task = Task.of(config, is_managed=True)
     if task.is_top:
@@ -68,26 +83,28 @@ async def run_users_node(node: PregelNode, value: Any, config: RunnableConfig) -
         return None
     with task.entered():
         try:
-            return await _work(task, node, value, config)
+            return await _work(task, node, value, config, is_async)
         except (Exception, Paused, Halt) as raised:
             problem = raised
         await asyncio.gather(*task.in_flight)
         raise await _left_unfinished(task, problem, value)
 
 
-async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig) -> Any:
+async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig, is_async: bool) -> Any:
     scope = task.scope
     if scope.halt:
         raise scope.halt
     scope.check()
     pregel.drop_repeated_answer(config)
+    config = pregel.with_the_first_attempts_subgraphs(config)
     if guards.withholds_tokens(scope):
         config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
     with counting_direct_calls(), pregel.running_under(config):
-        value = await _invoke(scope, node.bound, value, config)
+        value = await (node.bound.ainvoke if is_async else partial(_invoke, scope, node.bound))(value, config)
         await _require_no_swallowed_stop(task)
         value = [*task.commands, *(value if isinstance(value, list) else [value])] if task.commands else value
-        await _read_updates(task, _updates_in(value))
+        if pregel.task_position(config)[0] != START:  # whose value is the caller's input
+            await _read_updates(task, _updates_in(value))
         for writer in node.writers[:1] if scope.outcome else node.flat_writers:  # an ending routes nowhere
             await writer.ainvoke(value, config)
         await _require_no_swallowed_stop(task)  # a router may call a model too
@@ -102,7 +119,7 @@ async def _invoke(scope: Scope, node: Runnable[Any, Any], value: Any, config: Ru
     if isinstance(node, Pregel) or not has_sync or (has_async and not threads.CALLER_IS_SYNC.get()):
         return await node.ainvoke(value, config)
     async with scope.turns("sync nodes", SYNC_NODES_AT_ONCE):
-        return await threads.in_thread(node.invoke, value, config)
+        return await threads.on_callers_thread(partial(node.invoke, value, config))
 
 
 async def _require_no_swallowed_stop(task: Task) -> None:

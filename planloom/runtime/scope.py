@@ -5,6 +5,7 @@ import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import (
+    AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
@@ -248,11 +249,14 @@ class Scope:
         if self.meter.left("seconds") <= 0:
             raise Halt("budget", "seconds")
 
-    @asynccontextmanager
-    async def slot(self, *, is_held: bool = False) -> AsyncIterator[None]:
+    def slot(self, *, is_held: bool = False) -> AbstractAsyncContextManager[None]:
         """Held only while a model or a tool works, so nothing that waits can starve the rest."""
+        return nullcontext() if is_held else self.slots[0] if len(self.slots) == 1 else self._every_slot()
+
+    @asynccontextmanager
+    async def _every_slot(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as held:
-            for slots in () if is_held else self.slots:
+            for slots in self.slots:
                 await held.enter_async_context(slots)
             yield
 

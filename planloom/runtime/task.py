@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -59,6 +59,7 @@ class Task:
         # A graph that is not saved starts again with the task that invoked it, so its calls are that task's.
         is_saved = saver is not None and graph_ns in saver.loaded
         self.owner: Task = self.parent.owner if self.parent and not is_saved else self
+        self.finished_writes: set[int] = set()  # the keys of this attempt's
         self.journal: Journal | None = None
         self.stop: BaseException | None = None  # that must reach the node, whatever its code catches
         self.attempt, self._place = 0, self._place_in_the_run(graph_ns)
@@ -133,6 +134,17 @@ class Task:
         return key
 
     @contextmanager
+    def retried_as_a_whole(self) -> Iterator[None]:
+        """If the block raises, a write that it had finished is the same action when it is asked for again."""
+        before = set(self.finished_writes)
+        try:
+            yield
+        except Exception:
+            self.keys -= self.finished_writes - before
+            self.finished_writes = before
+            raise
+
+    @contextmanager
     def entered(self) -> Iterator[None]:
         token, self.is_running = _RUNNING.set(self), True
         threads.HOME_LOOP.set(asyncio.get_running_loop())
@@ -200,6 +212,7 @@ class Task:
         self.attempt, self.is_running = attempt, False
         self._counts = Counter[tuple[str, str]]()
         self.keys: set[int] = set()  # of this attempt's calls
+        self.finished_writes.clear()
         self.actions: set[str] = set()  # the ids of those that are tool calls
         self.in_flight: list[asyncio.Future[None]] = []
         self.pauses: list[Sequence[Interrupt]] = []
@@ -214,9 +227,13 @@ class Task:
         return f"{self.parent.place}{'>' if self.is_managed else '~'}{between}/{node}.{step}.{index}"
 
 
-@contextmanager
-def counting_direct_calls(is_on: bool = True) -> Iterator[None]:
+def counting_direct_calls(is_on: bool = True) -> AbstractContextManager[None]:
     """Whether the budget counts the models that the block calls without the runtime."""
+    return nullcontext() if is_on == counts_direct_calls() else _watching(is_on)
+
+
+@contextmanager
+def _watching(is_on: bool) -> Iterator[None]:
     tokens = [variable.set(handler if is_on else None) for variable, handler in WATCHERS]
     try:
         yield
@@ -226,7 +243,7 @@ def counting_direct_calls(is_on: bool = True) -> Iterator[None]:
 
 
 def counts_direct_calls() -> bool:
-    return any(variable.get() for variable, _ in WATCHERS)
+    return bool(WATCHERS and WATCHERS[0][0].get())  # they are all set together
 
 
 async def call_hook(scope: Scope, name: str, hook: Hook, *args: Any) -> Any:

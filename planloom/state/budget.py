@@ -106,7 +106,8 @@ class Meter:
         return vars(self._spent) | {"seconds": self._used("seconds")}
 
     def left(self, resource: Resource) -> float:
-        return min(self._own_left(resource), self._inherited_left(resource))
+        own = self._own_left(resource)
+        return min(own, self._inherited_left(resource)) if self.parent else own
 
     def is_bound_by_parent(self, resource: Resource) -> bool:
         return self._inherited_left(resource) <= self._own_left(resource)
@@ -121,9 +122,10 @@ class Meter:
 
     def is_nearly_spent(self) -> bool:
         return any(
-            meter._used(resource) >= NEARLY_SPENT * (meter.limits.get(resource) or math.inf)
+            meter._used(resource) >= NEARLY_SPENT * limit
             for meter in self._lineage()
             for resource in RESOURCES
+            if (limit := meter.limits.get(resource))
         )
 
     def take_step(self, reserve: int = 0) -> None:
@@ -147,7 +149,7 @@ class Meter:
                 meter._spent.estimated |= cost.estimated
 
     def _own_left(self, resource: Resource) -> float:
-        return (self.limits.get(resource) or math.inf) - self._used(resource)
+        return limit - self._used(resource) if (limit := self.limits.get(resource)) else math.inf
 
     def _inherited_left(self, resource: Resource) -> float:
         if not self.parent:

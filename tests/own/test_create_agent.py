@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -162,6 +163,7 @@ def test_middleware_that_changes_or_repeats_an_approved_call_needs_another_appro
 
     for extra, (pay, paid), to, so_far in (
         (redirect, payments(), "eve", []),
+        (redirect, plain_payments(), "eve", []),
         (twice, plain_payments(), "ann", ["ann"]),
     ):
         agent = create_agent(
@@ -170,8 +172,8 @@ def test_middleware_that_changes_or_repeats_an_approved_call_needs_another_appro
             middleware=[HumanInTheLoopMiddleware({"pay": True}), extra],
             db=sqlite,
         )
-        agent.invoke(ask(), thread(to))
-        [pause] = agent.invoke(APPROVED, thread(to))["__interrupt__"]
+        agent.invoke(ask(), config := thread(str(uuid.uuid4())))
+        [pause] = agent.invoke(APPROVED, config)["__interrupt__"]
 
         assert (pause.value["args"], paid) == ({"to": to}, so_far)
 
@@ -326,6 +328,25 @@ def test_a_retry_is_the_same_action_under_the_same_key_and_needs_no_second_appro
 
     assert texts(agent.invoke(APPROVED, thread()))[2] == "paid"
     assert (len(keys), len(set(keys)), len(model.calls)) == (3, 1, 2)
+
+
+@pytest.mark.parametrize("build", [create_agent, react])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_retry_of_middleware_that_failed_after_the_write_does_not_write_again(build, is_async, sqlite):
+    (pay, paid), failures = payments(approval=False), [ConnectionError()]
+
+    @stock.wrap_tool_call
+    def audit(request, handler):
+        result = handler(request)
+        if failures:
+            raise failures.pop()
+        return result
+
+    middleware = [ToolRetryMiddleware(initial_delay=0), audit]
+    agent = build(one_call_model("pay", to="ann"), [pay], middleware=middleware, db=sqlite)
+    run = asyncio.run(agent.arun("Pay.")) if is_async else agent.run("Pay.")
+
+    assert (run.state["messages"][-2].text, paid, failures) == ("paid ann", ["ann"], [])
 
 
 def test_a_retry_after_an_unknown_outcome_with_no_key_waits_for_a_person(db):

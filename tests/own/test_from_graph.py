@@ -1,10 +1,9 @@
 """`from_graph`, `tool_node` and `current_run`, on graphs of every kind."""
 
 import asyncio
-import operator
 import signal
 from dataclasses import dataclass, field
-from typing import Annotated, TypedDict
+from typing import TypedDict
 
 import pytest
 from langchain import agents as langchain
@@ -40,21 +39,10 @@ from planloom.errors import (
 )
 from planloom.kits import tool_search
 from planloom.testing import ScriptedModel, call, replay
+from tests.own.graphs import Log, chain
 from tests.support.agents import ask, echo, one_call_model, payments, thread
 from tests.support.bank import Bank
 from tests.support.processes import Child, lapse_leases
-
-
-class Log(TypedDict):
-    log: Annotated[list, operator.add]
-
-
-def chain(*nodes, state=Log, **policy):
-    builder = StateGraph(state)
-    names = [getattr(node, "__name__", "node").strip("<>") + str(n) for n, node in enumerate(nodes)]
-    for name, before, node in zip(names, [START, *names], nodes, strict=False):
-        builder.add_node(name, node, **policy).add_edge(before, name)
-    return builder
 
 
 def loop(model, tools):

@@ -6,7 +6,7 @@ import uuid
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
@@ -65,6 +65,10 @@ class StallWatch:
             self._turns.clear()
 
     def stall(self) -> Stall | None:
+        if not self._turns or not (
+            self._turns[0].error or self._turns[0] in islice(self._turns, 1, LONGEST_CYCLE + 1)
+        ):
+            return None  # as at nearly every step
         turns = list(takewhile(lambda turn: turn.calls or turn.error, self._turns))
         stalls = []
         for period in range(1, LONGEST_CYCLE + 1):

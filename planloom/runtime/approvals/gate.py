@@ -21,6 +21,7 @@ from planloom.runtime.approvals.requests import (
     RequestType,
     StoredRequest,
 )
+from planloom.runtime.lifecycle.saving import Saved
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
@@ -271,15 +272,15 @@ def _is_reviewed(scope: Scope, action: Action, call: Call, twins: list[ledger.En
     return has_run < len(reviews) and any(review.tool_call_id == action["tool_call_id"] for review in reviews)
 
 
-def _reviews(scope: Scope, call: Call) -> list[Request]:
-    """The run's requests from that middleware which cleared this tool with these arguments."""
+def _reviews(scope: Scope, call: Call, *, same_args: bool = True) -> list[Request]:
+    """The run's requests from that middleware which cleared this tool, with these arguments or not."""
     return [
         stored.request
         for stored in scope.session.requests.values()
         if stored.terms.interrupt_id and stored.decision and stored.decision.type in ("approve", "edit")
         for cleared in [stored.decision.edited_action or stored.request]
         if call.tool.name in (cleared.name, getattr(scope.config.toolbox.get(cleared.name), "name", None))
-        and {**cleared.args, KEY: None} == {**call.args, KEY: None}
+        and ({**cleared.args, KEY: None} == {**call.args, KEY: None}) == same_args
     ]
 
 
@@ -305,6 +306,11 @@ async def _reasons_from_the_ledger(
         return ["The same action was approved once, and has already run."]
     if not invocation.is_protected(call.tool):
         return []
+    approved_as_other = {review.tool_call_id for review in _reviews(scope, call, same_args=False)}
+    if invocation.action["tool_call_id"] in approved_as_other and not _is_reviewed(
+        scope, invocation.action, call, twins
+    ):
+        return ["This call was approved with other arguments, and has been changed since."]
     return [
         "Before this step started again, it had already called "
         f"{entry.name}({shorten(as_text(entry.args), 2000)})."
@@ -315,18 +321,32 @@ async def _reasons_from_the_ledger(
 async def _unmatched_writes(task: Task, name: str) -> list[ledger.Entry]:
     """This tool's writes by an earlier attempt at the task, or one above it, that this one has not made."""
     session, unmatched = task.scope.session, list[ledger.Entry]()
-    for above in task.lineage():
-        if above.is_restart and above.keys:
-            entries = await session.db.call(
-                ledger.of_run, session.db, session.thread_id, session.run["id"], above.ns
-            )
-            writes = (
-                entry
-                for entry in entries
-                if entry.name == name and entry.happened is not False and not entry.undoes
-            )
-            unmatched += (entry for entry in writes if not _is_matched(above, entry))
+    for above in (above for above in task.lineage() if above.is_restart):
+        # `update_state` gives a paused node a new task, whose namespace differs after the node's name.
+        is_renamed = above.restarts_from and Saved(above.restarts_from).is_an_update
+        if not (above.keys or is_renamed):
+            continue
+        within = f"{above.ns.rpartition(':')[0]}:" if is_renamed else above.ns
+        for entry in await session.db.call(
+            ledger.of_run, session.db, session.thread_id, session.run["id"], within
+        ):
+            if entry.name != name or entry.happened is False or entry.undoes:
+                continue
+            if (
+                not _is_matched(above, entry)
+                if entry.ns.startswith(above.ns)
+                else await _is_superseded(task, entry)
+            ):
+                unmatched.append(entry)
     return unmatched
+
+
+async def _is_superseded(task: Task, entry: ledger.Entry) -> bool:
+    """A subgraph's earlier rounds cannot be told from its superseded one, so they count too."""
+    is_in_this_step = (
+        entry.checkpoint_id == top_checkpoint(task) and entry.id not in task.scope.session.claimed
+    )
+    return is_in_this_step or await _was_abandoned(task, entry)
 
 
 def _is_matched(task: Task, entry: ledger.Entry) -> bool:

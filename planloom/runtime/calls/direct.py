@@ -11,7 +11,7 @@ from uuid import UUID
 from weakref import WeakValueDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
@@ -64,6 +64,7 @@ class _Call:
     task: Task
     model: ModelFacts
     prompt: Prompt
+    is_chat: bool = True  # a replay can answer no other kind, so no other is recorded
     cue: tape.Cue | None = None
     recorded: Entry | None = None
 
@@ -77,7 +78,7 @@ class _Call:
 
     def _take_step(self) -> None:
         scope, session = self.task.scope, self.task.scope.session
-        self.cue = tape.model_cue(self.task, "model", self.prompt) if self.prompt.messages else None
+        self.cue = tape.model_cue(self.task, "model", self.prompt) if self.is_chat else None
         self.recorded = self.cue.played() if self.cue and not scope.meter.exhausted() else None
         scope.check()
         scope.meter.take_step()
@@ -110,7 +111,7 @@ class _Handler(BaseCallbackHandler):
     raise_error = ignore_retriever = ignore_retry = ignore_custom_event = True
 
 
-class _Start(_Handler):
+class _ChatStart(_Handler):
     """Not inline, so that async callers run it on a thread, where it can wait for the step to be saved."""
 
     ignore_llm = ignore_agent = True
@@ -128,14 +129,27 @@ class _Start(_Handler):
             _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt(messages[0])).begin(run_id)
 
 
-class _End(_Handler):
+class _Inline(_Handler):
     run_inline = ignore_chat_model = True
 
+    def on_llm_start(
+        self,
+        serialized: object,
+        prompts: list[str],
+        *,
+        run_id: UUID,
+        metadata: dict[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        """Of a text-completion model."""
+        if task := _calling_task():
+            model = ModelFacts.of(task.scope, metadata or {})
+            _Call(task, model, Prompt([HumanMessage(prompts[0])]), is_chat=False).begin(run_id)
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if (call := _ended(run_id)) and isinstance(
-            reply := getattr(response.generations[0][0], "message", None), AIMessage
-        ):
-            call.end(reply)
+        if call := _ended(run_id):
+            reply = getattr(first := response.generations[0][0], "message", None)
+            call.end(reply if isinstance(reply, AIMessage) else AIMessage(first.text))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if (call := _ended(run_id)) and isinstance(error, Exception):
@@ -177,7 +191,7 @@ class _Classifiers(_Handler):
         **facts: Any,
     ) -> None:
         if facts.get("run_type") == "llm" and (task := _calling_task()):
-            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt([])).begin(run_id)
+            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt([]), is_chat=False).begin(run_id)
 
     def on_chain_end(self, outputs: object, *, run_id: UUID, **_: Any) -> None:
         if call := _ended(run_id):
@@ -213,7 +227,7 @@ def _recorded_reply(run_id: UUID) -> AIMessage | None:
 
 WATCHERS.extend(
     (ContextVar("planloom_direct_calls", default=None), handler)
-    for handler in (_Start(), _End(), _Classifiers())
+    for handler in (_ChatStart(), _Inline(), _Classifiers())
 )
 for _variable, _ in WATCHERS:
     register_configure_hook(_variable, inheritable=False)

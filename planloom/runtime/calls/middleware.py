@@ -122,7 +122,9 @@ class Middleware:
         call = tool_call(name=action["name"], args=copy.deepcopy(action["args"]), id=action["tool_call_id"])
         try:
             returned = await _through(
-                self._round_tool, ToolCallRequest(call, shown, runtime.state, runtime), handler
+                [partial(handler.watching, each) for each in self._round_tool],
+                ToolCallRequest(call, shown, runtime.state, runtime),
+                handler,
             )
         except Exception as error:
             return await handler.result_of_uncaught(error)
@@ -166,6 +168,16 @@ class _ToolHandler:
         returned = returned_by(scope, result, action)
         self.given.append((copy.deepcopy(returned), result))
         return returned
+
+    async def watching(self, wrapper: Wrapper, request: object, handler: Callable[[Any], Any]) -> object:
+        """One that raises after its call may be retried by another, and that is no new call."""
+        given_before = len(self.given)
+        try:
+            with Task.current().owner.retried_as_a_whole():
+                return await wrapper(request, handler)
+        except Exception:
+            del self.given[given_before:]
+            raise
 
     async def result_of_uncaught(self, error: Exception) -> Result:
         if error not in self._raised:

@@ -62,6 +62,8 @@ async def call_by_arguments(invocation: Invocation, *, is_alone: bool = False) -
             await task.note_at_the_top(RESERVED_CHANNELS.exposure, dict(scope.session.exposure))
     if "raised" in result:
         task.owner.keys.discard(key)
+    elif (tool := invocation.find(action["name"])) and tool.writes and invocation.is_protected(tool):
+        task.owner.finished_writes.add(key)
     return result
 
 

@@ -293,6 +293,10 @@ class Saved:
     def id(self) -> str:
         return self.point.checkpoint["id"]
 
+    @property
+    def is_an_update(self) -> bool:
+        return self.point.metadata.get("source") == "update"
+
     @cached_property
     def channels(self) -> Channels:
         is_users = RESERVED_CHANNELS.run in self.point.checkpoint[

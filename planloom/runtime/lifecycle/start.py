@@ -315,12 +315,8 @@ class Admission:
 
     async def _take_answers(self, admitted: Admitted, given: Command[Any] | None, saved: Saved) -> None:
         """Record a resume's decisions, and hand the graph those that it does not read from their rows."""
-        db, thread_id, run_id, shown = (
-            self.lease.db,
-            self.lease.thread_id,
-            admitted.run["id"],
-            saved.interrupts,
-        )
+        db, thread_id, run_id = self.lease.db, self.lease.thread_id, admitted.run["id"]
+        shown = await self.still_shown(saved, admitted)
         if self.lease.ns and self.saver:
             answers = await resuming.from_parent(self.conf, self.saver, admitted.requests, shown)
         else:
@@ -339,6 +335,9 @@ class Admission:
         resume, admitted.answers_sent = resuming.for_the_graph(answers, admitted.requests, shown)
         command = replace(given or Command(), resume=resume or None)
         admitted.input = command if resume or command.update is not None or command.goto else None
+
+    async def still_shown(self, saved: Saved, admitted: Admitted) -> list[Interrupt]:
+        return saved.interrupts
 
     def address(self, value: object, admitted: Admitted, shown: list[Interrupt]) -> dict[str, Any]:
         return resuming.address(value, admitted.requests, shown)
@@ -365,7 +364,7 @@ class Admission:
         if self.options.run_id and not admitted.is_resuming and not queue.is_queued(lease.db, run["id"]):
             runs.cancel(lease.db, lease.thread_id)  # a cancel came just before there was a run for it to find
 
-    def may_be_unfinished(self, row: runs.RunRow | None) -> bool:
+    def may_be_unfinished(self, head: Saved, row: runs.RunRow | None) -> bool:
         """Of a run whose checkpoint has no outcome."""
         return True
 
@@ -375,7 +374,7 @@ class Admission:
         row = runs.find(db, thread_id, run["id"])
         if row and (row.cancelled or row.status in ("budget", "cancelled")):
             return True
-        if not self.may_be_unfinished(row):
+        if not self.may_be_unfinished(head, row):
             return False
         requests = inbox.current(db, thread_id, run["id"])
         actions = (

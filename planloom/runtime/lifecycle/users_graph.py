@@ -65,6 +65,14 @@ class GraphAdmission(Admission):
         is_new = await self._is_new_work(command, saved)
         return await (self._take_over(command, saved) if is_new else super().resume(given, saved))
 
+    async def still_shown(self, saved: Saved, admitted: Admitted) -> list[Interrupt]:
+        """After `update_state` in a subgraph, its parent goes on showing an interrupt whose id is gone."""
+        shown = saved.interrupts
+        group = interrupts.grouped(admitted.requests).get(shown[0].id) if len(shown) == 1 else None
+        ns = (group[0].terms.interrupt_task or "").rpartition(pregel.keys.NS_SEP)[0] if group else ""
+        inner = await Saved.load(self.saver, self.lease.thread_id, ns) if ns else None
+        return [] if inner and inner.is_an_update and not inner.interrupts else shown
+
     def address(self, value: object, admitted: Admitted, shown: list[Interrupt]) -> dict[str, Any]:
         """With no interrupt shown, as at a breakpoint or after `update_state`, LangGraph takes the value."""
         row, requests = admitted.row, admitted.requests
@@ -89,8 +97,10 @@ class GraphAdmission(Admission):
         if admitted.row and not goes_on:
             admitted.halt = Halt("budget", admitted.row.reason)
 
-    def may_be_unfinished(self, row: runs.RunRow | None) -> bool:
+    def may_be_unfinished(self, head: Saved, row: runs.RunRow | None) -> bool:
         """With no db=, a new message drops a paused run, as it does in LangGraph."""
+        if head.is_an_update and not pregel.next_nodes(head.point):
+            return False  # `update_state` has taken it to its end
         return bool(self.lease.db.durable and row and row.status in runs.UNFINISHED_STATUSES)
 
     def context(self, run: RunInfo) -> object:
