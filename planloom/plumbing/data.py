@@ -11,6 +11,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
+
 
 def clean(text: str) -> str:
     """Replace lone surrogates, which no database or provider accepts."""
@@ -46,7 +48,7 @@ def as_text(value: Any) -> str:
 
 def digest(*parts: Any) -> str:
     """A stable id for plain data: 32 hex digits, which is also the form of LangGraph's interrupt ids."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_sorted_json(parts).encode()).hexdigest()[:32]
 
 
 def shorten(text: str, limit: int) -> str:

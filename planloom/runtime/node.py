@@ -47,7 +47,8 @@ async def run_pattern_node(node: PregelNode, value: Any, config: RunnableConfig)
         value = [*task.commands, value] if task.commands else value
         for writer in node.flat_writers:
             await writer.ainvoke(value, config)
-        return value
+    task.release()
+    return value
 
 
 async def _with_screened_answer(scope: Scope, update: Update) -> Update:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -50,19 +50,17 @@ class Task:
         self.ns: str = conf["checkpoint_ns"]
         self.parent = above if above and above.scope.session is scope.session else None
         graph_ns, self.checkpoint_id = pregel.superstep_of(config)
-        self.checkpoint = pregel.checkpoint_at(
-            {"thread_id": scope.session.thread_id}, graph_ns, self.checkpoint_id
-        )
         loaded = saver.loaded.get(graph_ns) if saver else None
         self.restarts_from = loaded if loaded and loaded.checkpoint["id"] == self.checkpoint_id else None
         self.is_top = graph_ns == scope.ns
         # A graph that is not saved starts again with the task that invoked it, so its calls are that task's.
         is_saved = saver is not None and graph_ns in saver.loaded
-        self.owner: Task = self.parent.owner if self.parent and not is_saved else self
+        self._owner: Task | None = self.parent.owner if self.parent and not is_saved else None
         self.finished_writes: set[int] = set()  # the keys of this attempt's
         self.journal: Journal | None = None
         self.stop: BaseException | None = None  # that must reach the node, whatever its code catches
-        self.attempt, self._place = 0, self._place_in_the_run(graph_ns)
+        self.attempt, self._graph_ns = 0, graph_ns
+        self._place = self._place_in_the_run()
 
     @classmethod
     def of(cls, config: RunnableConfig, *, is_managed: bool = False) -> "Task":
@@ -77,6 +75,8 @@ class Task:
     @classmethod
     def current(cls) -> "Task":
         config = pregel.running_config()
+        if (running := _RUNNING.get()) and config.get("configurable") is running.config["configurable"]:
+            return running
         if pregel.SCOPE not in config.get("configurable", ()):
             raise ConfigError(
                 "This works only inside a run: in a node, tool, hook or middleware of a Planloom agent. "
@@ -89,6 +89,20 @@ class Task:
         """The managed task that this code descends from, even through a graph on a thread of its own."""
         task = _RUNNING.get()
         return task if task and task.is_running else None
+
+    def release(self) -> None:
+        """Once it has succeeded. Its config refers back to it, which would leave both to the collector."""
+        del pregel.task_locals(self.config["configurable"])["task"]
+
+    @property
+    def checkpoint(self) -> RunnableConfig:
+        return pregel.checkpoint_at(
+            {"thread_id": self.scope.session.thread_id}, self._graph_ns, self.checkpoint_id
+        )
+
+    @property
+    def owner(self) -> "Task":
+        return self._owner or self
 
     @property
     def is_restart(self) -> bool:
@@ -210,7 +224,7 @@ class Task:
 
     def _begin(self, attempt: int) -> None:
         self.attempt, self.is_running = attempt, False
-        self._counts = Counter[tuple[str, str]]()
+        self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
         self.keys: set[int] = set()  # of this attempt's calls
         self.finished_writes.clear()
         self.actions: set[str] = set()  # the ids of those that are tool calls
@@ -219,11 +233,11 @@ class Task:
         self.stop = None
         self.commands: list[Command[Any]] = []  # from its tools and middleware, to join its update
 
-    def _place_in_the_run(self, graph_ns: str) -> str:
+    def _place_in_the_run(self) -> str:
         scope, (node, step, index) = self.scope, pregel.task_position(self.config)
         if self.is_top or not self.parent:
             return f"{scope.path}{node}.{step - scope.run['first_step']}.{index}"
-        between = re.sub(r":[^|]*", "", graph_ns.removeprefix(self.parent.ns))
+        between = re.sub(r":[^|]*", "", self._graph_ns.removeprefix(self.parent.ns))
         return f"{self.parent.place}{'>' if self.is_managed else '~'}{between}/{node}.{step}.{index}"
 
 
