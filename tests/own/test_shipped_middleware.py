@@ -20,7 +20,7 @@ from tests.support.agents import ask, payments, thread
 pytestmark = pytest.mark.filterwarnings("ignore:.* is in beta")
 
 PAY, BROKEN = call("pay", to="ann"), call("broken")
-TODO = call("write_todos", todos=[{"content": "Pay", "status": "pending"}])
+PLAN = call("write_todos", todos=[{"content": "Pay", "status": "pending"}])
 
 
 def broken() -> str:
@@ -98,7 +98,7 @@ CASES = {
         ),
         [],
     ),
-    "todo": (lambda model: stock.TodoListMiddleware(), [TODO]),
+    "todo": (lambda model: stock.TodoListMiddleware(), [PLAN]),
     "tool limit": (lambda model: stock.ToolCallLimitMiddleware(tool_name="broken", run_limit=0), [BROKEN]),
     "tool error": (lambda model: stock.ToolErrorMiddleware(lambda error, request: "It failed."), [BROKEN]),
     "tool retry": (lambda model: stock.ToolRetryMiddleware(tools=["broken"], max_retries=0), [BROKEN]),
