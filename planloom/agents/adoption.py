@@ -69,7 +69,8 @@ class Adoption:
         )
         adopted = node.copy({"bound": bound} | ({} if bound is node.bound else {"subgraphs": None}))
         calls_tools = self._gated > gated_before and not isinstance(bound, Pregel)
-        work = partial(run_users_node, adopted, is_async=self._subgraphs > subgraphs_before)
+        holds_graph = isinstance(bound, Pregel) or self._subgraphs > subgraphs_before
+        work = partial(run_users_node, adopted, is_async=holds_graph)
         adopted.node = pregel.NodeRunner(adopted, work, TaskOrder.joined if calls_tools else nullcontext)
         return adopted
 

@@ -86,7 +86,9 @@ def create_agent(
     settings = config.graph.settings | {
         "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
     }
-    config.graph = replace(config.graph, settings=settings, model_nodes=frozenset(["branch:to:model"]))
+    config.graph = replace(
+        config.graph, settings=settings, model_nodes=frozenset([pregel.trigger_of("model")])
+    )
     return agent
 
 

@@ -140,7 +140,7 @@ class Pattern:
         config.graph = GraphFacts(
             shape=f"{config.name!r}, {config.pattern}({', '.join(sorted(graph.nodes))})",
             keys=tuple(graph.channels),
-            model_nodes=frozenset(f"branch:to:{name}" for name in model_nodes),
+            model_nodes=frozenset(map(pregel.trigger_of, model_nodes)),
             settings={
                 name: getattr(getattr(spec.runnable, "afunc", None), "settings", None)
                 for name, spec in graph.nodes.items()

@@ -59,6 +59,7 @@ G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 # LangGraph leaves keys with this prefix out of metadata, traces and debug streams.
 SCOPE = "__pregel_planloom_scope"
 OPTIONS = "__pregel_planloom_options"
+_TRIGGER = "branch:to:"
 
 
 class _NothingSaved:
@@ -86,7 +87,7 @@ def hold() -> NoReturn:
 
 
 def read_state(channel: str) -> Any:
-    """Read the graph's state from a `Send` task, whose payload can then stay small."""
+    """One channel of the running task's graph, or None if it is empty."""
     return state_reader(get_config())([channel]).get(channel)
 
 
@@ -143,14 +144,19 @@ def checkpoint_at(conf: dict[str, Any], ns: str, checkpoint_id: str | None = Non
     return {"configurable": address | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
 
 
+def trigger_of(node: str) -> str:
+    """The channel that an edge writes to start this node."""
+    return _TRIGGER + node
+
+
 def is_routing(channel: str) -> bool:
-    return channel == keys.TASKS or channel.startswith("branch:to:")
+    return channel == keys.TASKS or channel.startswith(_TRIGGER)
 
 
 def next_nodes(saved: CheckpointTuple) -> set[str]:
     """Those that an edge or a `Send` has called for."""
     values = saved.checkpoint["channel_values"]
-    by_edge = {name.removeprefix("branch:to:") for name in values if name.startswith("branch:to:")}
+    by_edge = {name.removeprefix(_TRIGGER) for name in values if name.startswith(_TRIGGER)}
     return by_edge | {send.node for send in values.get(keys.TASKS) or ()}
 
 
@@ -459,4 +465,4 @@ def undraw_edge(graph: Pregel[Any, Any, Any, Any], source: str, target: str) -> 
     """Leave a conditional edge that is never taken out of the graph's drawings."""
     for writer in graph.nodes[source].writers:
         if isinstance(drawn := getattr(writer, "_is_channel_writer", None), list):
-            drawn[:] = [(entry, label) for entry, label in drawn if entry.channel != f"branch:to:{target}"]
+            drawn[:] = [(entry, label) for entry, label in drawn if entry.channel != trigger_of(target)]

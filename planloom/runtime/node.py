@@ -8,7 +8,6 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt, is_invalid_resume
-from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
 
@@ -101,7 +100,7 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
     if guards.withholds_tokens(scope):
         config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
     with counting_direct_calls(), pregel.running_under(config):
-        value = await (node.bound.ainvoke if is_async else partial(_invoke, scope, node.bound))(value, config)
+        value = await _invoke(scope, node.bound, value, config, is_async)
         await _require_no_swallowed_stop(task)
         value = [*task.commands, *(value if isinstance(value, list) else [value])] if task.commands else value
         if pregel.task_position(config)[0] != START:  # whose value is the caller's input
@@ -114,10 +113,12 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
     return value
 
 
-async def _invoke(scope: Scope, node: Runnable[Any, Any], value: Any, config: RunnableConfig) -> Any:
+async def _invoke(
+    scope: Scope, node: Runnable[Any, Any], value: Any, config: RunnableConfig, is_async: bool
+) -> Any:
     """As the caller would have had it run, sync or async, but either way if it has only one."""
     has_sync, has_async = pregel.ways_to_call(node)
-    if isinstance(node, Pregel) or not has_sync or (has_async and not threads.CALLER_IS_SYNC.get()):
+    if is_async or not has_sync or (has_async and not threads.CALLER_IS_SYNC.get()):
         return await node.ainvoke(value, config)
     async with scope.turns("sync nodes", SYNC_NODES_AT_ONCE):
         return await threads.on_callers_thread(partial(node.invoke, value, config))
