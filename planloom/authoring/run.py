@@ -30,8 +30,9 @@ from planloom.runtime.approvals import gate
 from planloom.runtime.approvals.requests import Decision, DecisionRules
 from planloom.runtime.calls import offload
 from planloom.runtime.calls.agent import Report, delegate
-from planloom.runtime.calls.model import ask_json, ask_model, ask_whole
+from planloom.runtime.calls.model import ask_model, ask_whole
 from planloom.runtime.calls.results import bounded, commands_in, reply_of
+from planloom.runtime.calls.structured import ask_json
 from planloom.runtime.calls.tool import call_tool
 from planloom.runtime.context import RunContext
 from planloom.runtime.recording import tape

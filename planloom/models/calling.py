@@ -47,7 +47,7 @@ class Prompt:
     tools: Specs = ()
     may_call: bool = True
     schema: dict[str, Any] | None = None
-    is_plain: bool = False  # known to hold no images or files
+    is_plain: bool = False  # it holds no images or files, so LangChain need not convert it
     settings: Mapping[str, Any] = field(default_factory=dict)  # for the model, from middleware
     known_as: Callable[["Prompt"], object] | None = (
         None  # if set, the reply is journalled under what this gives
@@ -134,12 +134,17 @@ def _explained(failures: list[tuple[Model, Exception]]) -> PlanloomError:
 
 def _is_watched(chat: BaseChatModel) -> bool:
     """Whether a callback, a cache, a mock or a subclass would notice if the wrappers were skipped."""
-    if getattr(chat, "streaming", False) or chat.cache or get_llm_cache():
+    if getattr(chat, "streaming", False) or chat.verbose or chat.cache or get_llm_cache():
         return True
     if any(getattr(getattr(chat, name), "__func__", None) is not stock for name, stock in _STOCK.items()):
         return True
-    handlers = CallbackManager.configure(get_config().get("callbacks"), chat.callbacks, chat.verbose).handlers
-    return not all(isinstance(handler, CountUsageOnce) for handler in handlers)
+    own = chat.callbacks or []
+    return not (isinstance(own, list) and all(isinstance(handler, CountUsageOnce) for handler in own))
+
+
+def has_listeners() -> bool:
+    """Whether the run has callbacks, a tracer or a context manager that would hear of a model call."""
+    return bool(CallbackManager.configure(get_config().get("callbacks")).handlers)
 
 
 @functools.cache

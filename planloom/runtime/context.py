@@ -26,8 +26,9 @@ from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.approvals import gate
 from planloom.runtime.approvals.requests import DecisionRules
 from planloom.runtime.calls.agent import delegate
-from planloom.runtime.calls.model import ask_json, ask_whole
+from planloom.runtime.calls.model import ask_whole
 from planloom.runtime.calls.results import commands_in, reply_of
+from planloom.runtime.calls.structured import ask_json
 from planloom.runtime.calls.tool import action_id, call_by_arguments, own_subgraphs
 from planloom.runtime.config import ROLES
 from planloom.runtime.lifecycle import inputs

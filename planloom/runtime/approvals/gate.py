@@ -50,9 +50,13 @@ class Cleared:
     by_a_person: bool
 
 
-def request_id(earlier_id: str, name: str, args: object) -> str:
+def request_id(action: Action) -> str:
     """A decision binds to the exact tool and arguments, because they are part of its request's id."""
-    return digest(earlier_id, name, args)
+    return digest(action["id"], action["name"], action["args"])
+
+
+def _request_for(scope: Scope, action: Action) -> StoredRequest | None:
+    return requests.get(request_id(action)) if (requests := scope.session.requests) else None
 
 
 async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared | Result:
@@ -61,10 +65,6 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
     if (ruled := ruling(scope, call.tool)) == "deny":
         hint = "Do not call it again. Go on without it, or say that it is not permitted."
         return failure("denied", f"The policy does not permit {call.tool.name}, so it did not run.", hint)
-    request = action | {
-        "id": request_id(action["id"], action["name"], action["args"]),
-        "name": call.tool.name,
-    }
     twins = await _twins(scope, call) if invocation.is_protected(call.tool) else []
     if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
         return unknown_outcome(call.tool.name) | {"note": "This call was refused: it repeats that one."}
@@ -76,11 +76,12 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
     if ruled == "ask" and not is_reviewed:
         reasons.append(f"The policy asks for approval of {call.tool.name}.")
     # A request that is already open stands, even if the rule has been relaxed since.
-    if not (request["id"] in scope.session.requests or reasons):
+    if not (_request_for(scope, action) or reasons):
         if is_reviewed and conduct.approvers == 1 and conduct.effect != "irreversible":
             return Cleared(call, by_a_person=True)
         if not await _rule_asks(scope, call, reasons):
             return Cleared(call, by_a_person=False)
+    request = action | {"id": request_id(action), "name": call.tool.name}
     decision = await ask_person(
         scope,
         "tool_approval",
@@ -123,7 +124,7 @@ def stand_in(decision: Decision, name: str) -> Result:
 
 
 def edit_note(scope: Scope, action: Action, name: str, args: object) -> str | None:
-    stored = scope.session.requests.get(request_id(action["id"], action["name"], action["args"]))
+    stored = _request_for(scope, action)
     if stored and stored.decision and stored.decision.type == "edit":
         return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what ran."
     return None

@@ -1,12 +1,12 @@
 """Every model call in every pattern goes through `ask_model`."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Protocol
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
-from planloom.models.calling import Prompt, call_model
+from planloom.models.calling import Prompt, call_model, has_listeners
 from planloom.models.model import Model
 from planloom.plumbing.data import plain
 from planloom.runtime import guards
@@ -17,11 +17,10 @@ from planloom.runtime.task import Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt, Usage
 from planloom.state.messages import finish_reasons, was_cut_off, without_calls
-from planloom.state.structured import M, UnreadableError, json_instruction, read_as
+from planloom.state.structured import UnreadableError
 from planloom.storage import daily
 from planloom.storage.database import to_json
 
-JSON_TRIES = 3
 _CUT_OFF = "Your reply was cut off by the token limit. Send it again, shorter."
 
 
@@ -41,17 +40,16 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
         model = session.options.model
 
     async def ask(model: Model, prompt: Prompt) -> AIMessage:
-        return await as_a_step(
-            scope,
-            model,
-            prompt,
-            role,
-            lambda: call_model(model, prompt, scope.meter.left("seconds")),
-            reserve,
-        )
+        return await as_a_step(scope, model, prompt, role, lambda: _call(scope, model, prompt), reserve)
 
     middleware = scope.config.middleware
     return await (middleware.around_model(scope, model, prompt, ask) if middleware else ask(model, prompt))
+
+
+def _call(scope: Scope, model: Model, prompt: Prompt) -> Awaitable[tuple[AIMessage, Usage]]:
+    if prompt.is_plain and scope.memo(has_listeners):
+        prompt = replace(prompt, is_plain=False)
+    return call_model(model, prompt, scope.meter.left("seconds"))
 
 
 async def as_a_step(
@@ -98,39 +96,6 @@ async def ask_whole(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
     if was_cut_off(reply):
         raise UnreadableError(f"the {role}'s reply was cut off by its token limit, twice")
     return reply
-
-
-async def ask_json(
-    scope: Scope,
-    role: str,
-    shape: type[M],
-    instructions: str,
-    question: str | Sequence[BaseMessage],
-    *,
-    model: Model | None = None,
-    known_as: Callable[[Prompt], object] | None = None,
-    reserve: int = 0,
-) -> M:
-    """Ask for an object, and again with the fault named. Raises `UnreadableError` after the last try."""
-    messages = [
-        SystemMessage(f"{instructions}\n\n{json_instruction(shape)}".strip()),
-        *([HumanMessage(question)] if isinstance(question, str) else question),
-    ]
-    model = model or scope.model(role)
-    fault = ""
-    for _ in range(JSON_TRIES):
-        prompt = Prompt(messages, schema=shape.model_json_schema(), known_as=known_as, streamed=False)
-        reply = await ask_whole(scope, model, prompt, role, reserve=reserve)
-        try:
-            return read_as(shape, reply.text, also=[call["args"] for call in reply.tool_calls])
-        except UnreadableError as error:
-            fault = str(error)
-        messages = [
-            *messages,
-            without_calls(reply),
-            HumanMessage(f"That cannot be used: {fault}. Send the JSON."),
-        ]
-    raise UnreadableError(f"no valid {shape.__name__} in {JSON_TRIES} replies: {fault}")
 
 
 async def _take_step(scope: Scope, reserve: int) -> None:
