@@ -1,0 +1,102 @@
+"""Gemini's generateContent."""
+
+import re
+
+from langchain_google_genai import ChatGoogleGenerativeAI
+
+from tests.providers.wire import BREAK, Provider, as_object, merge, new_id, sign, sse, text_events
+
+_REFUSED = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_RECITATION
+    IMAGE_PROHIBITED_CONTENT ESCALATION PUP_LIMITED_DISABLED MODEL_ARMOR"""
+_MALFORMED = "MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE UNEXPECTED_TOOL_CALL"
+_FAILED = "OTHER IMAGE_OTHER NO_IMAGE TOO_MANY_TOOL_CALLS MISSING_THOUGHT_SIGNATURE"
+
+
+class Gemini(Provider):
+    route = ":(generateContent|streamGenerateContent)$"
+    sends_retry_after = False
+    bad_endings = {
+        "MAX_TOKENS": "cut_off",
+        "CONTINUATION": "cut_off",
+        **dict.fromkeys(_REFUSED.split(), "refused"),
+        **dict.fromkeys(_MALFORMED.split(), "malformed"),
+        **dict.fromkeys(_FAILED.split(), "failed"),
+    }
+    errors = {
+        "invalid": (400, "INVALID_ARGUMENT", ""),
+        "rate_limit": (429, "RESOURCE_EXHAUSTED", "You exceeded your current quota. Please retry in 1s."),
+        "overloaded": (503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
+        "server_error": (500, "INTERNAL", "An internal error has occurred."),
+        "no_credit": (429, "RESOURCE_EXHAUSTED", "Your prepayment credits are depleted."),
+        "bad_key": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
+        "no_such_model": (404, "NOT_FOUND", "The model is not found for API version v1beta."),
+        "too_long": (
+            400,
+            "INVALID_ARGUMENT",
+            "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+        ),
+    }
+
+    @staticmethod
+    def connect(url, **options):
+        defaults = {"model": "gemini-3.5-flash", "max_retries": 1}  # it counts attempts
+        return ChatGoogleGenerativeAI(base_url=url, api_key="none", vertexai=False, **defaults | options)
+
+    @property
+    def model(self):
+        return re.search("/models/(.+):", self.path)[1]
+
+    @property
+    def streamed(self):
+        return ":stream" in self.path
+
+    @property
+    def before_3(self):
+        return self.model.startswith(("gemini-1", "gemini-2"))
+
+    def whole(self, reply):
+        text = [{"text": reply.text}] if reply.text else []
+        return self._response(reply, [*_thoughts(reply), *text, *self._calls(reply)], reply.ending or "STOP")
+
+    def events(self, reply):
+        if reply.thinking:
+            yield self._response(reply, _thoughts(reply))
+        yield BREAK
+        yield from text_events(reply.text, lambda text: self._response(reply, [{"text": text}]))
+        for call in self._calls(reply):
+            yield from (self._response(reply, [call]), BREAK)
+        yield self._response(reply, [] if reply.ending else [{"text": ""}], reply.ending or "STOP")
+
+    def error(self, status, code, message):
+        return {"error": {"code": status, "message": message, "status": code}}
+
+    def error_event(self):
+        return sse(self.error(*self.errors["overloaded"]))
+
+    def _calls(self, reply):
+        parts = [{"functionCall": {"name": name, "args": as_object(args)}} for name, args in reply.calls]
+        if not self.before_3:
+            for part in parts:
+                part["functionCall"]["id"] = new_id(length=8)
+        if parts and (reply.thinking or not self.before_3):  # of parallel calls, only the first is signed
+            parts[0]["thoughtSignature"] = sign("gemini")
+        return parts
+
+    def _response(self, reply, parts, ending=None):
+        sent, received = reply.usage if ending else (reply.usage[0], 0)
+        candidate = {"index": 0}
+        if parts:
+            candidate["content"] = {"role": "model", "parts": parts}
+        if ending:
+            candidate["finishReason"] = ending
+        usage = {
+            "promptTokenCount": sent,
+            "candidatesTokenCount": received,
+            "totalTokenCount": sent + received,
+        }
+        body = {"candidates": [candidate], "modelVersion": reply.model or self.model, "usageMetadata": usage}
+        return merge(body, reply.extra)
+
+
+def _thoughts(reply):
+    return [{"text": reply.thinking, "thought": True}] if reply.thinking else []
