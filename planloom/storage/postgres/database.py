@@ -1,6 +1,7 @@
 """Postgres: a pool that outlives restarts, and works behind PgBouncer in transaction mode."""
 
 import functools
+import logging
 import re
 import time
 import weakref
@@ -25,10 +26,13 @@ _NOW = "extract(epoch FROM statement_timestamp())::float8"
 
 Connection = psycopg.Connection[Row]
 
+log = logging.getLogger("planloom")
+
 
 class Postgres(Database):
     for_update = " FOR UPDATE"
     for_share = " FOR KEY SHARE"
+    outlasts_outages = False  # a worker sets it: it has no caller to raise to, and may hold a write's result
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -83,8 +87,12 @@ class Postgres(Database):
             try:
                 return work()
             except psycopg.Error as error:
-                if not _is_outage(error) or time.monotonic() > deadline:
+                is_overdue = time.monotonic() > deadline
+                if not _is_outage(error) or (is_overdue and not self.outlasts_outages):
                     raise self._failed(error) from None
+                if is_overdue:
+                    log.warning("Still waiting. %s", self._failed(error))
+                    deadline += OUTAGE_SECONDS
                 time.sleep(0.05)
                 self._pool.check()  # after a restart, the idle connections are dead too
 
