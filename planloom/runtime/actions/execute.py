@@ -243,7 +243,8 @@ def _refusal(invocation: Invocation, call: Call) -> Result | None:
 
 async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bool = False) -> _Ending:
     """`in_doubt`: an earlier attempt got no answer, so no error now can vouch for the action."""
-    facts: Facts = {"tool_call_id": key, "arguments": call.args}
+    call_id = invocation.action["tool_call_id"] or key
+    facts: Facts = {"tool_call_id": call_id, "action_id": key, "arguments": call.args}
     with invocation.scope.span("execute_tool", call.tool.name, facts):
         invocation.scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
         ending = await _with_retries(invocation, call, key, in_doubt)
