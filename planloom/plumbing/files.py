@@ -1,43 +1,35 @@
 """Reading text files as people really save them, and writing ours safely."""
 
-import codecs
 import json
+import logging
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from planloom.errors import ConfigError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_SOME_UTF_8 = re.compile("[\xa0-\xff\u2000-\u20cf]|[^\0-\x7f]{2}")  # so the file is damaged, or two joined
-_NOT_WESTERN = re.compile("[\xc0-\xff]{4}|\ufffd")  # as Cyrillic or Greek looks when read as Windows-1252
+_UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
+
+log = logging.getLogger("planloom")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """The file's text, with "\\n" for each line end. It may be UTF-8, UTF-16 or Windows-1252.
+    """The file's text, with "\\n" for each line end. It may be UTF-8, UTF-16 or Windows-1252."""
+    from bs4 import UnicodeDammit  # slow to import, and most programs read no file
 
-    By rule and not by a detector's guess, which takes short, valid UTF-8 such as "é,€5" for Windows-1252.
-    """
     try:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    marked = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
-    try:
-        text = data.decode(marked or "utf-8")
-    except UnicodeDecodeError as error:
-        text = data.decode("cp1252", errors="replace")
-        if marked or _SOME_UTF_8.search(data.decode(errors="ignore")) or _NOT_WESTERN.search(text):
-            raise _not_text(path, data.count(b"\n", 0, error.start)) from None
-    if "\0" in text:
-        raise _not_text(path, text.count("\n", 0, text.index("\0")))
+    # It tries these in order. A statistical detector takes short UTF-8 such as "é,€5" for something else.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    text, encoding = decoded.unicode_markup, decoded.original_encoding
+    if text is None or "\0" in text or encoding not in (*_UNICODE, "cp1252"):
+        raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if encoding not in _UNICODE:
+        log.warning(
+            "%s is not UTF-8, so it was read as Windows-1252. If it is not that, save it as UTF-8.", path
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -73,9 +65,3 @@ def parse_json(text: str, path: str | os.PathLike[str], first_line: int = 1) -> 
             f"{path}, line {line}: this is not JSON ({error.msg}, column {error.colno}). "
             "JSON takes straight double quotes, and no comments or trailing commas."
         ) from None
-
-
-def _not_text(path: str | os.PathLike[str], lines_before: int) -> ConfigError:
-    return ConfigError(
-        f"{path}, line {lines_before + 1}: these bytes are not text as we read it. Save the file as UTF-8."
-    )

@@ -50,13 +50,13 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(name, tmp_path):
         ("c.csv", "task,expected,,\nIs 1,000 even?,yes,,\n", "line 2: this row has 5 cell"),
         ("c.csv", "Prompt,March\ntask,level\na,1\n", "line 1: this or line 2 could be the header"),
         ("c.csv", "task,forbiden\na,pay\n", "line 2: 'forbiden' looks like 'forbidden'"),
-        ("c.csv", b"task\n\xcf\xf0\xe8\xe2\xe5\xf2\n", "line 2: these bytes are not text"),
+        ("c.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not text in UTF-8"),
         ("c.csv", "task,expected\n,1\n", "line 2: there is no task"),
         ("c.csv", "name,result\na,1\n", "line 1: there is no header with a task column"),
         ("c.csv", "task,Task\na,b\n", "line 1: two columns are called 'task'"),
         ("c.csv", "input,question\na,b\n", "line 2: any of input, question could be the task"),
         ("c.csv", "id,task\n1,a\n1,b\n", r"line 3: the id '1' is already used \(.*line 2\)"),
-        ("c.csv", b"task\ncaf\xc3\xa9\ncaf\xe9\n", "line 3: these bytes are not text"),
+        ("c.csv", "task\nこんにちは、世界\n".encode("shift_jis"), "Save it as UTF-8"),
         ("c.csv", "task,expected\n", "has no cases"),
         ("c.jsonl", '{"task": "a"}\n\n{"task": "b",}\n', "line 3: this is not JSON"),
         ("c.jsonl", '{"task": "a"}\n["b"]\n', "line 2: a case is an object"),
@@ -70,6 +70,31 @@ def test_a_file_that_cannot_be_read_names_the_line_and_the_cause(name, content, 
 
     with pytest.raises(ConfigError, match=message):
         load_cases(file)
+
+
+@pytest.mark.parametrize(
+    "task", ["é", "é;€5", "£2", "25 °C", "© 2024 ™", "a\x1b[0m\x07", "<meta charset=koi8-r> é"]
+)
+def test_a_very_short_file_is_read_in_each_encoding(task, tmp_path):
+    for mark, encoding in [
+        ("", "cp1252"),
+        ("", "utf-8"),
+        *(("\ufeff", f"utf-{n}") for n in (8, "16le", "16be")),
+    ]:
+        (tmp_path / "c.csv").write_text(f'{mark}task\n"{task}"\n', encoding)
+
+        assert [case.task for case in load_cases(tmp_path / "c.csv")] == [task], encoding
+
+
+@pytest.mark.parametrize(
+    ("content", "warns"),
+    [("Привет".encode(), False), ("Привет".encode("cp1251"), True), (b"caf\xc3\xa9\ncaf\xe9", True)],
+)
+def test_a_file_that_is_taken_for_windows_1252_is_named_in_a_warning(content, warns, tmp_path, caplog):
+    (tmp_path / "c.csv").write_bytes(b"task\n" + content)
+    load_cases(tmp_path / "c.csv")
+
+    assert ("c.csv is not UTF-8, so it was read as Windows-1252" in caplog.text) == warns
 
 
 def test_made_up_ids_do_not_depend_on_order_and_other_columns_are_kept(tmp_path):
