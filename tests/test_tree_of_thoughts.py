@@ -117,10 +117,19 @@ def test_dfs_finishes_a_subtree_first_and_best_first_jumps():
     assert order("best_first") == ["", "a", "b", "ab"]
 
 
-def test_a_threshold_prunes():
-    run = search(search="dfs", threshold=0.3, verify=lambda task, answer: False).run("Spell.")
+@pytest.mark.parametrize("strategy", ["beam", "dfs", "best_first"])
+@pytest.mark.parametrize(("threshold", "expanded"), [(None, "abc"), (0.5, "ab"), (0.6, "a"), (0.95, "")])
+def test_a_threshold_prunes(strategy, threshold, expanded):
+    run = search(
+        search=strategy,
+        threshold=threshold,
+        depth=2,
+        beam=3,
+        evaluate=lambda task, path: {"a": 0.9, "b": 0.5, "c": 0.2}[path[0]],
+        verify=lambda task, answer: False,
+    ).run("Spell.")
 
-    assert all(text.startswith("a") for text in texts(run) if len(text) > 1)
+    assert sorted(texts(run)) == sorted([*"abc", *(first + second for first in expanded for second in "abc")])
 
 
 def test_states_with_equal_keys_are_merged():
