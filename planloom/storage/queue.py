@@ -11,13 +11,13 @@ from planloom.storage.runs import MOST_FAILURES, UNFINISHED
 
 RETRY_SECONDS = 10.0  # times the number of failures so far
 
+_WILL_BE_RETRIED = f"background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}"
 # Decided since it last looked; dead, and a worker's or in a message's way; or a worker's, failed a while ago.
 _NEEDS_WAKING = f"""ns = '' AND (
     (status = 'waiting' AND decided > decided_seen)
     OR (status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS} AND (background = 1
         OR EXISTS (SELECT 1 FROM planloom_submissions q WHERE q.thread_id = planloom_runs.thread_id)))
-    OR (background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}
-        AND saved_at < planloom_now() - failures * ?))"""
+    OR ({_WILL_BE_RETRIED} AND saved_at < planloom_now() - failures * ?))"""
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,11 @@ def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
     """The threads that these agents have work on now, each with its agent. Runs under way come first."""
     ours = f"agent IN ({', '.join('?' * len(agents))})"
     waking = f"SELECT thread_id, agent FROM planloom_runs WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING}"
-    starting = f"""SELECT thread_id, agent FROM planloom_submissions s WHERE {ours} AND NOT EXISTS (
-        SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND status IN ('running', 'waiting'))"""
+    # Only a message that can start: those that cannot would take every sweep's places from the rest.
+    starting = f"""SELECT thread_id, agent FROM planloom_submissions s WHERE {ours}
+        AND seq = (SELECT min(seq) FROM planloom_submissions WHERE thread_id = s.thread_id)
+        AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id
+            AND (status IN ('running', 'waiting') OR ({_WILL_BE_RETRIED})))"""
     rows = db.query(f"{waking} ORDER BY seq", *agents, RETRY_SECONDS) + db.query(
         f"{starting} ORDER BY seq", *agents
     )

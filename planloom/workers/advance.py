@@ -1,6 +1,7 @@
 """The one job there is: take a thread as far as it can go. It is safe to repeat."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from planloom.runtime.lifecycle.inputs import as_input
 from planloom.runtime.scope import RunOptions
 from planloom.storage import queue, runs
 from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.leases import LEASE_SECONDS
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
@@ -32,13 +34,22 @@ class Crew:
             raise ConfigError("These agents must share one database. Give it with --db or PLANLOOM_DB.")
         self.db: Postgres | Sqlite = db
         self._resting: dict[str, float] = {}
+        self._last_swept_at = math.inf
+        self._recovering_until = 0.0
+
+    @property
+    def is_recovering(self) -> bool:
+        """After an outage every run looks dead, until its process has had time to renew its lease."""
+        return time.monotonic() < self._recovering_until
 
     async def due(self) -> list[tuple[str, str]]:
         await self.db.call(inbox.expire, self.db)
         self._resting = {thread: until for thread, until in self._resting.items() if until > time.monotonic()}
-        return [
-            job for job in await self.db.call(queue.due, self.db, self.agents) if job[0] not in self._resting
-        ]
+        due, now = await self.db.call(queue.due, self.db, self.agents), time.monotonic()
+        if now - self._last_swept_at > LEASE_SECONDS / 2:
+            self._recovering_until = now + LEASE_SECONDS / 2
+        self._last_swept_at = now
+        return [] if self.is_recovering else [job for job in due if job[0] not in self._resting]
 
     async def advance(self, thread_id: str, agent_name: str) -> None:
         try:

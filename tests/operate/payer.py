@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from planloom import ToolContext, react, tool
+from planloom.storage.postgres import database
 from tests.support.agents import one_call_model
 from tests.support.bank import Bank
 from tests.support.system import wait_for
@@ -21,3 +22,9 @@ def pay(context: ToolContext):
 
 def agent(db=None):
     return react(one_call_model("pay"), [pay], name="payer", db=db)
+
+
+def impatient_agent():
+    """To this process a few seconds are a long outage: its statements' 30 seconds run out at once."""
+    database.OUTAGE_SECONDS = 0.1
+    return agent()

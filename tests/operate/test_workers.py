@@ -1,21 +1,29 @@
 import asyncio
 import signal
+import threading
+import time
+from contextlib import ExitStack, contextmanager
 
+import psycopg
 import pytest
 from langchain_core.exceptions import ModelInvalidRequestError
 from langgraph.checkpoint.memory import InMemorySaver
 
-from planloom import Inbox, Threads, react
-from planloom.errors import InputError
+from planloom import Budget, Inbox, Threads, ToolContext, react, tool
+from planloom.errors import ConfigError, InputError
 from planloom.storage import listings, queue, runs
 from planloom.storage.connect import connect
+from planloom.storage.store import store_for
 from planloom.testing import ScriptedModel
+from planloom.workers import advance
 from planloom.workers.advance import Crew
 from tests.operate import payer
-from tests.operate.fleet import run_fleet
+from tests.operate.fleet import run_fleet, run_outage
 from tests.support.agents import one_call_model, payments
 from tests.support.bank import Bank, paying_agent
 from tests.support.commands import planloom, serving, start
+from tests.support.pgbouncer import pgbouncer
+from tests.support.postgres import own_server
 from tests.support.processes import Child, lapse_leases
 from tests.support.system import wait_for
 
@@ -36,6 +44,83 @@ def test_runs_finish_once_over_three_workers_though_they_are_killed(postgres, tm
     tally = run_fleet(postgres, tmp_path, runs=30, most_kills=2)
 
     assert [tally[what] for what in ("kills", "completed", "paid once", "tool_approval")] == [2, 30, 30, 30]
+
+
+def test_a_worker_outlasts_an_outage_and_keeps_the_result_of_a_write_that_ended_in_it(tmp_path):
+    with own_server() as server:
+        tally = run_outage(server, tmp_path, seconds=3, queued=2, target="impatient_agent")
+
+    assert [tally[what] for what in ("completed", "paid once", "unknown_outcome")] == [4, 4, 0]
+
+
+@contextmanager
+def working(db, folder):
+    folder.mkdir(exist_ok=True)
+    worker = start("worker", "tests.operate.payer:agent", "--db", db, BANK=str(folder))
+    try:
+        yield worker
+        worker.terminate()
+        assert worker.wait(60) == 0
+    finally:
+        worker.kill()
+
+
+def approve_and_wait(db):
+    [request] = wait_for(Inbox(db).pending)
+    Inbox(db).approve(request.id, by="ops")
+    wait_for(lambda: Threads(db).runs(status="completed"))
+
+
+def test_workers_on_two_schemas_share_a_pgbouncer_and_leave_no_session_state(postgres, tmp_path):
+    schemas = ["Team-A", "user"]  # each needs quoting
+    with pgbouncer(postgres, resets=False) as url, ExitStack() as stack:
+        for schema in schemas:
+            stack.enter_context(working(f"{url}?schema={schema}", tmp_path / schema))
+            payer.agent(f"{url}?schema={schema}").submit("Pay.", thread_id="t", user=schema)
+        for schema in schemas:
+            approve_and_wait(f"{url}?schema={schema}")
+
+        state = """SELECT
+            (SELECT count(*) FROM pg_settings WHERE source = 'session' AND name ~ 'path|timeout')
+            + (SELECT count(*) FROM pg_listening_channels()) + (SELECT count(*) FROM pg_prepared_statements)
+            + (SELECT count(*) FROM pg_tables WHERE schemaname = 'public')"""
+        # Three open transactions hold all of the pooler's connections.
+        with psycopg.connect(url) as a, psycopg.connect(url) as b, psycopg.connect(url) as c:
+            assert [client.execute(state).fetchone() for client in (a, b, c)] == [(0,)] * 3
+    assert [[paid["to"] for paid in Bank(tmp_path / s / "t").payments] for s in schemas] == [
+        ["Team-A"],
+        ["user"],
+    ]
+
+
+def test_serve_the_store_and_the_db_commands_work_with_a_schema_behind_pgbouncer(postgres, tmp_path):
+    with pgbouncer(postgres) as url:
+        db = f"{url}?schema=Team-A"
+        assert "is at migration" in planloom("db", "migrate", "--db", db).stdout
+        with serving("tests.operate.payer:agent", PLANLOOM_DB=db, BANK=str(tmp_path)):
+            payer.agent(db).submit("Pay.", thread_id="t")
+            approve_and_wait(db)
+        store = store_for(connect(db), None)
+        store.put(("notes",), "key", {"text": "kept"})
+
+        assert store.get(("notes",), "key").value == {"text": "kept"}
+        assert "1 thread(s)" in planloom("db", "prune", "--older-than", "0s", "--db", db).stdout
+
+
+def test_a_job_whose_end_was_never_recorded_does_not_hold_its_thread(postgres, tmp_path):
+    with working(postgres, tmp_path):
+        payer.agent(postgres).submit("Pay.", thread_id="t")
+        wait_for(Inbox(postgres).pending)
+        wait_for(lambda: not connect(postgres).query("SELECT 1 FROM procrastinate_jobs"))
+        connect(postgres).query(
+            """UPDATE planloom_runs SET seen_at = seen_at - 60;
+            INSERT INTO procrastinate_jobs (queue_name, task_name, lock, args, status, worker_id)
+            SELECT 'planloom:payer', 'planloom.advance', 'planloom:t', '{"thread_id": "t"}', 'doing', id
+            FROM procrastinate_workers"""
+        )
+        approve_and_wait(postgres)
+
+    assert len(Bank(tmp_path / "t").payments) == 1
 
 
 def test_sigterm_drains_and_a_waiting_run_holds_no_worker(postgres, tmp_path):
@@ -163,3 +248,73 @@ def test_a_message_behind_a_callers_dead_run_gets_its_turn(db):
     agent.submit("Two.", thread_id="t")
 
     assert sweep(agent) == ["completed", "completed"]
+
+
+def test_after_a_gap_in_its_sweeps_a_worker_gives_runs_time_to_show_that_they_live(db, monkeypatch):
+    monkeypatch.setattr(advance, "LEASE_SECONDS", 1.0)
+    agent = react(ScriptedModel(["ok"]), db=db)
+    crew = Crew([agent])
+    agent.run("Hi.", thread_id="t")
+    assert asyncio.run(crew.due()) == []
+
+    connect(db).query("UPDATE planloom_runs SET status = 'running', background = 1, seen_at = seen_at - 60")
+    time.sleep(0.6)
+
+    assert asyncio.run(crew.due()) == []
+    assert wait_for(lambda: asyncio.run(crew.due())) == [("t", "react")]
+
+
+def test_messages_that_cannot_start_yet_take_no_place_in_a_sweep(db):
+    agent = react(ScriptedModel(lambda sent: ModelInvalidRequestError("No.")), db=db)
+    for task in ("Fails, and will be tried again.", "Waits."):
+        agent.submit(task, thread_id="behind a failure")
+    sweep(agent)
+    react(ScriptedModel(), name="other", db=db).submit("First.", thread_id="behind another agent")
+    for thread_id in ("behind another agent", "free"):
+        agent.submit("Hi.", thread_id=thread_id)
+
+    assert queue.due(connect(db), ["react"]) == [("free", "react")]
+
+
+def test_asubmit_queues_all_that_it_is_given(db):
+    seen = []
+
+    @tool(effect="read")
+    def look(context: ToolContext):
+        seen.append((context.thread_id, context.user, context.tenant, context.context))
+
+    agent = react(one_call_model("look"), [look], db=db)
+    given = {"user": "ann", "tenant": "acme", "context": {"plan": "gold"}, "budget": Budget(steps=7)}
+
+    assert asyncio.run(agent.asubmit("Look.", thread_id="t", **given)) == "t"
+    assert ([run.status for run in Threads(db).runs()], seen) == (["queued"], [])
+    assert (sweep(agent), seen) == (["completed"], [("t", "ann", "acme", {"plan": "gold"})])
+    assert [(run.task, run.budget["steps"]) for run in Threads(db).runs()] == [("Look.", 7)]
+
+
+def test_asubmit_leaves_the_event_loop_free_while_the_database_is_slow(sqlite):
+    agent, locked, unlock = react(ScriptedModel(), db=sqlite), threading.Event(), threading.Event()
+
+    async def main():
+        slow = asyncio.create_task(
+            asyncio.to_thread(connect(sqlite).transact, lambda sql: locked.set() or unlock.wait(5))
+        )
+        await asyncio.to_thread(locked.wait)
+        submitted = asyncio.gather(agent.asubmit("One."), agent.asubmit("Two."))
+        await asyncio.sleep(0.05)
+        unlock.set()
+        return await slow, set(await submitted)
+
+    was_unlocked_by_the_loop, thread_ids = asyncio.run(main())
+
+    assert (was_unlocked_by_the_loop, len(thread_ids)) == (True, 2)
+    assert {run.thread_id for run in Threads(sqlite).runs()} == thread_ids
+
+
+def test_asubmit_refuses_bad_input_and_queues_nothing(sqlite):
+    with pytest.raises(InputError):
+        asyncio.run(react(ScriptedModel(), db=sqlite).asubmit("Hi.", context=object()))
+    with pytest.raises(ConfigError, match="db="):
+        asyncio.run(react(ScriptedModel()).asubmit("Hi."))
+
+    assert Threads(sqlite).runs() == []

@@ -23,7 +23,8 @@ def _listens(port):
 
 
 @contextmanager
-def pgbouncer(url):
+def pgbouncer(url, *, resets=True):
+    """With `resets`, session state is lost after each transaction. Without, it reaches other clients."""
     if not _program():
         install("pgbouncer")
     port, target = free_port(), " ".join(f"{key}={value}" for key, value in conninfo_to_dict(url).items())
@@ -37,7 +38,7 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = 3
 server_round_robin = 1
-server_reset_query_always = 1
+server_reset_query_always = {int(resets)}
 """
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "ini").write_text(settings)

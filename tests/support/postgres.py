@@ -30,6 +30,14 @@ class Cluster:
         """Stop with no warning, as in a crash, and recover."""
         self._run("pg_ctl", "restart", "-m", "immediate", *self._start)
 
+    @contextmanager
+    def outage(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+        try:
+            yield
+        finally:
+            self._run("pg_ctl", "start", *self._start)
+
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
         shutil.rmtree(self.folder)
@@ -46,8 +54,16 @@ class Composed:
         self._run("up", "--wait", "postgres")
 
     def restart(self):
+        with self.outage():
+            pass
+
+    @contextmanager
+    def outage(self):
         self._run("kill", "postgres")
-        self._run("up", "--wait", "postgres")
+        try:
+            yield
+        finally:
+            self._run("up", "--wait", "postgres")
 
     def stop(self):
         self._run("down", "--volumes")
