@@ -90,6 +90,14 @@ class Conduct:
         ]
 
 
+@dataclass(frozen=True)
+class Noted:
+    """A kit's return value, with words of our own that the model must read beside it."""
+
+    value: object
+    note: str
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Tool(Generic[P, R]):
     """A function that agents may call. It stays callable with its own signature."""

@@ -25,7 +25,7 @@ from planloom.state.messages import (
     result_message,
     success,
 )
-from planloom.tools.tool import Tool
+from planloom.tools.tool import Noted, Tool
 
 
 async def result_of_value(
@@ -35,6 +35,9 @@ async def result_of_value(
 
     A `ToolMessage` in `value` is changed to match.
     """
+    if isinstance(value, Noted):
+        result = await result_of_value(scope, tool, value.value, tool_call_id)
+        return result | {"note": f"{value.note} {result.get('note', '')}".strip()}
     if not parts_of(value):
         return await _screened(scope, tool, value)
     reply = reply_in(value, tool_call_id)
