@@ -23,6 +23,7 @@ from planloom.plumbing import threads
 from planloom.plumbing.data import explain
 from planloom.state.schemas import schema_faults, standard
 from planloom.tools.context import ToolContext
+from planloom.tools.json_text import without_json_text
 
 KEY = "idempotency_key"
 # Among a LangChain tool's hidden arguments: it wants a whole tool call, with this id.
@@ -45,6 +46,10 @@ class Parameters:
 
     def hidden(self, key: str, context: ToolContext) -> dict[str, Any]:
         return dict.fromkeys(self.context_names, context) | ({KEY: key} if self.keyed else {})
+
+    def decoded(self, args: dict[str, Any]) -> dict[str, Any]:
+        decoded: dict[str, Any] = without_json_text(args, [self.schema], self.schema)
+        return decoded
 
 
 def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] | None) -> Parameters:

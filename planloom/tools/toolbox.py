@@ -19,7 +19,7 @@ from planloom.plumbing.words import WordIndex
 from planloom.state.messages import Result, failure
 from planloom.tools.builtin import read_result
 from planloom.tools.declare import DeclaredTool, tool
-from planloom.tools.parameters import InvalidArgumentsError
+from planloom.tools.parameters import KEY, InvalidArgumentsError
 from planloom.tools.tool import Tool
 
 T = TypeVar("T")
@@ -41,6 +41,16 @@ class Call:
     def fingerprint(self) -> str:
         """The same for two calls that would do the same thing."""
         return digest(self.tool.name, plain(self.validated))
+
+    def has_args(self, sent: dict[str, Any]) -> bool:
+        """Whether it is the call that these arguments make. A key is the runtime's to set."""
+        forms = (sent, self.tool.parameters.decoded(sent))
+        return {**self.args, KEY: None} in ({**form, KEY: None} for form in forms)
+
+    def afresh(self) -> "Call":
+        """With values that no code has yet had the chance to change."""
+        again = checked_call(self.tool, self.args, self.tool.name)
+        return again if isinstance(again, Call) else self
 
 
 class Breaker:
