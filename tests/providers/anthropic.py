@@ -1,7 +1,22 @@
 """Anthropic's Messages API."""
 
+from itertools import groupby
+
+from anthropic.types.beta import BetaContentBlockParam
+from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
 from langchain_anthropic import ChatAnthropic
 
+from tests.providers import claude
+from tests.providers.rules import (
+    blocks,
+    fields,
+    malformed,
+    repeated,
+    root_faults,
+    unknown,
+    unmatched,
+    variants,
+)
 from tests.providers.wire import (
     BREAK,
     Provider,
@@ -23,7 +38,7 @@ class Anthropic(Provider):
         "refusal": "refused",
         "pause_turn": "paused",
         "compaction": "paused",
-        "server_timeout": "paused",
+        "server_timeout": "cut_off",
         "schema_enforcement_failed": "malformed",
     }
     errors = {
@@ -82,6 +97,71 @@ class Anthropic(Provider):
 
     def error_event(self):
         return self.frame(self.error(*self.errors["overloaded"]))
+
+    def faults(self):
+        body = self.body
+        yield from unknown(
+            "parameter", body, fields(MessageCreateParamsStreaming) | {"temperature", "top_p", "top_k"}
+        )
+        yield from claude.cache_faults(body, "cache_control")
+        yield from _history_faults(body["messages"])
+        for tool in body.get("tools", ()):
+            yield from _tool_faults(tool)
+        if format := body.get("output_config", {}).get("format"):
+            yield from claude.schema_faults(format["schema"])
+        if claude.release(self.model):
+            yield from claude.setting_faults(
+                self.model, body, body.get("tool_choice", {}).get("type") in ("any", "tool")
+            )
+            # A turn that paused in one of Anthropic's own tools is sent back as it is.
+            if not _of("server_tool_use", blocks(body["messages"][-1]["content"])):
+                yield from claude.order_faults(self.model, [message["role"] for message in body["messages"]])
+
+
+def _tool_faults(tool):
+    if "input_schema" in tool:
+        yield from malformed("tool name", [tool["name"]], r"[\w-]{1,128}")
+        yield from root_faults(tool["input_schema"])
+        if tool.get("strict"):
+            yield from claude.schema_faults(tool["input_schema"])
+
+
+def _history_faults(messages):
+    if not messages or not all(message["content"] for message in messages):
+        yield "empty content"
+    # Messages in a row from one role count as one turn.
+    runs = groupby(messages, lambda message: message["role"])
+    turns = [[block for message in run for block in blocks(message["content"])] for _, run in runs]
+    calls = [[block["id"] for block in _of("tool_use", turn)] for turn in turns]
+    results = [[block["tool_use_id"] for block in _of("tool_result", turn)] for turn in turns]
+    yield from unmatched(zip(calls, results, strict=True))
+    yield from repeated("call id", [id for ids in calls for id in ids])
+    for turn, ids in zip(turns, results, strict=True):
+        if _of("tool_result", turn[len(ids) :]):
+            yield "results must come first in their turn"
+        for block in turn:
+            yield from _block_faults(block)
+
+
+def _block_faults(block):
+    kind, known = block.get("type"), variants(BetaContentBlockParam)
+    yield from unknown("block", [kind], known)
+    yield from unknown(f"field of a {kind} block", block, known.get(kind, block))
+    if kind == "text" and not block["text"].strip():
+        yield "empty content"
+    elif kind == "thinking":
+        yield from claude.signature_faults(block.get("thinking"), block.get("signature"))
+    elif kind == "tool_use":
+        yield from malformed("call id", [block["id"]], claude.CALL_ID)
+        yield from malformed("tool name", [block["name"]], ".{1,200}")
+    elif kind == "tool_result" and isinstance(block.get("content"), list):
+        for part in block["content"]:
+            if part.get("type") not in ("tool_reference", "browser_state"):
+                yield from _block_faults(part)
+
+
+def _of(kind, turn):
+    return [block for block in turn if block.get("type") == kind]
 
 
 def _tool_use(name, arguments):

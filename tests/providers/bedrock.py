@@ -4,9 +4,12 @@ import json
 import re
 import struct
 import zlib
+from itertools import pairwise
 
 from langchain_aws import ChatBedrockConverse
 
+from tests.providers import claude
+from tests.providers.rules import TOOL_NAME, malformed, repeated, unmatched
 from tests.providers.wire import BREAK, Provider, argument_events, as_object, merge, new_id, sign, text_events
 
 _CLAUDE = "anthropic.claude-sonnet-4-6"
@@ -50,7 +53,8 @@ class Bedrock(Provider):
 
     @property
     def model(self):
-        return re.search("/model/(.+)/converse", self.path)[1]
+        named = re.search("/model/(.+)/converse", self.path)[1]
+        return _CLAUDE if "application-inference-profile" in named else named
 
     @property
     def streamed(self):
@@ -102,6 +106,60 @@ class Bedrock(Provider):
 
     def error_event(self):
         return _frame("exception", "serviceUnavailableException", {"message": self.errors["overloaded"][2]})
+
+    def faults(self):
+        config = self.body.get("toolConfig", {})
+        tools = [tool["toolSpec"] for tool in config.get("tools", ()) if "toolSpec" in tool]
+        calls, results = self._blocks("toolUse"), self._blocks("toolResult")
+        if (calls or results) and not config:
+            yield "toolConfig is required with tool blocks"
+        yield from malformed("tool name", (tool["name"] for tool in tools + calls), TOOL_NAME)
+        ids = [call["toolUseId"] for call in calls]
+        yield from malformed("call id", ids, r"[\w.:-]{1,64}")
+        yield from repeated("call id", ids)
+        documents = self._blocks("document") + [d for result in results for d in _of("document", result)]
+        yield from repeated("document name", [document["name"] for document in documents])
+        yield from self._turn_faults()
+        if claude.release(self.model):
+            yield from malformed("call id", ids, claude.CALL_ID)
+            yield from self._claude_faults(forced=config.get("toolChoice", {}).keys() & {"any", "tool"})
+        elif re.search(r"\b(meta|mistral)\.", self.model):
+            if '"cachePoint"' in json.dumps(self.body):
+                yield f"{self.model} does not take cache markers"
+            if any(_of("text", m) and _of("toolResult", m) for m in self.body["messages"]):
+                yield f"{self.model} does not take text and results in one turn"
+
+    def _turn_faults(self):
+        messages = [message for message in self.body["messages"] if message["role"] != "system"]
+        roles = [message["role"] for message in self.body["messages"]]
+        if roles[:1] != ["user"] or any(before == role != "system" for before, role in pairwise(roles)):
+            yield "roles must alternate, and the user's comes first"
+        if not all(m["content"] for m in messages) or not all(text.strip() for text in self._blocks("text")):
+            yield "empty content"
+        yield from unmatched(
+            [[block["toolUseId"] for block in _of(kind, message)] for kind in ("toolUse", "toolResult")]
+            for message in messages
+        )
+
+    def _claude_faults(self, forced):
+        inference = self.body.get("inferenceConfig", {})
+        settings = {"max_tokens": inference.get("maxTokens"), "temperature": inference.get("temperature")}
+        settings |= self.body.get("additionalModelRequestFields", {})
+        yield from claude.setting_faults(self.model, settings, forced)
+        yield from claude.order_faults(self.model, [message["role"] for message in self.body["messages"]])
+        yield from claude.cache_faults(self.body, "cachePoint")
+        for reasoning in self._blocks("reasoningContent"):
+            if signed := reasoning.get("reasoningText"):
+                yield from claude.signature_faults(signed["text"], signed.get("signature"))
+        if format := self.body.get("outputConfig", {}).get("textFormat"):
+            yield from claude.schema_faults(json.loads(format["structure"]["jsonSchema"]["schema"]))
+
+    def _blocks(self, kind):
+        return [block for message in self.body["messages"] for block in _of(kind, message)]
+
+
+def _of(kind, message):
+    return [block[kind] for block in message["content"] if kind in block]
 
 
 def inference_profile():

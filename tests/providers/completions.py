@@ -1,13 +1,19 @@
 """Chat Completions, as OpenAI and Azure speak it."""
 
-from langchain_openai import AzureChatOpenAI, ChatOpenAI
+from itertools import groupby
 
+from langchain_openai import AzureChatOpenAI, ChatOpenAI
+from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+
+from tests.providers import gpt
+from tests.providers.rules import TOOL_NAME, blocks, fields, malformed, unknown, unmatched
 from tests.providers.wire import BREAK, Provider, argument_events, as_text, merge, new_id, sse, text_events
 
 
 class Completions(Provider):
     route = "/chat/completions$"
     calls_arrive_whole = False
+    parts = {}  # the kinds of content that a role may send, beside text
 
     def call_id(self):
         return new_id("call_")
@@ -52,6 +58,41 @@ class Completions(Provider):
     def error_event(self):
         return sse(self.error(*self.errors["overloaded"]))
 
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def past_calls(self):
+        return [call for message in self.messages for call in message.get("tool_calls") or ()]
+
+    @property
+    def functions(self):
+        return [tool["function"] for tool in self.body.get("tools") or () if tool.get("type") == "function"]
+
+    @property
+    def format(self):
+        return (self.body.get("response_format") or {}).get("type", "text")
+
+    def faults(self):
+        yield from unmatched(self._turns())
+        yield from malformed("tool name", (function["name"] for function in self.functions), TOOL_NAME)
+        for message in self.messages:
+            role, kinds = message["role"], [block.get("type") for block in blocks(message.get("content"))]
+            yield from unknown(f"part of a {role} message", kinds, ["text", *self.parts.get(role, ())])
+            if not kinds and not message.get("tool_calls"):
+                yield "empty content"
+
+    def past_name_faults(self):
+        return malformed("tool name", (call["function"]["name"] for call in self.past_calls), TOOL_NAME)
+
+    def _turns(self):
+        for role, messages in groupby(self.messages, lambda message: message["role"]):
+            if role == "tool":
+                yield (), [message["tool_call_id"] for message in messages]
+            else:
+                yield from (([call["id"] for call in m.get("tool_calls") or ()], ()) for m in messages)
+
     def _call_events(self, chunk, index, name, arguments):
         def delta(**call):
             return chunk(tool_calls=[{"index": index, **call}])
@@ -75,6 +116,7 @@ class Completions(Provider):
 
 
 class OpenAI(Completions):
+    parts = {"user": ("image_url", "input_audio", "file"), "assistant": ("refusal",)}
     bad_endings = {"length": "cut_off", "content_filter": "refused"}
     errors = {
         "invalid": (400, None, ""),
@@ -103,6 +145,26 @@ class OpenAI(Completions):
         if self.body.get("stream_options", {}).get("include_usage"):
             yield finish | {"choices": [], "usage": usage}
 
+    def faults(self):
+        yield from super().faults()
+        yield from self.past_name_faults()
+        yield from malformed("call id", (call["id"] for call in self.past_calls), ".{1,40}")
+        yield from unknown("parameter", self.body, fields(CompletionCreateParamsStreaming))
+        yield from unknown(
+            "kind of tool", (t.get("type") for t in self.body.get("tools", ())), ("function", "custom")
+        )
+        if self.body.keys() & {"tool_choice", "parallel_tool_calls"} and not self.body.get("tools"):
+            yield "a setting for tools, and no tools"
+        for function in self.functions:
+            yield from gpt.schema_faults(function["parameters"], function.get("strict"))
+        if self.format == "json_schema":
+            yield from gpt.format_faults(self.body["response_format"]["json_schema"])
+        release = gpt.release(self.model)
+        yield from gpt.effort_faults(self.model, self.body.get("reasoning_effort"))
+        effort = self.body.get("reasoning_effort") or ("medium" if release >= (5, 6) else "none")
+        if self.functions and effort != "none" and release >= (5, 4):
+            yield f"{self.model} takes tools with reasoning only on the Responses API"
+
 
 class Azure(OpenAI):
     deployed = "gpt-5.2-2025-12-11"
@@ -119,7 +181,9 @@ class Azure(OpenAI):
 
     @property
     def model(self):
-        return self.deployed
+        """A deployment is of the model that the client names, if it names one."""
+        named = self.body.get("model") or ""
+        return named if named.startswith("gpt-") else self.deployed
 
     def events(self, reply):
         # The content filter's verdict on the prompt comes first, in a chunk that names no model.

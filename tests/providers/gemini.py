@@ -1,9 +1,12 @@
 """Gemini's generateContent."""
 
+import base64
 import re
 
 from langchain_google_genai import ChatGoogleGenerativeAI
+from pydantic.alias_generators import to_camel
 
+from tests.providers.rules import malformed, unmatched, unsupported, version
 from tests.providers.wire import BREAK, Provider, as_object, merge, new_id, sign, sse, text_events
 
 _REFUSED = """SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_RECITATION
@@ -51,8 +54,12 @@ class Gemini(Provider):
         return ":stream" in self.path
 
     @property
+    def release(self):
+        return version("gemini-", self.model) or (3, 0)
+
+    @property
     def before_3(self):
-        return self.model.startswith(("gemini-1", "gemini-2"))
+        return self.release < (3, 0)
 
     def whole(self, reply):
         text = [{"text": reply.text}] if reply.text else []
@@ -72,6 +79,52 @@ class Gemini(Provider):
 
     def error_event(self):
         return sse(self.error(*self.errors["overloaded"]))
+
+    def faults(self):
+        config = self.body.get("generationConfig", {})
+        functions = [f for tool in self.body.get("tools", ()) for f in tool.get("functionDeclarations", ())]
+        yield from malformed("tool name", (f["name"] for f in functions), r"[a-zA-Z_][\w.:-]{0,127}")
+        if functions and self.before_3 and config.get("responseMimeType") == "application/json":
+            yield "JSON output cannot be combined with tools"
+        yield from self._thinking_faults(
+            {to_camel(k): v for k, v in config.get("thinkingConfig", {}).items()}
+        )
+        yield from self._history_faults(self.body["contents"])
+
+    def _thinking_faults(self, thinking):
+        level, budget = thinking.get("thinkingLevel"), thinking.get("thinkingBudget")
+        levels = [] if self.before_3 else ["LOW", "MEDIUM", "HIGH"] + ["MINIMAL"] * ("flash" in self.model)
+        yield from unsupported(
+            "thinking level",
+            level and level.upper(),
+            levels + ["XHIGH"] * (self.release >= (4, 0)),
+            self.model,
+        )
+        if level and budget is not None:
+            yield "both a thinking level and a thinking budget"
+        if budget == 0 and "-pro" in self.model:
+            yield f"{self.model} cannot stop thinking"
+
+    def _history_faults(self, turns):
+        yield from unmatched(
+            [_names(kind, turn) for kind in ("functionCall", "functionResponse")] for turn in turns
+        )
+        if not all(turn.get("parts") for turn in turns):
+            yield "empty content"
+        if turns[-1]["role"] == "model" and self.release >= (3, 6):
+            yield "the conversation must end with a user message"
+        asked = [
+            i
+            for i, turn in enumerate(turns)
+            if turn["role"] == "user" and not _names("functionResponse", turn)
+        ]
+        for index, turn in enumerate(turns):
+            if calls := [part for part in turn.get("parts", ()) if "functionCall" in part]:
+                if index == 0 or turns[index - 1]["role"] == "model":
+                    yield "a call must follow a user's turn or a result"
+                # Signatures are checked only since the user last spoke.
+                if index > max(asked, default=-1) and not self.before_3 and not _signed(calls[0]):
+                    yield "a thought signature is missing or changed"
 
     def _calls(self, reply):
         parts = [{"functionCall": {"name": name, "args": as_object(args)}} for name, args in reply.calls]
@@ -96,6 +149,16 @@ class Gemini(Provider):
         }
         body = {"candidates": [candidate], "modelVersion": reply.model or self.model, "usageMetadata": usage}
         return merge(body, reply.extra)
+
+
+def _names(kind, turn):
+    return [part[kind]["name"] for part in turn.get("parts", ()) if kind in part]
+
+
+def _signed(part):
+    signature, waiver = part.get("thoughtSignature", ""), "skip_thought_signature_validator"
+    decode = base64.urlsafe_b64decode  # the SDK sends back in this alphabet what came in the standard one
+    return signature == waiver or decode(signature) in (waiver.encode(), decode(sign("gemini")))
 
 
 def _thoughts(reply):

@@ -4,6 +4,7 @@ import json
 
 from langchain_ollama import ChatOllama
 
+from tests.providers.rules import unsupported
 from tests.providers.wire import BREAK, Provider, as_object, merge, new_id, text_events
 
 
@@ -51,6 +52,12 @@ class Ollama(Provider):
 
     def error_event(self):
         return self.frame({"error": "an error was encountered while running the model"})
+
+    def faults(self):
+        """Ollama takes any history."""
+        thinks = not self.model.startswith(("llama", "qwen2", "gemma3", "mistral"))
+        values = [False] + [True, "low", "medium", "high", "max"] * thinks
+        return unsupported("think value", self.body.get("think"), values, self.model)
 
     def _chunk(self, reply, **fields):
         message = {"role": "assistant", "content": ""} | {

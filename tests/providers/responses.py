@@ -1,6 +1,11 @@
 """OpenAI's Responses API."""
 
+from openai.types.responses import ResponseInputItemParam
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
+
+from tests.providers import gpt
 from tests.providers.completions import OpenAI
+from tests.providers.rules import TOOL_NAME, fields, malformed, unknown, variants
 from tests.providers.wire import (
     BREAK,
     Provider,
@@ -74,6 +79,26 @@ class Responses(Provider):
     def error_event(self):
         return self.frame({"type": "error", **self.error(*self.errors["overloaded"])})
 
+    def faults(self):
+        yield from unknown("parameter", self.body, fields(ResponseCreateParamsStreaming))
+        yield from gpt.effort_faults(self.model, (self.body.get("reasoning") or {}).get("effort"))
+        for tool in self.body.get("tools", ()):
+            if tool["type"] == "function":
+                yield from malformed("tool name", [tool["name"]], TOOL_NAME)
+                yield from gpt.schema_faults(tool["parameters"], tool.get("strict"))
+        if (format := self.body.get("text", {}).get("format", {})).get("type") == "json_schema":
+            yield from gpt.format_faults(format)
+        items = [{"type": "message"} | item for item in self.body["input"]]
+        calls, results = (
+            sorted(item["call_id"] for item in items if item["type"] == kind)
+            for kind in ("function_call", "function_call_output")
+        )
+        if calls != results and not self.body.keys() & {"previous_response_id", "conversation"}:
+            yield "calls and results do not match"
+        yield from malformed("call id", calls, ".{1,64}")
+        for item, following in zip(items, [*items[1:], {"role": "user"}], strict=True):
+            yield from _item_faults(item, following)
+
     def _output(self, reply):
         if reply.thinking:
             id, summary = new_id("rs_"), [{"type": "summary_text", "text": reply.thinking}]
@@ -85,6 +110,26 @@ class Responses(Provider):
             yield _item(
                 "function_call", "fc_", call_id=new_id("call_"), name=name, arguments=as_text(arguments)
             )
+
+
+def _item_faults(item, following):
+    kind = item["type"]
+    yield from unknown("item", [kind], variants(ResponseInputItemParam))
+    if item.get("id") and (prefix := {"message": "msg", "function_call": "fc", "reasoning": "rs"}.get(kind)):
+        yield from malformed(f"{kind} id", [item["id"]], rf"{prefix}[\w-]*")
+    if isinstance(parts := item.get("content" if kind == "message" else "output"), list):
+        inputs = ("input_text", "input_image", "input_file")
+        known = ("output_text", "refusal") if item.get("role") == "assistant" else inputs
+        yield from unknown(f"part of a {kind}", (part.get("type") for part in parts), known)
+    if kind == "function_call":
+        yield from malformed("tool name", [item["name"]], r"[\w-]+")
+    if kind == "reasoning":
+        if "summary" not in item:
+            yield "a reasoning item needs a summary"
+        if item.get("encrypted_content") not in (None, sign("openai", item.get("id"))):
+            yield "encrypted reasoning was changed"
+        if following.get("role", "assistant") != "assistant":
+            yield "a reasoning item without the item that followed it"
 
 
 def _item(kind, prefix, **fields):

@@ -69,9 +69,6 @@ class Provider:
     def refusal(self, fault):
         return 400, {}, self.error(400, self.errors["invalid"][1], fault)
 
-    def faults(self):
-        return ()
-
 
 def sse(data, name=None):
     text = data if isinstance(data, str) else json.dumps(data)
