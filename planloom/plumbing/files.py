@@ -24,8 +24,13 @@ def read_text(path: str | os.PathLike[str]) -> str:
     # It tries these in order. A statistical detector takes short UTF-8 such as "é,€5" for something else.
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
     text, encoding = decoded.unicode_markup, decoded.original_encoding
-    if text is None or "\0" in text or encoding not in (*_UNICODE, "cp1252"):
+    if text is None or encoding not in (*_UNICODE, "cp1252"):
         raise ConfigError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(
+            f"{path}, line {line}: a NUL byte is not text. Remove it, or save the file as UTF-8."
+        )
     if encoding not in _UNICODE:
         log.warning(
             "%s is not UTF-8, so it was read as Windows-1252. If it is not that, save it as UTF-8.", path
