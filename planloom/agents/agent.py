@@ -1,7 +1,7 @@
 """`Agent`: a compiled graph whose every way in passes through the runtime."""
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -38,7 +38,7 @@ from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
 from planloom.state.tape import Recording
 from planloom.storage import queue, runs
-from planloom.storage.leases import holding
+from planloom.storage.leases import holding, writing_for
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
@@ -221,19 +221,18 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        if not self.agent_config.db:
-            return await super().abulk_update_state(config, supersteps)
-        async with holding(self.agent_config.db, str(config["configurable"]["thread_id"])):
-            return await super().abulk_update_state(config, supersteps)
+        db, saver = self.agent_config.db, self.checkpointer
+        async with holding(db, str(config["configurable"]["thread_id"])) if db else nullcontext() as lease:
+            lent = self.copy(
+                {"checkpointer": RunSaver(saver, lease) if isinstance(saver, BaseCheckpointSaver) else saver}
+            )
+            with writing_for(lease):
+                return await super(Agent, lent).abulk_update_state(config, supersteps)
 
     def bulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> RunnableConfig:
-        saver = self.checkpointer
-        lent = self.copy(
-            {"checkpointer": RunSaver(saver) if isinstance(saver, BaseCheckpointSaver) else saver}
-        )
-        return run_sync(lent.abulk_update_state(config, supersteps))
+        return run_sync(self.abulk_update_state(config, supersteps))
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         pregel.carry_over(self, copied := super().copy(update))

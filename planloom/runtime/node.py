@@ -41,6 +41,7 @@ async def run_pattern_node(node: PregelNode, value: Any, config: RunnableConfig)
         if update.get("outcome"):
             update = await _with_screened_answer(scope, update)
             if memory := scope.config.memory:
+                await scope.session.lease.confirm()  # its store may be someone else's
                 await memory.at_end(scope, update["outcome"])
         value = guards.with_exposure(scope, update) if scope.session.exposure else update
         value = [*task.commands, value] if task.commands else value

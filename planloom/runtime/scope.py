@@ -1,6 +1,7 @@
 """Where code stands in a run: the session of the whole run, and the scope of one agent in it."""
 
 import asyncio
+import copy
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
@@ -13,7 +14,7 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -180,6 +181,12 @@ class Scope:
         yield self.config
         if self.parent:
             yield from self.parent.configs()
+
+    def unfenced(self) -> "Scope":
+        """Only to finish the report of a write that has happened: see `ledger.report`."""
+        session = copy.copy(self.session)
+        session.db = session.lease.unfenced
+        return replace(self, session=session)
 
     @cached_property
     def serde(self) -> StrictSerializer:

@@ -21,6 +21,7 @@ from planloom.plumbing.data import digest
 from planloom.runtime.scope import Scope
 from planloom.state.agent import Hook
 from planloom.state.budget import Halt
+from planloom.storage.leases import WRITING_FOR
 
 if TYPE_CHECKING:
     from planloom.runtime.recording.journal import Journal
@@ -161,12 +162,14 @@ class Task:
     @contextmanager
     def entered(self) -> Iterator[None]:
         token, self.is_running = _RUNNING.set(self), True
+        writer = WRITING_FOR.set(self.scope.session.lease)
         threads.HOME_LOOP.set(asyncio.get_running_loop())
         try:
             yield
         finally:
             self.is_running = False
             _RUNNING.reset(token)
+            WRITING_FOR.reset(writer)
 
     @contextmanager
     def in_tool(self) -> Iterator[None]:

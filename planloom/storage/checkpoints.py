@@ -11,7 +11,7 @@ from abc import abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
@@ -259,12 +259,12 @@ class OwnSaver(BaseCheckpointSaver[str]):
         return await self.db.call(partial(self.get_delta_channel_history, **where))
 
     async def aput(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return await self.db.call(partial(self.put, config, *args, **kwargs))
+        return await self.db.call(copy_context().run, partial(self.put, config, *args, **kwargs))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
-        await self.db.call(self.put_writes, config, writes, task_id, task_path)
+        await self.db.call(copy_context().run, self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.db.call(self.delete_thread, thread_id)

@@ -12,8 +12,8 @@ _COUNTED: tuple[Resource, ...] = ("steps", "tokens", "usd")
 def take_step(db: Database, tenant: str, ceiling: Limits) -> Resource | None:
     """Count one step, or name the ceiling that forbids it."""
     limits = {name: float(ceiling.get(name) or math.inf) for name in _COUNTED}
-    if db.query(
-        """INSERT INTO planloom_daily AS spent VALUES (?, ?, 1, 0, 0)
+    if db.once(
+        f"""INSERT INTO planloom_daily AS spent SELECT ?, ?, 1, 0, 0 WHERE {db.fence}
         ON CONFLICT (tenant, day) DO UPDATE SET steps = spent.steps + 1
         WHERE spent.steps < ? AND spent.tokens < ? AND spent.usd < ? RETURNING steps""",
         *(tenant, day := _today(), *limits.values()),
@@ -24,9 +24,10 @@ def take_step(db: Database, tenant: str, ceiling: Limits) -> Resource | None:
 
 
 def charge(db: Database, tenant: str, tokens: int, usd: float) -> None:
-    db.query(
-        """INSERT INTO planloom_daily AS spent VALUES (?, ?, 0, ?, ?) ON CONFLICT (tenant, day)
-        DO UPDATE SET tokens = spent.tokens + excluded.tokens, usd = spent.usd + excluded.usd""",
+    db.once(
+        f"""INSERT INTO planloom_daily AS spent SELECT ?, ?, 0, ?, ? WHERE {db.fence}
+        ON CONFLICT (tenant, day) DO UPDATE
+        SET tokens = spent.tokens + excluded.tokens, usd = spent.usd + excluded.usd RETURNING steps""",
         *(tenant, _today(), tokens, usd),
     )
 

@@ -25,12 +25,14 @@ class Sql(Protocol):
 class Database(ABC):
     """Blocking methods, which async code reaches through `call`.
 
-    A statement whose connection drops is sent again, so each one must be safe to repeat.
+    A statement whose connection drops is sent again, so each must be safe to repeat, or use `once`.
     """
 
     label: str  # names the database in errors, with no password
     workers: int
     durable = True
+    resends = False
+    fence = "1 = 1"  # a condition: that the writer still holds its lease, if it is a run
     for_update = ""
     for_share = ""
 
@@ -43,6 +45,13 @@ class Database(ABC):
 
     @abstractmethod
     def transact(self, work: Callable[[Sql], T]) -> T: ...
+
+    def once(self, statement: str, /, *params: object) -> bool:
+        """For a run's write that is not safe to repeat. It has `fence` and RETURNING; says if it wrote."""
+        return bool(self.query(statement, *params))
+
+    def require_lease(self, sql: Sql) -> None:  # noqa: B027
+        """Raise unless `fence` is true. Within a transaction, it then stays true."""
 
     @abstractmethod
     def _open(self) -> None:

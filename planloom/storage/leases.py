@@ -1,4 +1,7 @@
-"""One writer a thread. A lease is a row that a heartbeat renews, so it ties up no connection."""
+"""One writer a thread. A lease is a row that a heartbeat renews, so it ties up no connection.
+
+A run reaches its database only as `lease.db`, which refuses every write once the lease is lost.
+"""
 
 import asyncio
 import logging
@@ -6,24 +9,30 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from planloom.errors import LeaseLostError, StorageError, ThreadBusyError
-from planloom.storage.database import Database, Sql
+from planloom.storage.database import Database, Rows, Sql, T
 
 LEASE_SECONDS = 10.0
 HEARTBEAT_SECONDS = 1.0
 # A caller that has just walked away from a stream gives its lease back a moment later.
 GRACE_SECONDS = 0.2
 
+# For savers and stores, whose callers cannot pass a lease.
+WRITING_FOR = ContextVar["Lease | None"]("planloom_writing_for", default=None)
+_LAPSED = "planloom_leases WHERE thread_id = ? AND ns <> ? AND expires_at < planloom_now()"
+
 log = logging.getLogger("planloom")
 
 
 @dataclass
 class Lease:
-    db: Database
+    unfenced: Database
     thread_id: str
     ns: str
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -31,49 +40,130 @@ class Lease:
     on_stop: Callable[[], None] = lambda: None
     before_release: Callable[[], Awaitable[None]] | None = None
     lost: bool = False
+    is_given_back: bool = False
     renewed_at: float = 0.0
 
+    @cached_property
+    def db(self) -> Database:
+        return _Fenced(self) if self.unfenced.durable else self.unfenced
+
     def acquire(self) -> bool:
-        taken = self.db.query(
-            """INSERT INTO planloom_leases VALUES (?, ?, ?, planloom_now() + ?)
+        began, place = time.time(), (self.thread_id, self.ns)
+        taken = self.unfenced.query(
+            f"""INSERT INTO planloom_leases VALUES (?, ?, ?, planloom_now() + ?)
             ON CONFLICT (thread_id, ns) DO UPDATE
             SET holder = excluded.holder, expires_at = excluded.expires_at
             WHERE planloom_leases.expires_at < planloom_now() OR planloom_leases.holder = excluded.holder
-            RETURNING holder""",
-            self.thread_id,
-            self.ns,
-            self.holder,
-            LEASE_SECONDS,
+            RETURNING (SELECT count(*) FROM {_LAPSED}) AS lapsed""",
+            *(*place, self.holder, LEASE_SECONDS, *place),
         )
-        if taken and self.db.durable:
-            self.renewed_at = time.time()
+        if taken and self.unfenced.durable:
+            self.renewed_at = began
             _Heart.adopt(self)
+        if taken and taken[0]["lapsed"]:  # of agents that are nodes, which the user's graph has moved past
+            self.unfenced.query(f"DELETE FROM {_LAPSED}", *place)
         return bool(taken)
 
     def release(self) -> None:
         _Heart.drop(self)
-        self.db.query("DELETE FROM planloom_leases WHERE holder = ?", self.holder)
-
-    @property
-    def fence(self) -> str:
-        """A condition, taking the holder, that is true only while nobody has taken the lease over."""
-        return f"EXISTS (SELECT 1 FROM planloom_leases WHERE holder = ?{self.db.for_share})"
+        statement = "DELETE FROM planloom_leases WHERE holder = ? RETURNING holder"
+        self.is_given_back = bool(self.unfenced.query(statement, self.holder))
 
     @property
     def is_fresh(self) -> bool:
         """Whether it was renewed so recently that nobody can have taken it."""
         return not self.db.durable or (not self.lost and time.time() - self.renewed_at < LEASE_SECONDS / 2)
 
-    def check(self, sql: Sql | None = None) -> None:
-        if not (sql or self.db.query)(f"SELECT 1 AS held WHERE {self.fence}", self.holder):
-            raise self.loss()
+    def check(self) -> None:
+        """Before what the fence cannot reach: a tool's effect, or a write to another database."""
+        if not self.is_fresh:
+            self.db.require_lease(self.unfenced.query)
+
+    async def confirm(self) -> None:
+        """The async form of `check`."""
+        if not self.is_fresh:
+            await self.db.call(self.check)
 
     def loss(self) -> LeaseLostError:
         self.lost = True
         return LeaseLostError(
-            f"This process stalled for over {LEASE_SECONDS:.0f} seconds, and another caller took thread "
-            f"{self.thread_id!r} over. It has stopped; the run goes on there."
+            f"This process no longer holds thread {self.thread_id!r}, and has stopped. Either it stalled for "
+            f"over {LEASE_SECONDS:.0f} seconds and another caller took the thread over, or that was deleted."
         )
+
+
+class _Fenced(Database):
+    """The database as a lease's holder has it.
+
+    A write that has `fence` as its condition stays one statement. Any other is made in a transaction that
+    first locks the lease's row, so to forget the fence costs time, never safety.
+    """
+
+    def __init__(self, lease: Lease) -> None:
+        super().__init__()
+        self._lease, self._db = lease, lease.unfenced
+        self.label, self.workers, self.for_update = self._db.label, self._db.workers, self._db.for_update
+        self.fence = f"EXISTS (SELECT 1 FROM planloom_leases WHERE holder = ?{self._db.for_share})"
+
+    def query(self, statement: str, /, *params: object) -> Rows:
+        if self.fence in statement:
+            if not (rows := self._with_holder(self._db.query, statement, *params)):
+                self.require_lease(self._db.query)
+            return rows
+        if statement.lstrip().startswith("SELECT"):
+            return self._db.query(statement, *params)
+        return self.transact(lambda sql: sql(statement, *params))
+
+    def transact(self, work: Callable[[Sql], T]) -> T:
+        def fenced_work(sql: Sql) -> T:
+            self.require_lease(sql)
+            return work(partial(self._with_holder, sql))
+
+        return self._db.transact(fenced_work)
+
+    def once(self, statement: str, /, *params: object) -> bool:
+        """It leaves a receipt, which goes when the lease does."""
+        if not self._db.resends:
+            return super().once(statement, *params)
+        receipt, if_new = uuid.uuid4().hex, f"{self.fence} AND NOT EXISTS (SELECT 1 FROM earlier)"
+        with_receipt = f"""WITH earlier AS (SELECT 1 FROM planloom_receipts WHERE id = ?),
+            written AS ({statement.replace(self.fence, if_new)}),
+            receipt AS (INSERT INTO planloom_receipts SELECT ?, ? FROM written)
+            SELECT 1 FROM earlier UNION ALL SELECT 1 FROM written"""
+        return bool(self.query(with_receipt, receipt, *params, receipt, self._lease.holder))
+
+    def require_lease(self, sql: Sql) -> None:
+        if not sql(f"SELECT 1 AS held WHERE {self.fence}", self._lease.holder):
+            raise self._lease.loss()
+
+    def _open(self) -> None:
+        self._db.open()
+
+    def _with_holder(self, sql: Sql, statement: str, /, *params: object) -> Rows:
+        before, has_fence, _ = statement.partition(self.fence)
+        if not has_fence:
+            return sql(statement, *params)
+        at = before.count("?")
+        return sql(statement, *params[:at], self._lease.holder, *params[at:])
+
+
+@contextmanager
+def writing_for(lease: Lease | None) -> Iterator[None]:
+    token = WRITING_FOR.set(lease)
+    try:
+        yield
+    finally:
+        WRITING_FOR.reset(token)
+
+
+def fenced(db: Database) -> Database:
+    """`db` as the running code may write to it. Work that outlives a finished run is not fenced."""
+    if not (lease := WRITING_FOR.get()) or lease.is_given_back:
+        return db
+    if db is lease.unfenced:
+        return lease.db
+    lease.check()
+    return db
 
 
 def stop_local_holders(thread_id: str, db: Database) -> None:
@@ -91,19 +181,19 @@ class _Heart:
 
     @classmethod
     def adopt(cls, lease: Lease) -> None:
-        key = (os.getpid(), lease.db)
+        key = (os.getpid(), lease.unfenced)
         with cls._lock:
             if key not in cls._beating:
                 cls._beating[key] = {}
                 threading.Thread(
-                    target=cls._beat, args=[lease.db], name="planloom-lease", daemon=True
+                    target=cls._beat, args=[lease.unfenced], name="planloom-lease", daemon=True
                 ).start()
             cls._beating[key][lease.holder] = lease
 
     @classmethod
     def drop(cls, lease: Lease) -> None:
         with cls._lock:
-            cls._beating.get((os.getpid(), lease.db), {}).pop(lease.holder, None)
+            cls._beating.get((os.getpid(), lease.unfenced), {}).pop(lease.holder, None)
 
     @classmethod
     def leases_on(cls, db: Database) -> list[Lease]:
@@ -122,13 +212,16 @@ class _Heart:
                 _renew(db, leases)
             except StorageError as error:
                 log.warning("Could not renew %d lease(s): %s", len(leases), error)
+            except Exception:  # every run in the process depends on this thread
+                log.exception("Could not renew %d lease(s)", len(leases))
 
 
 def _renew(db: Database, leases: dict[str, Lease]) -> None:
     ours, began = f"holder IN ({', '.join('?' * len(leases))})", time.time()
     renewal = f"UPDATE planloom_leases SET expires_at = planloom_now() + ? WHERE {ours} RETURNING holder"
     held = {row["holder"] for row in db.query(renewal, LEASE_SECONDS, *leases)}
-    sighting = f"UPDATE planloom_runs SET seen_at = planloom_now() WHERE {ours} RETURNING holder, cancelled"
+    sighting = f"""UPDATE planloom_runs SET seen_at = planloom_now() WHERE {ours}
+        AND holder IN (SELECT holder FROM planloom_leases) RETURNING holder, cancelled"""
     cancelled = {row["holder"] for row in db.query(sighting, *leases) if row["cancelled"]}
     for holder, lease in leases.items():
         lease.lost, lease.renewed_at = holder not in held, began
@@ -159,6 +252,6 @@ async def _leave(lease: Lease) -> None:
             await lease.before_release()
     finally:
         try:
-            await lease.db.call(lease.release)
+            await lease.unfenced.call(lease.release)
         except StorageError as error:
             log.warning("Could not give thread %r back, so its lease will lapse: %s", lease.thread_id, error)

@@ -1,13 +1,18 @@
 """The ledger: each write is claimed before it starts, and its result recorded after it ends."""
 
 import json
+import logging
+import re
 import uuid
 from dataclasses import dataclass, replace
 from typing import Any
 
+from planloom.plumbing.data import as_text, digest
 from planloom.state.messages import UNKNOWN_OUTCOME, Result, failure_in
 from planloom.storage.database import Database, Row, to_json
 from planloom.storage.leases import Lease
+
+log = logging.getLogger("planloom")
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Entry:
     args: dict[str, Any]
     fingerprint: str
     keyed: bool = False
+    tool_call_id: str | None = None  # the model's; the first release did not keep it
     undoes: str | None = None
     attempt: int = 0
     result: Result | None = None
@@ -32,6 +38,11 @@ class Entry:
         return self.result is None or (
             not self.result["ok"] and failure_in(self.result)["type"] == UNKNOWN_OUTCOME
         )
+
+    @property
+    def request_id(self) -> str:
+        """Of the request that asks a person how this attempt ended."""
+        return digest(self.id, UNKNOWN_OUTCOME, self.attempt)
 
 
 def find(db: Database, action_id: str) -> Entry | None:
@@ -51,11 +62,19 @@ def twins(db: Database, thread_ids: list[str], fingerprint: str) -> list[Entry]:
 
 
 def of_run(db: Database, thread_id: str, run_id: str, within: str = "") -> list[Entry]:
-    """The run's entries in the order they started, from one namespace down."""
+    """The run's entries in the order they started, from one graph's namespace down.
+
+    `x|1` and `x|10` are not below `x`, nor below each other: they are the next graphs that its task invoked.
+    """
+    is_below = re.compile(rf"{re.escape(within)}($|\|(?!\d+(\||$)))" if within else "").match
+    return [entry for entry in with_prefix(db, thread_id, run_id, within) if is_below(entry.ns)]
+
+
+def with_prefix(db: Database, thread_id: str, run_id: str, prefix: str) -> list[Entry]:
     rows = db.query(
         """SELECT * FROM planloom_ledger WHERE thread_id = ? AND run_id = ? AND substr(ns, 1, ?) = ?
         ORDER BY seq""",
-        *(thread_id, run_id, len(within), within),
+        *(thread_id, run_id, len(prefix), prefix),
     )
     return [_read(row) for row in rows]
 
@@ -66,8 +85,8 @@ def claim(lease: Lease, entry: Entry) -> Entry | None:
     entry, token = replace(entry, attempt=entry.attempt + 1, result=None, happened=None), uuid.uuid4().hex
     if lease.db.query(
         f"""INSERT INTO planloom_ledger AS old (id, thread_id, run_id, ns, checkpoint_id, agent, name, args,
-            fingerprint, keyed, undoes, attempt, claim, started_at)
-        SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, planloom_now() WHERE {lease.fence}
+            fingerprint, keyed, undoes, attempt, claim, tool_call_id, started_at)
+        SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, planloom_now() WHERE {lease.db.fence}
             AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE holder = ? AND cancelled = 1)
         ON CONFLICT (id) DO UPDATE SET attempt = excluded.attempt, claim = excluded.claim, result = NULL,
             happened = NULL
@@ -77,23 +96,43 @@ def claim(lease: Lease, entry: Entry) -> Entry | None:
         RETURNING id""",
         *(entry.id, lease.thread_id, entry.run_id, entry.ns, entry.checkpoint_id, entry.agent, entry.name),
         *(to_json(entry.args), entry.fingerprint, int(entry.keyed), entry.undoes, entry.attempt, token),
-        *(lease.holder, lease.holder, follows_an_error),
+        *(entry.tool_call_id and to_json(entry.tool_call_id), lease.holder, follows_an_error),
     ):
         return entry
-    lease.check()
     # A process that lost the lease may have just recorded the result after all.
     current = find(lease.db, entry.id)
     return current if current and current.result else None
 
 
-def record(db: Database, entry: Entry, result: Result, happened: bool | None) -> Entry:
-    """Record how an attempt ended. No lease is needed: what happened is true whoever reports it."""
-    db.query(
-        """UPDATE planloom_ledger SET result = ?, happened = ?, finished_at = planloom_now()
-        WHERE id = ? AND attempt = ? AND (result IS NULL OR result = ?)""",
-        *(to_json(result), None if happened is None else int(happened), entry.id, entry.attempt),
-        to_json(entry.result),
+def record(db: Database, entry: Entry, result: Result, happened: bool | None) -> bool:
+    """Record how an attempt ended, unless the entry has changed since it was read."""
+    return bool(
+        db.query(
+            f"""UPDATE planloom_ledger SET result = ?, happened = ?, finished_at = planloom_now()
+            WHERE id = ? AND attempt = ? AND (result IS NULL OR result IN (?, ?)) AND {db.fence}
+            RETURNING id""",
+            *(text := to_json(result), None if happened is None else int(happened), entry.id, entry.attempt),
+            *(to_json(entry.result), text),
+        )
     )
+
+
+def report(lease: Lease, entry: Entry, result: Result, happened: bool | None) -> Entry:
+    """Record what a tool or an undo gave.
+
+    This is the one write that needs no lease, since only this process knows what happened. It replaces
+    nothing: if the action has been settled or tried again meanwhile, it goes in the audit trail instead.
+    """
+    if not record(db := lease.unfenced, entry, result, happened):
+        detail = {"name": entry.name, "args": entry.args, "message": as_text(result["value"])}
+        db.query(
+            """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
+            SELECT planloom_now(), ?, ?, 'late_result', ?, ?
+            WHERE NOT EXISTS (SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?)""",
+            *(lease.thread_id, entry.request_id, to_json(detail), lease.holder),
+            *(entry.request_id, lease.holder),
+        )
+        log.warning("%s ended after thread %r had gone on; see its audit trail", entry.name, lease.thread_id)
     return replace(entry, result=result, happened=happened)
 
 
@@ -103,6 +142,7 @@ def _read(row: Row) -> Entry:
         **text,
         args=json.loads(row["args"]),
         keyed=bool(row["keyed"]),
+        tool_call_id=row["tool_call_id"] and json.loads(row["tool_call_id"]),
         undoes=row["undoes"],
         attempt=row["attempt"],
         result=row["result"] and json.loads(row["result"]),

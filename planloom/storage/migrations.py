@@ -70,6 +70,15 @@ MIGRATIONS = [
         PRIMARY KEY (tenant, day)
     )
     """,
+    """
+    CREATE TABLE planloom_receipts (
+        id TEXT PRIMARY KEY,
+        holder TEXT NOT NULL REFERENCES planloom_leases (holder) ON UPDATE CASCADE ON DELETE CASCADE
+    );
+    CREATE INDEX planloom_receipts_by_holder ON planloom_receipts (holder);
+    ALTER TABLE planloom_runs ADD COLUMN configurable TEXT;
+    ALTER TABLE planloom_ledger ADD COLUMN tool_call_id TEXT
+    """,
 ]
 
 

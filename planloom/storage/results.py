@@ -7,7 +7,8 @@ from planloom.storage.database import Database
 
 
 def put(db: Database, thread_id: str, result_id: str, text: str, is_json: bool) -> None:
-    statement = "INSERT INTO planloom_results VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+    statement = f"""INSERT INTO planloom_results SELECT ?, ?, ?, ? WHERE {db.fence}
+        ON CONFLICT (thread_id, id) DO UPDATE SET id = excluded.id RETURNING id"""
     db.query(statement, thread_id, result_id, int(is_json), text.encode())
 
 

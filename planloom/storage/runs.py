@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import JsonValue
+
 from planloom.plumbing.data import shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits
@@ -26,6 +28,7 @@ class RunRow:
     limits: Limits
     spent: Spent
     decided: int
+    configurable: dict[str, JsonValue]
     will_be_retried: bool
 
     @property
@@ -58,6 +61,7 @@ class Opening:
     spent: Spent
     decided: int  # how many decisions it has seen
     background: bool  # whether a worker is running it, and so must pick it up if it dies
+    configurable: dict[str, JsonValue]  # the caller's own keys
 
 
 def begin(lease: Lease, opening: Opening) -> bool:
@@ -66,17 +70,18 @@ def begin(lease: Lease, opening: Opening) -> bool:
     rows = lease.db.query(
         f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
-            decided_seen, background, created_at, saved_at, seen_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, planloom_now(), planloom_now(), planloom_now())
+            decided_seen, background, configurable, created_at, saved_at, seen_at)
+        SELECT ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?,
+            planloom_now(), planloom_now(), planloom_now() WHERE {lease.db.fence}
         ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
             spent = excluded.spent, holder = excluded.holder, decided_seen = excluded.decided_seen,
-            background = planloom_runs.background | excluded.background,
+            background = planloom_runs.background | excluded.background, configurable = excluded.configurable,
             saved_at = planloom_now(), seen_at = planloom_now()
         RETURNING (SELECT count(*) FROM planloom_runs WHERE thread_id = ? AND id <> ? AND {UNFINISHED})
             AS others""",
         *(run_id, lease.thread_id, lease.ns, opening.parent, opening.agent, opening.pattern, task),
         *(to_json(opening.limits), to_json(opening.spent), lease.holder),
-        *(opening.decided, int(opening.background), lease.thread_id, run_id),
+        *(opening.decided, int(opening.background), to_json(opening.configurable), lease.thread_id, run_id),
     )
     return bool(rows[0]["others"])
 
@@ -85,9 +90,8 @@ def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
     """Record the spending, and say whether the run has been cancelled."""
     rows = (sql or lease.db.query)(
         f"""UPDATE planloom_runs SET spent = ?, saved_at = planloom_now(), seen_at = planloom_now()
-        WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
+        WHERE holder = ? AND {lease.db.fence} RETURNING cancelled""",
         to_json(spent),
-        lease.holder,
         lease.holder,
     )
     if not rows:
@@ -101,18 +105,23 @@ def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bo
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, holder = NULL,
             saved_at = planloom_now(), failures = (failures + 1) * ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
-        WHERE holder = ? AND {lease.fence} RETURNING cancelled""",
+        WHERE holder = ? AND {lease.db.fence} RETURNING cancelled""",
         *(to_json(reason), to_json(answer), to_json(spent), int(status == "failed")),
-        *(status, status, lease.holder, lease.holder),
+        *(status, status, lease.holder),
     )
     return bool(rows and rows[0]["cancelled"])
 
 
 def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any) -> list[str]:
-    """Flag the thread's unfinished runs as cancelled, and return their ids."""
+    """Flag the thread's unfinished runs as cancelled, and return their ids.
+
+    So that it is safe to repeat, it also returns those cancelled earlier whose requests are still open.
+    """
     rows = db.query(
         f"""UPDATE planloom_runs SET cancelled = 1, status = 'cancelled'
-        WHERE thread_id = ? AND {UNFINISHED} AND {condition} RETURNING id""",
+        WHERE thread_id = ? AND {condition} AND ({UNFINISHED} OR (status = 'cancelled' AND EXISTS (
+            SELECT 1 FROM planloom_requests q WHERE q.thread_id = planloom_runs.thread_id
+            AND q.run_id = planloom_runs.id AND q.status = 'pending'))) RETURNING id""",
         thread_id,
         *params,
     )
@@ -121,7 +130,8 @@ def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any)
 
 def replace_others(lease: Lease, run_id: str, parent: str = "") -> list[str]:
     """Cancel the runs that this one follows: in its own place, or at another step of the user's graph."""
-    left_behind = "id <> ? AND (ns = ? OR (parent <> ? AND holder IS NULL))"
+    is_held = "EXISTS (SELECT 1 FROM planloom_leases l WHERE l.holder = planloom_runs.holder)"
+    left_behind = f"id <> ? AND (ns = ? OR (parent <> ? AND NOT {is_held}))"
     return cancel(lease.db, lease.thread_id, left_behind, run_id, lease.ns, parent)
 
 
@@ -138,6 +148,7 @@ def _read(row: Row) -> RunRow:
         limits=json.loads(row["limits"]),
         spent=spent,
         decided=row["decided"],
+        configurable=json.loads(row["configurable"] or "{}"),
         will_be_retried=bool(row["background"])
         and row["status"] == "failed"
         and row["failures"] < MOST_FAILURES,

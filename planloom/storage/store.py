@@ -15,9 +15,10 @@ from langgraph.store.sqlite import SqliteStore
 
 from planloom.errors import ConfigError
 from planloom.plumbing.threads import in_thread
-from planloom.storage.database import Sql
+from planloom.storage.database import Database, Sql
+from planloom.storage.leases import fenced
 from planloom.storage.migrations import migrate_library
-from planloom.storage.postgres.database import Postgres, lock_migrations
+from planloom.storage.postgres.database import Connection, Postgres, lock_migrations
 from planloom.storage.sqlite.database import Sqlite
 
 # For this transaction only: pgvector may be installed in another schema than ours.
@@ -59,14 +60,15 @@ class _OnPostgres(_Store):
             self.db.transact(self._set_up)
             self._is_set_up = True
         index = self._index(ops := list(ops))
+        db = _for_these(self.db, ops)
 
-        def work() -> list[Result]:
-            with self.db.connection() as connection, connection.transaction():
-                if index:
-                    connection.execute(_FIND_PGVECTOR)
-                return PostgresStore(connection, index=index).batch(ops)
+        def work(sql: Sql, connection: Connection) -> list[Result]:
+            db.require_lease(sql)
+            if index:
+                sql(_FIND_PGVECTOR)
+            return PostgresStore(connection, index=index).batch(ops)
 
-        return self.db.retrying(work)
+        return self.db.transact_on(work)
 
     def _set_up(self, sql: Sql) -> None:
         migrate_library(lock_migrations(sql), "store_migrations", PostgresStore.MIGRATIONS)
@@ -108,7 +110,7 @@ class _OnSqlite(_Store):
                     )
             return _Joined(self.db.connection, index=index).batch(ops)
 
-        return self.db.transact(work)
+        return _for_these(self.db, ops).transact(work)
 
 
 class _Joined(SqliteStore):
@@ -118,6 +120,10 @@ class _Joined(SqliteStore):
     def _cursor(self, *, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
         with closing(self.conn.cursor()) as cursor:
             yield cursor
+
+
+def _for_these(db: Database, ops: list[Op]) -> Database:
+    return fenced(db) if any(isinstance(op, PutOp) for op in ops) else db
 
 
 def _cosine_distance(first: bytes, second: bytes) -> float:

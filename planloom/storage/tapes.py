@@ -7,14 +7,10 @@ from typing import Any
 from planloom.storage.database import Database, Sql
 
 
-def append(sql: Sql, thread_id: str, run_id: str, lines: bytes) -> None:
+def append(db: Database, thread_id: str, run_id: str, lines: bytes, sql: Sql | None = None) -> None:
     if lines:
-        sql(
-            "INSERT INTO planloom_tapes (thread_id, run_id, lines) VALUES (?, ?, ?)",
-            thread_id,
-            run_id,
-            lines,
-        )
+        statement = f"INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? WHERE {db.fence}"
+        (sql or db.query)(f"{statement} RETURNING seq", thread_id, run_id, lines)
 
 
 def read(db: Database, thread_id: str, run_id: str) -> list[dict[str, Any]]:

@@ -25,7 +25,6 @@ from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
 from planloom.state.messages import (
-    UNKNOWN_OUTCOME,
     Action,
     Result,
     failure,
@@ -119,6 +118,7 @@ def new_entry(invocation: Invocation, call: Call) -> ledger.Entry:
         args=call.args,
         fingerprint=call.fingerprint,
         keyed=call.tool.parameters.keyed,
+        tool_call_id=invocation.action["tool_call_id"],
     )
 
 
@@ -136,7 +136,7 @@ async def execute_once(invocation: Invocation, entry: ledger.Entry) -> Result:
         begun = entry.attempt > 0 and (entry.result is None or uncaught)
         begun &= not isinstance(call, Call) or invocation.is_protected(call.tool)
         has_key = entry.keyed and isinstance(call, Call) and call.tool.parameters.keyed
-        must_ask = tried_here or not has_key or _request_id(entry) in session.requests
+        must_ask = tried_here or not has_key or entry.request_id in session.requests
         try:
             if begun and must_ask and (result := await _ask_what_happened(invocation, entry)):
                 return result
@@ -180,8 +180,7 @@ async def _claim_and_run(
         raise Halt("cancelled", "cancelled by request")
     if claimed.result:
         return claimed, None
-    if not session.lease.is_fresh:  # the process was frozen just after the claim
-        await session.db.call(session.lease.check)
+    await session.lease.confirm()  # the process may have been frozen just after the claim
     session.claimed.add(entry.id)
     try:
         ending = await _attempt(
@@ -197,7 +196,7 @@ async def _claim_and_run(
     if ending.in_doubt and invocation.is_protected(call.tool):
         invocation.is_in_doubt = True
         return claimed, ending.result if invocation.raises else None
-    return await session.db.call(ledger.record, session.db, claimed, ending.result, ending.happened), None
+    return await session.db.call(ledger.report, session.lease, claimed, ending.result, ending.happened), None
 
 
 async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Result | None:
@@ -209,7 +208,7 @@ async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Res
     decision = await gate.ask_person(
         scope,
         "unknown_outcome",
-        invocation.action | {"id": _request_id(entry), "name": entry.name, "args": entry.args},
+        invocation.action | {"id": entry.request_id, "name": entry.name, "args": entry.args},
         f"{entry.name} was started, and no result came back. Find out whether it happened. Then respond with "
         "its result, approve to run it again, or reject to drop it.",
         terms=DecisionRules(
@@ -226,12 +225,12 @@ async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Res
         result = unknown_outcome(entry.name) | {
             "note": f"A person dropped it. {decision.message or ''}".strip()
         }
-    await session.db.call(ledger.record, session.db, entry, result, result["ok"] or None)
-    return result
-
-
-def _request_id(entry: ledger.Entry) -> str:
-    return digest(entry.id, UNKNOWN_OUTCOME, entry.attempt)
+    if await session.db.call(ledger.record, session.db, entry, result, result["ok"] or None):
+        return result
+    reported = await session.db.call(
+        ledger.find, session.db, entry.id
+    )  # just now, by the process that ran it
+    return (reported and reported.result) or result
 
 
 def _refusal(invocation: Invocation, call: Call) -> Result | None:
@@ -287,8 +286,18 @@ async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: 
         else:
             breaker.record(answered=True)
             invocation.returned, invocation.raised = value, None
-            result = await result_of_value(scope, tool, value, invocation.action["tool_call_id"])
+            result = await _result_of(invocation, tool, value)
             return _Ending(result, happened=result["ok"] or None)
+
+
+async def _result_of(invocation: Invocation, tool: Tool[..., Any], value: object) -> Result:
+    scope, call_id = invocation.scope, invocation.action["tool_call_id"]
+    try:
+        return await result_of_value(scope, tool, value, call_id)
+    except LeaseLostError:  # it was large, and its offloading was refused
+        if not tool.writes:
+            raise
+        return await result_of_value(scope.unfenced(), tool, value, call_id)
 
 
 async def _run_code(invocation: Invocation, call: Call, key: str) -> object:

@@ -65,6 +65,7 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
         return "the run was cancelled"
     if claimed.result:
         return _verdict(claimed)
+    await lease.confirm()
     happened: bool | None
     try:
         async with asyncio.timeout(call.tool.conduct.timeout):
@@ -73,7 +74,7 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
     except Exception as error:
         result = failure(type(error).__name__, clean(str(error)), "")
         happened = False if isinstance(error, ToolError) else None
-    return _verdict(await db.call(ledger.record, db, claimed, result, happened))
+    return _verdict(await db.call(ledger.report, lease, claimed, result, happened))
 
 
 def _verdict(undo: Entry) -> str:

@@ -198,7 +198,7 @@ async def open_request(
         if played:  # it is kept off the inbox, where a person would see it as theirs to decide
             stored.status, stored.decision, stored.settled_at = "decided", played, request.created_at
         else:
-            stored = await session.db.call(inbox.open_request, session.lease, stored, expires_after)
+            stored = await session.db.call(inbox.open_request, session.db, stored, expires_after)
     elif stored.status == "closed":  # the thread was rewound to a request that had been withdrawn
         stored = await session.db.call(inbox.reopen, session.db, action["id"], "")
     session.requests[action["id"]] = stored
@@ -329,7 +329,7 @@ async def _unmatched_writes(task: Task, name: str) -> list[ledger.Entry]:
             continue
         within = f"{above.ns.rpartition(':')[0]}:" if is_renamed else above.ns
         for entry in await session.db.call(
-            ledger.of_run, session.db, session.thread_id, session.run["id"], within
+            ledger.with_prefix, session.db, session.thread_id, session.run["id"], within
         ):
             if entry.name != name or entry.happened is False or entry.undoes:
                 continue

@@ -15,12 +15,14 @@ from planloom.plumbing.data import as_text, shorten
 from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
 from planloom.storage.connect import connect
 from planloom.storage.database import Database, Row, Sql, to_json
-from planloom.storage.leases import Lease
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditEntry:
-    """One line of the audit trail. `event` is opened, a decision's type, expired, reopened or closed."""
+    """One line of the audit trail.
+
+    `event` is opened, a decision's type, expired, reopened, closed or late_result.
+    """
 
     at: datetime
     event: str
@@ -95,9 +97,8 @@ class Inbox:
 Change = Callable[[StoredRequest, datetime], tuple[str, dict[str, Any]] | None]
 
 
-def open_request(lease: Lease, draft: StoredRequest, expires_after: float | None) -> StoredRequest:
+def open_request(db: Database, draft: StoredRequest, expires_after: float | None) -> StoredRequest:
     def work(sql: Sql) -> StoredRequest:
-        lease.check(sql)
         now = _time(sql("SELECT planloom_now() AS now")[0]["now"])
         expires_at = now + timedelta(seconds=expires_after) if expires_after else None
         request = draft.request.model_copy(update={"created_at": now, "expires_at": expires_at})
@@ -112,7 +113,7 @@ def open_request(lease: Lease, draft: StoredRequest, expires_after: float | None
             return stored
         return _read(sql("SELECT ticket FROM planloom_requests WHERE id = ?", request.id)[0])
 
-    return lease.db.transact(work)
+    return db.transact(work)
 
 
 def decide(db: Database, decisions: Mapping[str, Decision], from_the_graph: Collection[str] = ()) -> None:

@@ -48,7 +48,7 @@ from planloom.storage.checkpoints import (
     address_of,
 )
 from planloom.storage.database import to_json
-from planloom.storage.leases import Lease
+from planloom.storage.leases import Lease, writing_for
 
 Saver = BaseCheckpointSaver[Any]
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class Outbox:
         if self.saver:
             return self.saver.save(_without_spent_routing(batch), self.lease, spent)
         cancelled = runs.save_spent(self.lease, spent)
-        tapes.append(self.lease.db.query, self.lease.thread_id, batch.run_id, batch.tape)
+        tapes.append(self.lease.db, self.lease.thread_id, batch.run_id, batch.tape)
         return cancelled
 
 
@@ -138,9 +138,9 @@ class RunSaver(Saver):
     Writes to the lease's own database go through the outbox. Others are made once the lease has been checked.
     """
 
-    def __init__(self, inner: Saver) -> None:
+    def __init__(self, inner: Saver, lease: Lease | None = None) -> None:
         super().__init__(serde=inner.serde)
-        self.inner = inner
+        self.inner, self.lease = inner, lease
         self.outbox: Outbox | None = None
         self.loaded: dict[str, CheckpointTuple | None] = {}  # by namespace: what each graph started from
         self.prefetched: dict[str, CheckpointTuple | None] = {}  # read by us, so that LangGraph need not
@@ -149,7 +149,7 @@ class RunSaver(Saver):
 
     def attach(self, outbox: Outbox) -> None:
         self.outbox = outbox
-        if isinstance(self.inner, OwnSaver) and self.inner.db is outbox.lease.db:
+        if isinstance(self.inner, OwnSaver) and self.inner.db is outbox.lease.unfenced:
             outbox.saver = self.inner
 
     def allow(self, types: TypeNames | None) -> None:
@@ -191,8 +191,7 @@ class RunSaver(Saver):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         if not (self.outbox and self.outbox.saver):
-            await self._check_lease()
-            return await self._either(
+            return await self._write(
                 self.inner.put, self.inner.aput, config, checkpoint, metadata, new_versions
             )
         self.outbox.batch.checkpoints.append(NewCheckpoint(config, checkpoint, metadata, new_versions))
@@ -210,8 +209,7 @@ class RunSaver(Saver):
             self.outbox.batch.writes.append(TaskWrites(config, [*writes], task_id, task_path))
             self.outbox.send_soon()
         else:
-            await self._check_lease()
-            await self._either(
+            await self._write(
                 self.inner.put_writes, self.inner.aput_writes, config, writes, task_id, task_path
             )
 
@@ -222,10 +220,9 @@ class RunSaver(Saver):
     # A graph that is invoked with a blocking call uses these. It may be blocking the outbox's loop, so they
     # go straight to the real saver.
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        self.loaded[config["configurable"].get("checkpoint_ns", "")] = saved = self._blocking(
-            "get_tuple", config
-        )
-        return cast(CheckpointTuple | None, saved)
+        ns = config["configurable"].get("checkpoint_ns", "")
+        self.loaded[ns] = self._blocking("get_tuple", config)
+        return self.loaded[ns]
 
     def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
         return self.inner.list(config, **filters)
@@ -248,16 +245,19 @@ class RunSaver(Saver):
         return self
 
     def _blocking(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        if self.outbox and not self.outbox.lease.is_fresh:
-            self.outbox.lease.check()
-        try:
-            return getattr(self.inner, method)(*args, **kwargs)
-        except NotImplementedError:
-            return threads.run_sync(getattr(self.inner, f"a{method}")(*args, **kwargs))
+        if self.lease:
+            self.lease.check()
+        with writing_for(self.lease):
+            try:
+                return getattr(self.inner, method)(*args, **kwargs)
+            except NotImplementedError:
+                return threads.run_sync(getattr(self.inner, f"a{method}")(*args, **kwargs))
 
-    async def _check_lease(self) -> None:
-        if self.outbox and not (lease := self.outbox.lease).is_fresh:
-            await lease.db.call(lease.check)
+    async def _write(self, sync: Callable[..., T], coroutine: Callable[..., Any], *args: Any) -> T:
+        if self.lease:
+            await self.lease.confirm()
+        with writing_for(self.lease):  # for one of ours that is wrapped, as by LangGraph's server
+            return await self._either(sync, coroutine, *args)
 
     async def _either(
         self, sync: Callable[..., T], coroutine: Callable[..., Any], *args: Any, **kw: Any
@@ -282,12 +282,8 @@ class Saved:
     async def load(
         cls, saver: RunSaver | None, thread_id: str, ns: str, checkpoint_id: str | None = None
     ) -> "Saved | None":
-        point = (
-            await saver.read(pregel.checkpoint_at({"thread_id": thread_id}, ns, checkpoint_id))
-            if saver
-            else None
-        )
-        return cls(point) if point else None
+        address = pregel.checkpoint_at({"thread_id": thread_id}, ns, checkpoint_id)
+        return cls(point) if saver and (point := await saver.read(address)) else None
 
     @property
     def id(self) -> str:

@@ -26,7 +26,7 @@ from planloom.runtime.task import Task, counts_direct_calls
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
 from planloom.storage import ledger, queue, runs
-from planloom.storage.leases import Lease, holding
+from planloom.storage.leases import Lease, holding, writing_for
 from planloom.storage.sqlite.database import Scratch
 
 _WHERE_TO_LOOK = "Check the id and db=. If the agent is a node of your graph, call graph.invoke(None, config)"
@@ -54,28 +54,25 @@ async def started(
 
     `finish` runs on the way out.
     """
-    thread_id, saver = (
-        inputs.checked_thread_id(conf.get("thread_id")),
-        RunSaver(checkpointer) if checkpointer else None,
-    )
-    if saver or config.graph.is_pattern:
+    thread_id = inputs.checked_thread_id(conf.get("thread_id"))
+    if checkpointer or config.graph.is_pattern:
         conf["thread_id"] = thread_id
     if options.limits:
         config.require_prices(options.limits)
     if isinstance(given, Command) and config.graph.is_pattern:
         resuming.require_a_decision(given)
     called_at, ns = subgraph_namespace(config, conf) if pregel.is_nested(conf) else ("", "")
-    db = config.db or _scratch(config, saver)
+    db = config.db or _scratch(config, checkpointer)
     try:
         async with holding(db, thread_id, ns) as lease:
+            saver = RunSaver(checkpointer, lease) if checkpointer else None
             admission = admitting(config, lease, saver, conf, options, called_at)
-            admitted = await admission.admit(given)
+            with writing_for(lease):
+                admitted = await admission.admit(given)
             options.scope = scope = await admission.open_session(admitted)
             conf |= {pregel.SCOPE: scope, pregel.OPTIONS: None, keys.CONFIG_KEY_CHECKPOINTER: saver}
             if config.graph.is_pattern:
-                conf |= dict.fromkeys(
-                    inputs.CALLER_KEYS
-                )  # saved once, with the run, not with each checkpoint
+                conf |= dict.fromkeys(inputs.CALLER_KEYS)  # saved with the run, not with each checkpoint
             if ns:
                 conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
             failure: BaseException | None = None
@@ -97,7 +94,7 @@ def subgraph_namespace(config: AgentConfig, conf: dict[str, Any]) -> tuple[str, 
     return called_at, re.sub(r":[^|]*", "", called_at) if config.graph.keeps_state else called_at
 
 
-def _scratch(config: AgentConfig, saver: RunSaver | None) -> Scratch:
+def _scratch(config: AgentConfig, saver: Saver | None) -> Scratch:
     if saver and any(tool.writes and tool.is_declared for tool in config.all_tools()):
         warnings.warn(
             f"{config.name} has a checkpointer but no db=, so no ledger protects its writes: after a crash "
@@ -357,6 +354,7 @@ class Admission:
             spent=admitted.spent,
             decided=admitted.row.decided if admitted.row else 0,
             background=self.options.background,
+            configurable={},
         )
         if runs.begin(lease, opening):
             for replaced in runs.replace_others(lease, run["id"], opening.parent):

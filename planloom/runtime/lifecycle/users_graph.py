@@ -24,6 +24,7 @@ from planloom.state.budget import Halt
 from planloom.state.structured import UnreadableError, as_json_data, read_as
 from planloom.storage import runs
 from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.leases import writing_for
 
 
 @dataclass
@@ -189,7 +190,9 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
         ):
             scope.answer = None
     if config.memory and scope.outcome:
-        await config.memory.at_end(scope, scope.outcome)
+        await scope.session.lease.confirm()  # its store may be someone else's
+        with writing_for(scope.session.lease):
+            await config.memory.at_end(scope, scope.outcome)
 
 
 def _answer_in(state: Mapping[str, Any], task: str, output: object) -> object:

@@ -30,6 +30,7 @@ log = logging.getLogger("planloom")
 
 
 class Postgres(Database):
+    resends = True
     for_update = " FOR UPDATE"
     for_share = " FOR KEY SHARE"
     outlasts_outages = False  # a worker sets it: it has no caller to raise to, and may hold a write's result
@@ -62,9 +63,14 @@ class Postgres(Database):
         return self.retrying(work)
 
     def transact(self, work: Callable[[Sql], T]) -> T:
+        return self.transact_on(lambda sql, connection: work(sql))
+
+    def transact_on(self, work: Callable[[Sql, Connection], T]) -> T:
+        """For a library that wants the connection itself."""
+
         def attempt() -> T:
             with self._pool.connection() as connection, self._transaction(connection):
-                return work(functools.partial(_execute, connection))
+                return work(functools.partial(_execute, connection), connection)
 
         return self.retrying(attempt)
 
@@ -174,6 +180,8 @@ def _translate(statement: str, has_params: bool) -> str:
 
 def _is_outage(error: psycopg.Error) -> bool:
     if isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout):
+        return True
+    if error.diag.constraint_name == "planloom_receipts_pkey":  # the first sending committed meanwhile
         return True
     # No code at all, or: connection, deadlock, shutdown.
     return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(

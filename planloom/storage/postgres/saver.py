@@ -35,8 +35,8 @@ from planloom.storage.checkpoints import (
     Writes,
     address_of,
 )
-from planloom.storage.database import Row, Rows, to_json
-from planloom.storage.leases import Lease
+from planloom.storage.database import Database, Row, Rows, to_json
+from planloom.storage.leases import Lease, fenced
 from planloom.storage.postgres.database import Postgres
 
 # Each takes its rows as one JSON parameter, which costs the driver far less than a parameter a value.
@@ -89,19 +89,22 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        self._insert(
-            Batch(checkpoints=[NewCheckpoint(config, checkpoint, metadata, new_versions)]), "SELECT 1"
-        )
+        self._put(Batch(checkpoints=[NewCheckpoint(config, checkpoint, metadata, new_versions)]))
         return address_of(config, checkpoint)
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        self._insert(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]), "SELECT 1")
+        self._put(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]))
 
     def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
         tape = (lease.thread_id, batch.run_id, batch.tape) if batch.tape else ()
-        return runs.save_spent(lease, spent, partial(self._insert, batch, tape=tape))
+        return runs.save_spent(lease, spent, partial(self._insert, lease.db, batch, tape=tape))
 
-    def _insert(self, batch: Batch, condition: str, /, *params: Any, tape: tuple[Any, ...] = ()) -> Rows:
+    def _put(self, batch: Batch) -> None:
+        self._insert(db := fenced(self.db), batch, f"SELECT 1 WHERE {db.fence}")
+
+    def _insert(
+        self, db: Database, batch: Batch, condition: str, /, *params: Any, tape: tuple[Any, ...] = ()
+    ) -> Rows:
         """Insert the batch if the statement `condition` returns a row, and return that."""
         blobs = [row for new in batch.checkpoints for row in self._blob_rows(new)]
         checkpoints = [_checkpoint_row(new) for new in batch.checkpoints]
@@ -118,7 +121,7 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         statement = (
             f"WITH allowed AS ({condition}){''.join(parts)}{_TAPE if tape else ''} SELECT * FROM allowed"
         )
-        return self.db.query(statement, *params, *map(to_json, parts.values()), *tape)
+        return db.query(statement, *params, *map(to_json, parts.values()), *tape)
 
     def _blob_rows(self, new: NewCheckpoint) -> Iterator[tuple[Any, ...]]:
         for channel, version in new.new_versions.items():

@@ -12,7 +12,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from planloom.storage import runs, tapes
 from planloom.storage.checkpoints import Batch, OwnSaver, StrictSerializer, Writes
 from planloom.storage.database import Sql
-from planloom.storage.leases import Lease
+from planloom.storage.leases import Lease, fenced
 from planloom.storage.sqlite.database import Sqlite
 
 
@@ -37,10 +37,10 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
         return iter([*super().list(config, **filters)])  # a slow reader must not keep the connection
 
     def put(self, config: RunnableConfig, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return self.db.transact(lambda sql: SqliteSaver.put(self, config, *args, **kwargs))
+        return fenced(self.db).transact(lambda sql: SqliteSaver.put(self, config, *args, **kwargs))
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
-        self.db.transact(lambda sql: SqliteSaver.put_writes(self, config, writes, task_id, task_path))
+        fenced(self.db).transact(lambda sql: SqliteSaver.put_writes(self, config, writes, task_id, task_path))
 
     def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
         def work(sql: Sql) -> bool:
@@ -49,7 +49,7 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
                 SqliteSaver.put_writes(self, *task)
             for new in batch.checkpoints:
                 SqliteSaver.put(self, *new)
-            tapes.append(sql, lease.thread_id, batch.run_id, batch.tape)
+            tapes.append(lease.db, lease.thread_id, batch.run_id, batch.tape, sql)
             return cancelled
 
-        return self.db.transact(work)
+        return lease.db.transact(work)
