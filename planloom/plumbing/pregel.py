@@ -19,8 +19,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NoReturn, Self, TypeVar
 from uuid import UUID
 
+import ormsgpack
 from langchain_core._api import suppress_langchain_beta_warning
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
@@ -30,6 +31,7 @@ from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq, set_config_context
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde import _msgpack, jsonplus
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
@@ -71,6 +73,20 @@ class _NothingSaved:
 
 # A subgraph inherits durability="sync". With checkpointer=False it would wait for a save that it never began.
 PregelLoop._put_checkpoint_fut = _NothingSaved()  # type: ignore[assignment]
+
+
+def _with_wide_integers(value: object, stock: Callable[[object], Any] = jsonplus._msgpack_default) -> Any:
+    if not isinstance(value, int):
+        return stock(value)
+    return ormsgpack.Ext(
+        jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb(("builtins", "int", str(value)))
+    )
+
+
+# JSON's integers have no bound, and msgpack refuses those past 64 bits. The saver may be a parent graph's.
+jsonplus._msgpack_default = _with_wide_integers  # type: ignore[assignment]
+jsonplus._option |= ormsgpack.OPT_PASSTHROUGH_BIG_INT
+_msgpack.SAFE_MSGPACK_TYPES |= {("builtins", "int")}
 
 
 def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:
@@ -400,8 +416,19 @@ def llm_type(chat: BaseChatModel) -> str:
     return chat._llm_type
 
 
-def model_labels(chat: BaseChatModel) -> Mapping[str, Any]:
-    return chat._get_ls_params()
+def model_labels(chat: BaseChatModel, **settings: Any) -> Mapping[str, Any]:
+    return chat._get_ls_params(**settings)
+
+
+def profile_of(chat: BaseChatModel, name: str) -> ModelProfile | None:
+    """What the client knows of another of its provider's models."""
+    fields = {"model", "model_name", "model_id"} & type(chat).model_fields.keys()
+    return chat.model_copy(update=dict.fromkeys(fields, name))._resolve_model_profile()
+
+
+def model_chooser(model: object) -> Callable[[RunnableConfig], Runnable[Any, Any]] | None:
+    """For what `init_chat_model(configurable_fields=...)` gives: from a call's config to its model."""
+    return getattr(model, "_model", None) if hasattr(type(model), "_model_params") else None
 
 
 def model_parameters(chat: BaseChatModel) -> Mapping[str, Any]:
