@@ -283,6 +283,7 @@ async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: 
                 )
             async with scope.deadline():
                 await asyncio.sleep(wait)
+            call = call.afresh()  # the failed attempt may have changed its arguments
         else:
             breaker.record(answered=True)
             invocation.returned, invocation.raised = value, None

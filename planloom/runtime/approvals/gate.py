@@ -29,7 +29,6 @@ from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, failure_in, success, unknown_outcome
 from planloom.storage import ledger
 from planloom.tools.builtin import read_result
-from planloom.tools.parameters import KEY
 from planloom.tools.policy import Ruling, strictest
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call
@@ -81,7 +80,7 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
             return Cleared(call, by_a_person=True)
         if not await _rule_asks(scope, call, reasons):
             return Cleared(call, by_a_person=False)
-    request = action | {"id": request_id(action), "name": call.tool.name}
+    request = action | {"id": request_id(action), "name": call.tool.name, "args": call.args}
     decision = await ask_person(
         scope,
         "tool_approval",
@@ -281,7 +280,7 @@ def _reviews(scope: Scope, call: Call, *, same_args: bool = True) -> list[Reques
         if stored.terms.interrupt_id and stored.decision and stored.decision.type in ("approve", "edit")
         for cleared in [stored.decision.edited_action or stored.request]
         if call.tool.name in (cleared.name, getattr(scope.config.toolbox.get(cleared.name), "name", None))
-        and ({**cleared.args, KEY: None} == {**call.args, KEY: None}) == same_args
+        and call.has_args(cleared.args) == same_args
     ]
 
 

@@ -49,12 +49,6 @@ class Postgres(Database):
         place = ":".join(filter(None, (self._settings.get(key) for key in ("host", "port"))))
         self.label = f"postgresql://{place}/{self._settings.get('dbname', '')}"
 
-    @property
-    def session_settings(self) -> dict[str, Any]:
-        """For a library that opens connections of its own."""
-        options = f"{self._settings.get('options', '')} -csearch_path={self._schema}"
-        return self._settings | {"prepare_threshold": None} | ({"options": options} if self._schema else {})
-
     def query(self, statement: str, /, *params: Any) -> list[Row]:
         def work() -> list[Row]:
             with self.connection() as connection:

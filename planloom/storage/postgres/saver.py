@@ -24,6 +24,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg import Cursor
 
 from planloom.plumbing import pregel
+from planloom.plumbing.data import clean
 from planloom.plumbing.pregel import keys
 from planloom.storage import runs
 from planloom.storage.checkpoints import (
@@ -169,8 +170,10 @@ def _checkpoint_row(new: NewCheckpoint) -> tuple[Any, ...]:
 
 
 def _is_inline(value: Any) -> bool:
-    """Whether it can sit in the checkpoint's own JSON, which cannot hold a NUL."""
-    return "\0" not in value if isinstance(value, str) else value is None or isinstance(value, int | float)
+    """Whether it can sit in the checkpoint's own jsonb, which rewrites floats and refuses some text."""
+    if isinstance(value, str):
+        return "\0" not in value and clean(value) == value
+    return value is None or isinstance(value, int)
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:
