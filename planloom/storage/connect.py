@@ -22,7 +22,7 @@ def connect(url: str) -> Postgres | Sqlite:
     if scheme == "sqlite" and re.match("/.", rest) and ":memory:" not in rest:
         path = Path(rest[1:]).expanduser()
         # A relative path may mean another file by now, and so may one that was deleted.
-        if not path.exists():
+        if not path.exists() and (earlier := _shared.get(str(path.absolute()))) and earlier.has_opened:
             _shared.pop(str(path.absolute()), None)
         return _shared.setdefault(str(path.absolute()), Sqlite(path.absolute()))
     got = f"one that starts {scheme}://" if separator and scheme.isalnum() else "something that is not a URL"

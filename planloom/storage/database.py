@@ -57,6 +57,10 @@ class Database(ABC):
     def _open(self) -> None:
         """Connect, and bring the tables up to date."""
 
+    @property
+    def has_opened(self) -> bool:
+        return self._opened_in is not None
+
     def open(self) -> None:
         """Connect on first use, and again in a forked child, which must not share its parent's sockets."""
         if self._opened_in != os.getpid():

@@ -43,7 +43,7 @@ def everything_in(db, query=None):
 
 @pytest.fixture
 def unfenced(db, monkeypatch):
-    """Makes each write twice, first as if the lease had just been taken. Lists the tables that this changed."""
+    """Makes each write twice, first as if the lease had been taken. Lists the tables that this changed."""
     database, changed, turn = connect(db), [], threading.RLock()
     query = database.query
     Memory(db).recall()  # which makes the store's tables
@@ -53,7 +53,7 @@ def unfenced(db, monkeypatch):
     def twice(write):
         def wrapped(what, *params):
             with turn:
-                is_read = isinstance(what, str) and what.startswith("SELECT")
+                is_read = isinstance(what, str) and what.lstrip().startswith("SELECT")
                 if not is_read and query(
                     "UPDATE planloom_leases SET holder = '!' || holder RETURNING holder"
                 ):
