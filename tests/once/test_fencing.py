@@ -149,8 +149,11 @@ def test_a_write_that_forgets_the_fence_is_refused_all_the_same(db):
 def freezing_agent(place, freezes, shape, bank, db):
     """It pays Ann. If it `freezes`, its process stops in this place."""
 
+    stops = {place} if freezes else set()
+
     def reach(here, value=True):
-        if freezes and here == place:
+        if here in stops:
+            stops.clear()
             signal.raise_signal(signal.SIGSTOP)
         return value
 
@@ -209,7 +212,7 @@ def test_a_process_that_wakes_leaves_the_live_run_and_its_request_alone(place, s
         frozen(run_and_freeze, place, shape, bank, db=db),
         freezing_agent(place, False, shape, bank, db),
     )
-    [pause] = agent.invoke(ask() if place == "guard" else None, thread())["__interrupt__"]
+    [pause] = agent.invoke(ask() if place == "guard" and shape != "child" else None, thread())["__interrupt__"]
     before = everything_in(db)
 
     assert isinstance(woken(child), LeaseLostError)
