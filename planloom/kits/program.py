@@ -43,11 +43,17 @@ class Runner:
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
         scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
-        facts: Facts = {"tool_call_id": action["id"], "arguments": call.args}
+        facts: Facts = {
+            "tool_call_id": action["tool_call_id"] or action["id"],
+            "action_id": action["id"],
+            "arguments": call.args,
+        }
         async with scope.turns("sandboxes"):
             with scope.span("execute_tool", call.tool.name, facts):
                 result = await _Program(self, scope, action, call).run()
                 facts["result"] = result["value"]
+                if not result["ok"]:
+                    facts["error"] = failure_in(result)["type"]
         return result
 
 
