@@ -3,24 +3,32 @@
 import asyncio
 import atexit
 import dataclasses
+import os
+import uuid
 import warnings
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection, Coroutine, Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from langchain_core.tools import BaseTool
+
 from planloom.errors import ConfigError, ToolError
-from planloom.kits.mcp_config import Source, read_servers
-from planloom.plumbing.data import choices, clean, plain
+from planloom.plumbing.data import choices, clean, digest, plain
 from planloom.plumbing.extras import needing
 from planloom.plumbing.threads import background_loop
 from planloom.state.schemas import schema_faults
+from planloom.tools.context import ToolContext
 from planloom.tools.declare import ToolOptions, tool
+from planloom.tools.parameters import KEY
 from planloom.tools.tool import Tool
 
 if TYPE_CHECKING:
+    from planloom.kits.mcp_config import Config
     from planloom.kits.mcp_server import Server
 
 T = TypeVar("T")
+_INSTEAD = "Remove them. Approvals are set with policy=, and timeouts with tool(each, timeout=)."
 
 
 class McpTools(list[Tool[..., Any]]):
@@ -42,14 +50,15 @@ class McpTools(list[Tool[..., Any]]):
 
 
 def mcp_tools(
-    config: Source,
+    config: str | os.PathLike[str] | Mapping[str, Any],
     *,
     optional: Collection[str] = (),
     believe_hints: Collection[str] = (),
     trusted: Collection[str] = (),
     private: Collection[str] = (),
+    inputs: Mapping[str, str] | None = None,
 ) -> McpTools:
-    """Connect to the servers in an `mcpServers` file or dict, and return their tools as `<server>_<tool>`.
+    """Connect to the servers in an `mcp.json` file or dict, and return their tools as `<server>_<tool>`.
 
     Each is a write with untrusted results, unless its server is named below.
 
@@ -58,16 +67,25 @@ def mcp_tools(
         believe_hints: Servers whose tools are reads if they say so.
         trusted: Servers whose results hold no outside content.
         private: Servers that read sensitive data.
+        inputs: The value of each `${input:id}`, which VS Code would ask for.
     """
-    sessions, settings = needing("mcp", "planloom.kits.mcp_server"), read_servers(config)
+    sessions = needing("mcp", "planloom.kits.mcp_server")
+    settings: Config = needing("mcp", "planloom.kits.mcp_config").Config(config, inputs or {})
     optional, believe_hints, trusted, private = (
-        _server_names(names, settings) for names in (optional, believe_hints, trusted, private)
+        _server_names(names, settings.servers) for names in (optional, believe_hints, trusted, private)
     )
-    servers = [sessions.Server(name, given) for name, given in settings.items() if not given.get("disabled")]
+    for name in settings.enabled:
+        if unused := ", ".join(settings.unused(name)):
+            warnings.warn(
+                f"MCP server {name!r} has settings with no effect here: {unused}. {_INSTEAD}", stacklevel=2
+            )
+    servers = [sessions.Server(name, partial(settings.resolve, name)) for name in settings.enabled]
     tools = McpTools(servers)
     for server, listing in [(server, _start(server.tools())) for server in servers]:
         try:
-            remotes = listing.result().values()
+            remotes = [
+                tool for name, tool in listing.result().items() if settings.enabled[server.name].offers(name)
+            ]
         except Exception as error:
             cause = f"MCP server {server.name!r} did not start: {sessions.why(error)}."
             if server.name not in optional:
@@ -81,17 +99,26 @@ def mcp_tools(
     return tools
 
 
-def _declare(server: "Server", remote: Any, believes_hints: bool, labels: ToolOptions) -> Tool[..., Any]:
+def _declare(server: "Server", remote: BaseTool, believes_hints: bool, labels: ToolOptions) -> Tool[..., Any]:
     schema = plain(remote.args_schema)
 
-    def takes_null(name: str) -> bool:
-        return not schema_faults(schema | {"required": []}, {name: None})
+    def takes(name: str, value: object) -> bool:
+        return not schema_faults(schema | {"required": []}, {name: value})
 
-    async def call(**args: Any) -> Any:
+    async def call(_run: ToolContext | None = None, **args: Any) -> Any:
         # Models write null for "left out".
-        given = {name: value for name, value in args.items() if value is not None or takes_null(name)}
-        return await asyncio.wrap_future(_start(server.call(remote.name, given)))
+        given = {name: value for name, value in args.items() if value is not None or takes(name, None)}
+        thread_id = _run.thread_id if _run else None
+        return await asyncio.wrap_future(_start(server.call(remote.name, given, thread_id)))
 
+    async def call_with_key(idempotency_key: str = "", _run: ToolContext | None = None, **args: Any) -> Any:
+        return await call(_run, **args, idempotency_key=as_key(idempotency_key) if idempotency_key else None)
+
+    def as_key(ours: str) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, ours)) if "uuid" in str(key_schema).lower() else ours
+
+    key_schema = schema.get("properties", {}).get(KEY)
+    is_keyed = key_schema is not None and takes(KEY, as_key(digest()))
     hints = (remote.metadata or {}).get("mcp", {}).get("tool", {}).get("annotations", {})
     options: ToolOptions = {
         "name": f"{server.name}_{remote.name}",
@@ -99,7 +126,7 @@ def _declare(server: "Server", remote: Any, believes_hints: bool, labels: ToolOp
         "schema": schema,
         "effect": "read" if believes_hints and hints.get("read_only_hint") else "write",
     }
-    return tool(call, **options | labels)
+    return tool(call_with_key, **options | labels) if is_keyed else tool(call, **options | labels)
 
 
 def _stand_in(server: str) -> Tool[..., Any]:
