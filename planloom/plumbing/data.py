@@ -1,15 +1,31 @@
 """Making outside values safe to store, send and show."""
 
+import dataclasses
 import difflib
 import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections import UserString
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
+from decimal import Decimal
+from itertools import islice
+from types import MemberDescriptorType
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
+
+MOST_ITEMS = 1_000_000  # read from an iterator, which may have no end
+MORE_ITEMS = f"<only the first {MOST_ITEMS} items were read>"
+_MOST_DEPTH = 128  # pydantic reads JSON to 200 levels, and our own records add some
+_WIDEST_INTEGER = 10**4000  # Python reads and writes 4,300 digits
+_MOST_BITS_SPELT = 400_000  # the time that it takes grows with their square
+# An object's attributes were not written to be read by a model, and a client's hold its credentials.
+_NOT_FOR_SHOWING = re.compile(
+    r"^_|secret|passw|credential|(api|access|private)_?key|token$|^auth$|authorization|headers|cookie", re.I
+)
 
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
@@ -19,27 +35,125 @@ def clean(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def plain(value: Any) -> Any:
-    """Return `value` as JSON data that a checkpoint can hold."""
-    match value:
-        case None | bool():
-            return value
-        case str():
-            return clean(str.__str__(value))
-        case int():
-            return int(value) if -(2**63) <= value < 2**63 else str(value)
-        case float():
-            return float(value) if math.isfinite(value) else str(value)
-        case bytes():
-            return value.decode(errors="replace")
-        case dict():
-            return {clean(str(key)): plain(item) for key, item in value.items()}
-        case list() | tuple():
-            return [plain(item) for item in value]
+def text_of(value: object) -> str:
+    """`str`, for a value whose own code cannot be trusted to give one."""
     try:
-        return plain(to_jsonable_python(value, fallback=str))
-    except ValueError:
-        return clean(str(value))
+        return clean(str.__str__(str(value)))
+    except Exception:
+        return f"<{type(value).__name__} that could not be shown>"
+
+
+def plain(value: object) -> Any:
+    """Return `value` as JSON data that a checkpoint can hold. What cannot be shown is named in its place."""
+    return _Conversion().of(value)
+
+
+def first_items(items: Iterable[object]) -> list[object]:
+    taken = list(islice(items, MOST_ITEMS + 1))
+    return taken if len(taken) <= MOST_ITEMS else [*taken[:-1], MORE_ITEMS]
+
+
+class _Conversion:
+    """It never raises, since the value may be the result of a write that has happened."""
+
+    def __init__(self) -> None:
+        self._above = set[int]()
+        self._seen: dict[int, object] = {}  # holding each keeps its id from being reused
+        self._repeats = 0  # a list that holds another twice, forty times over, has a trillion items
+
+    def of(self, value: object) -> Any:
+        if isinstance(value, str) and issubclass(type(value), str):  # a proxy can claim any class
+            return clean(str.__str__(value))
+        if value is None or type(value) is bool:
+            return value
+        if type(value) is int:
+            return value if abs(value) < _WIDEST_INTEGER else _spelt(value)
+        if type(value) is float:
+            return value if math.isfinite(value) else str(value)
+        if (key := id(value)) in self._above:
+            return "<circular reference>"
+        if len(self._above) >= _MOST_DEPTH:
+            return "<nested too deeply to show>"
+        self._above.add(key)
+        try:
+            if key in self._seen and isinstance(value, Collection):
+                self._repeats += len(value)
+                if self._repeats > MOST_ITEMS and value:
+                    return "<repeated too often to show>"
+            self._seen[key] = value
+            return self._of_object(value)
+        except Exception:
+            return text_of(value)
+        finally:
+            self._above.remove(key)
+
+    def _of_object(self, value: Any) -> Any:
+        match value:
+            case dict() | Mapping():
+                return self._of_pairs(list(value.items()))
+            case list() | tuple():
+                return list(map(self.of, value))
+            case int():
+                return self.of(int(value))
+            case float():
+                return self.of(float(value))
+            case bytes() | bytearray():
+                return value.decode(errors="replace")
+            case str() | UserString() | type():
+                return text_of(value)
+            case Set():  # in the same order in every process
+                items = list(map(self.of, value))
+                return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+        kind = type(value)
+        if hasattr(kind, "__pydantic_serializer__"):
+            return self.of(to_jsonable_python(value, fallback=self.of))
+        if dataclasses.is_dataclass(kind):
+            return self._of_pairs([(f.name, getattr(value, f.name)) for f in dataclasses.fields(kind)])
+        for method in ("to_dict", "tolist"):  # tables and SDKs' objects; arrays and their numbers
+            if hasattr(kind, method):
+                return self.of(getattr(value, method)())
+        if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # a database's row
+            names = list(value.keys())
+            return self._of_pairs(
+                list(
+                    zip(
+                        names,
+                        value if isinstance(value, Sequence) else (value[n] for n in names),
+                        strict=True,
+                    )
+                )
+            )
+        if isinstance(value, Iterator | Sequence | ValuesView):
+            return list(map(self.of, first_items(value)))
+        with suppress(Exception):
+            return self.of(to_jsonable_python(value))
+        if (text := text_of(value)) == object.__repr__(value):  # which is only an address
+            return self._of_pairs(_public_attributes(value)) or f"<{kind.__name__}>"
+        return text
+
+    def _of_pairs(self, pairs: list[tuple[object, object]]) -> object:
+        """As pairs if two keys read alike, as the columns of a join may."""
+        converted = [(text_of(key), self.of(item)) for key, item in pairs]
+        as_dict = dict(converted)
+        return as_dict if len(as_dict) == len(converted) else list(map(list, converted))
+
+
+def _spelt(number: int) -> str:
+    if (bits := number.bit_length()) <= _MOST_BITS_SPELT:
+        return str(Decimal(number))
+    return f"<{'a negative' if number < 0 else 'an'} integer of about {round(bits * math.log10(2))} digits>"
+
+
+def _public_attributes(value: object) -> list[tuple[object, object]]:
+    slots = (
+        name
+        for kind in type(value).__mro__
+        for name, member in vars(kind).items()
+        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
+    )
+    names = (*getattr(value, "__dict__", ()), *slots)
+    held = ((name, getattr(value, name)) for name in names if not _NOT_FOR_SHOWING.search(name))
+    return [(name, item) for name, item in held if not (callable(item) or isinstance(item, Iterator))]
 
 
 def as_text(value: Any) -> str:

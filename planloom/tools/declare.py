@@ -11,10 +11,10 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from planloom.errors import ConfigError
-from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import choices
 from planloom.state.brief import Brief
-from planloom.tools import parameters
+from planloom.tools import langchain_tools, parameters, signatures
+from planloom.tools.arguments import call_with_validated
 from planloom.tools.tool import Conduct, Effect, P, R, Tool
 
 
@@ -76,11 +76,25 @@ def tool(target: Any = None, /, **options: Any) -> Any:
     declared = dataclasses.replace(
         declared, **labels, conduct=dataclasses.replace(declared.conduct, **options)
     )
-    if inspect.isroutine(declared.function) and not declared.agent:
-        functools.update_wrapper(declared, declared.function, updated=())
-        parameters.mark_hidden(declared, declared.parameters)
-        vars(declared).update(__name__=declared.name)
+    if not declared.agent:
+        _look_like_its_function(declared)
     return declared
+
+
+def _look_like_its_function(declared: Tool[..., Any]) -> None:
+    """To `inspect`, and so to a user's own `model.bind_tools([it])` or `ToolNode([it])`."""
+    if inspect.isroutine(declared.function):
+        functools.update_wrapper(declared, declared.function, updated=())
+    else:  # with no `__wrapped__`, which would show what a partial has bound
+        shown = signatures.open_parameters(declared.function)
+        vars(declared).update(
+            __doc__=declared.description,
+            __qualname__=declared.name,
+            __signature__=inspect.Signature(shown),
+            __annotations__={p.name: p.annotation for p in shown if p.annotation is not p.empty},
+        )
+    parameters.mark_hidden(declared, declared.parameters)
+    vars(declared).update(__name__=declared.name)
 
 
 def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> Tool[..., Any]:
@@ -94,16 +108,25 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         raise ConfigError(f"A tool is a function, a LangChain tool or a compiled graph; got {target!r}.")
     if _makes_tools(target):
         raise ConfigError(f"{target.__name__} makes tools, so call it: {target.__name__}(...).")
-    if not (name := name or getattr(target, "__name__", None)) or name == "<lambda>":
-        raise ConfigError(f"{target!r} has no name to show the model. Use tool(function, name=...).")
-    return Tool(
+    labelled = signatures.labelled(target)
+    if not (name := name or getattr(labelled, "__name__", None)) or name == "<lambda>":
+        # Not its repr, which shows what a partial has bound.
+        kind = "A lambda" if name else f"A {type(labelled).__name__} object"
+        raise ConfigError(f"{kind} has no name to show the model. Use tool(function, name=...).")
+    declared = Tool(
         name=name,
-        description=inspect.getdoc(target) or name,
+        description=inspect.getdoc(labelled) or name,
         parameters=parameters.of_function(target, name, schema),
         conduct=Conduct(),
         function=target,
-        run=functools.partial(parameters.call_with_validated, target),
+        run=functools.partial(call_with_validated, target),
     )
+    inner = next((each for each in signatures.layers(target) if isinstance(each, Tool)), None)
+    if inner and isinstance(target, functools.partial):  # binding an argument must not shed its approval
+        declared = dataclasses.replace(
+            declared, description=inner.description, conduct=inner.conduct, return_direct=inner.return_direct
+        )
+    return declared
 
 
 def _makes_tools(function: Any) -> bool:
@@ -114,24 +137,13 @@ def _makes_tools(function: Any) -> bool:
 
 
 def _from_langchain(target: BaseTool) -> Tool[..., Any]:
-    async def run(sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]) -> Any:
-        given = sent | hidden
-        if parameters.CALL_ID in given:
-            given = {
-                "type": "tool_call",
-                "name": target.name,
-                "id": given.pop(parameters.CALL_ID),
-                "args": given,
-            }
-        return await threads.call(target.ainvoke if pregel.has_async_code(target) else target.invoke, given)
-
     return Tool(
         name=target.name,
         description=target.description or target.name,
-        parameters=parameters.of_langchain_tool(target),
+        parameters=langchain_tools.parameters_of(target),
         conduct=Conduct(),
         function=lambda **args: target.invoke(args),
-        run=run,
+        run=langchain_tools.Invoker(target),
         return_direct=target.return_direct,
         source=target,
     )
@@ -149,12 +161,10 @@ def undeclared(target: BaseTool) -> Tool[..., Any]:
     return Tool(
         name=target.name,
         description=target.description or target.name,
-        parameters=parameters.as_it_comes(target),
+        parameters=langchain_tools.as_it_comes(target),
         conduct=Conduct(),
         function=lambda **args: target.invoke(args),
-        run=lambda sent, validated, hidden: threads.call(
-            target.ainvoke if pregel.has_async_code(target) else target.invoke, sent
-        ),
+        run=langchain_tools.Invoker(target),
         return_direct=target.return_direct,
         source=target,
         is_declared=False,

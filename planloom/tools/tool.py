@@ -11,7 +11,7 @@ from langgraph.pregel import Pregel
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
 from planloom.state.messages import Action, Result
-from planloom.tools.parameters import Parameters
+from planloom.tools.arguments import Parameters
 
 P = ParamSpec("P")
 R = TypeVar("R")

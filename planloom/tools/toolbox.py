@@ -17,9 +17,9 @@ from planloom.plumbing.data import as_text, choices, digest, plain
 from planloom.plumbing.threads import in_thread
 from planloom.plumbing.words import WordIndex
 from planloom.state.messages import Result, failure
+from planloom.tools.arguments import KEY, InvalidArgumentsError
 from planloom.tools.builtin import read_result
 from planloom.tools.declare import DeclaredTool, tool
-from planloom.tools.parameters import KEY, InvalidArgumentsError
 from planloom.tools.tool import Tool
 
 T = TypeVar("T")
@@ -78,7 +78,8 @@ class Breaker:
 
 def listed(tools: Iterable[T]) -> list[T]:
     if isinstance(tools, str) or not isinstance(tools, Iterable) or hasattr(tools, "invoke"):
-        raise ConfigError(f"tools must be a list, as in [find_order, refund]; got {tools!r}.")
+        got = "a partial" if isinstance(tools, functools.partial) else repr(tools)  # which may bind a secret
+        raise ConfigError(f"tools must be a list, as in [find_order, refund]; got {got}.")
     return list(tools)
 
 
@@ -167,7 +168,7 @@ class Toolbox:
 
 def checked_call(declared: Tool[..., Any], args: dict[str, Any], called_as: str) -> Call | Result:
     try:
-        return Call(declared, args, declared.parameters.validate(args))
+        return Call(declared, *declared.parameters.check(args))
     except InvalidArgumentsError as error:
         return failure("invalid_arguments", f"Invalid arguments for {called_as}: {error}", _usage(declared))
 

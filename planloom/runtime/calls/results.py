@@ -9,7 +9,7 @@ from langchain_core.tools import ToolException
 from langgraph.types import Command
 
 from planloom.errors import BlockedError, ConfigError, ToolError
-from planloom.plumbing.data import as_text, clean, plain, shorten
+from planloom.plumbing.data import as_text, clean, plain, shorten, text_of
 from planloom.plumbing.failures import is_transient, pack_error
 from planloom.runtime import guards
 from planloom.runtime.calls import offload
@@ -48,7 +48,7 @@ async def result_of_value(
         result = failure("tool_error", reply.text, "")
     extras = reply and (reply.artifact is not None or reply.additional_kwargs or reply.response_metadata)
     is_text_alone = value is reply and result["ok"] and isinstance(said, str) and not extras
-    return result if is_text_alone else result | {"returned": _packed(scope, value)}
+    return result if is_text_alone else result | {"returned": _packed(scope, value, reply)}
 
 
 async def result_of_error(
@@ -59,7 +59,7 @@ async def result_of_error(
 
 
 def describe(error: Exception, tool: Tool[..., Any]) -> Result:
-    message = shorten(clean(str(error)), 2000)
+    message = shorten(text_of(error), 2000)
     if isinstance(error, TimeoutError) and not message:
         message = f"{tool.name} timed out after {tool.conduct.timeout} seconds."
     if isinstance(error, ToolError) and error.hint:
@@ -105,26 +105,28 @@ async def _screened(scope: Scope, tool: Tool[..., Any], value: object) -> Result
     return await bounded(scope, value)
 
 
-def _packed(scope: Scope, value: object) -> Any:
+def _packed(scope: Scope, value: object, reply: ToolMessage | None) -> Any:
     """The tool has run, so what cannot be stored as it is must be stored as plain data."""
     with suppress(ConfigError):
         return scope.serde.pack(value)
+    if reply and scope.session.db.durable:  # its graph is about to save this very message
+        reply.artifact = plain(reply.artifact)
     parts = [_with_plain_data(part) for part in parts_of(value)]
     return scope.serde.pack(parts if isinstance(value, list) else parts[0])
 
 
-def _with_plain_data(value: Any) -> Any:
+def _with_plain_data(value: Any, levels: int = 4) -> Any:
+    """A command holds its messages only a few levels down, and what lies deeper may be circular."""
     match value:
         case Command():
-            return replace(value, update=_with_plain_data(value.update))
+            return replace(value, update=_with_plain_data(value.update, levels))
         case ToolMessage():
-            return value.model_copy(
-                update={name: plain(getattr(value, name)) for name in ("artifact", "additional_kwargs")}
-            )
-        case dict():
-            return {key: _with_plain_data(item) for key, item in value.items()}
-        case list():
-            return list(map(_with_plain_data, value))
+            fields = ("content", "artifact", "additional_kwargs", "response_metadata")
+            return value.model_copy(update={name: plain(getattr(value, name)) for name in fields})
+        case dict() if levels:
+            return {key: _with_plain_data(item, levels - 1) for key, item in value.items()}
+        case list() if levels:
+            return [_with_plain_data(item, levels - 1) for item in value]
     return value if isinstance(value, BaseMessage) else plain(value)
 
 

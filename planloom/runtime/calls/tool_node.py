@@ -18,7 +18,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from planloom.errors import BlockedError, ToolError
 from planloom.plumbing import pregel, threads
-from planloom.plumbing.data import clean, plain, shorten
+from planloom.plumbing.data import clean, digest, plain, shorten, text_of
 from planloom.plumbing.failures import unpack_error
 from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation
@@ -29,6 +29,7 @@ from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, result_message
 from planloom.tools.context import ToolContext
 from planloom.tools.declare import DeclaredTool, undeclared
+from planloom.tools.langchain_tools import Invoker
 from planloom.tools.tool import Tool
 
 _TURN = ContextVar["_Turn"]("planloom_turn")
@@ -247,15 +248,16 @@ class _Gate:
         self, call: ToolCall, proposed: dict[str, Any], is_blocking: bool, args: dict[str, Any], *_: object
     ) -> Any:
         """Just as `ToolNode` would have, unless a person has edited the arguments."""
-        tool = self._request.tool
-        assert tool
-        if args != proposed:
-            call = call | {
-                "args": args | {name: value for name, value in call["args"].items() if name not in proposed}
-            }
-        has_sync_code = getattr(tool, "func", True) is not None
-        is_async = pregel.has_async_code(tool) and not (is_blocking and has_sync_code)
-        return await threads.call(tool.ainvoke if is_async else tool.invoke, call, pregel.running_config())
+        invoker = self._tool.run
+        assert isinstance(invoker, Invoker)
+        given = {name: value for name, value in call["args"].items() if name in proposed}
+        return await invoker.invoke(
+            given if digest(args) == digest(proposed) else args,  # to `==`, 1 is 1.0 and True
+            {name: value for name, value in call["args"].items() if name not in proposed},
+            call_id=call["id"],
+            config=pregel.running_config(),
+            prefers_sync=is_blocking,
+        )
 
 
 def _reason(task: Task) -> str:
@@ -274,4 +276,4 @@ def _reason(task: Task) -> str:
 
 
 def _as_failure(error: ToolError) -> Result:
-    return failure(type(error).__name__, clean(str(error)), clean(error.hint))
+    return failure(type(error).__name__, text_of(error), clean(error.hint))

@@ -1,0 +1,152 @@
+"""From the arguments that a model sent to the call of a tool's function."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from langgraph.prebuilt import ToolRuntime
+from pydantic import BaseModel, ValidationError
+
+from planloom.plumbing import threads
+from planloom.plumbing.data import MOST_ITEMS, as_text, explain, first_items, plain, shorten, text_of
+from planloom.tools.context import ToolContext
+from planloom.tools.json_text import without_json_text
+
+KEY = "idempotency_key"
+MOST_DEPTH = 100  # less than `plain` keeps, so that arguments which it has cut never run
+
+Injector: TypeAlias = Callable[[ToolRuntime[Any, Any]], object]
+
+
+class InvalidArgumentsError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Parameters:
+    schema: dict[str, Any]
+    validate: Callable[[dict[str, Any]], dict[str, Any]]
+    keyed: bool = False
+    context_names: list[str] = field(default_factory=list)
+    injected: dict[str, Injector] = field(default_factory=dict)  # LangChain's hidden parameters
+    bound: Set[str] = frozenset()  # by a partial
+
+    def hidden(self, key: str, context: ToolContext) -> dict[str, Any]:
+        return dict.fromkeys(self.context_names, context) | ({KEY: key} if self.keyed else {})
+
+    def check(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments as a person is to see them, and as the tool is to get them. The two share nothing."""
+        try:
+            return sent, self._validated(sent)
+        except InvalidArgumentsError:
+            if (decoded := self.decoded(sent)) == sent:
+                raise
+        return decoded, self._validated(decoded)
+
+    def decoded(self, args: dict[str, Any]) -> dict[str, Any]:
+        decoded: dict[str, Any] = without_json_text(args, [self.schema], self.schema)
+        return decoded
+
+    def _validated(self, args: dict[str, Any]) -> dict[str, Any]:
+        for name in self.bound & args.keys():
+            raise InvalidArgumentsError(f"{name}: Extra inputs are not permitted")
+        validated = self.validate(copied(args))
+        _require_every_digit(args, validated)
+        return validated
+
+
+def copied(value: Any, depth: int = 0) -> Any:
+    """For code that may change it, while the history and the ledger keep what was sent."""
+    if depth > MOST_DEPTH:
+        raise InvalidArgumentsError(f"they are nested more than {MOST_DEPTH} levels deep")
+    if type(value) is dict:
+        return {key: copied(item, depth + 1) for key, item in value.items()}
+    return [copied(item, depth + 1) for item in value] if type(value) is list else value
+
+
+def _numbers(value: object) -> Iterator[float]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(item)
+    elif isinstance(value, int | float):
+        yield value
+
+
+def _require_every_digit(args: dict[str, Any], validated: dict[str, Any]) -> None:
+    wide = [number for number in _numbers(args) if isinstance(number, int) and 2**53 < abs(number) < 1e308]
+    got = set(_numbers(plain(validated))) if wide else ()
+    for number in wide:
+        if number not in got and (rounded := float(number)) in got and Decimal(repr(rounded)) != number:
+            raise InvalidArgumentsError(f"{number} has more digits than a float holds: it would be {rounded}")
+
+
+def is_strict(model: type[BaseModel]) -> bool:
+    def has_strict_part(schema: object) -> bool:
+        if isinstance(schema, dict):
+            parts = (part for key, part in schema.items() if key not in ("default", "strict_schema"))
+            return schema.get("strict") is True or any(map(has_strict_part, parts))
+        return isinstance(schema, list | tuple) and any(map(has_strict_part, schema))
+
+    return has_strict_part(model.__pydantic_core_schema__)
+
+
+def validator(model: type[BaseModel]) -> Callable[[dict[str, Any]], BaseModel]:
+    # A strict model takes a date or an enum from JSON, but from Python only as an instance.
+    wants_json = is_strict(model)
+
+    def validate(args: dict[str, Any]) -> BaseModel:
+        try:
+            made = model.model_validate_json(as_text(args)) if wants_json else model.model_validate(args)
+            for name, value in vars(made).items():
+                if isinstance(value, Iterator):  # an `Iterable` is checked as it is read, and reads once
+                    vars(made)[name] = list(value)
+        except ValidationError as error:
+            raise InvalidArgumentsError(explain(error)) from None
+        except Exception as error:  # a validator that did not expect what the model sent
+            raise InvalidArgumentsError(f"{type(error).__name__}: {shorten(text_of(error), 500)}") from None
+        return made
+
+    return validate
+
+
+def by_parameter(
+    model: type[BaseModel], names: Mapping[str, str], *, is_open_ended: bool
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """A check by a model whose fields stand for a function's parameters. `names` gives each one's field."""
+    as_model = validator(model)
+
+    def validate(args: dict[str, Any]) -> dict[str, Any]:
+        extra = {key: value for key, value in args.items() if key not in names} if is_open_ended else {}
+        made = as_model({key: value for key, value in args.items() if key not in extra})
+        return {name: getattr(made, each) for name, each in names.items()} | extra
+
+    return validate
+
+
+async def call_with_validated(
+    function: Callable[..., Any], sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]
+) -> object:
+    if inspect.isclass(function):  # it fills in its own defaults
+        validated = {name: value for name, value in validated.items() if name in sent}
+    args = validated | hidden
+    if inspect.iscoroutinefunction(function):
+        return await read_out_async(await function(**args))
+    return await read_out_async(await threads.call(lambda: read_out(function(**args))))
+
+
+def read_out(result: object) -> object:
+    """As part of the call: a generator works as it is read, and a cursor only on its own thread."""
+    return first_items(result) if isinstance(result, Iterator) else result
+
+
+async def read_out_async(result: object) -> object:
+    if not isinstance(result, AsyncIterator):
+        return read_out(result)
+    items = []
+    async for item in result:
+        items.append(item)
+        if len(items) > MOST_ITEMS:
+            break
+    return first_items(items)
