@@ -10,6 +10,7 @@ from collections import UserString
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from decimal import Decimal
+from enum import Enum
 from itertools import islice
 from types import MemberDescriptorType
 from typing import Any
@@ -45,7 +46,7 @@ def text_of(value: object) -> str:
 
 def plain(value: object) -> Any:
     """Return `value` as JSON data that a checkpoint can hold. What cannot be shown is named in its place."""
-    return _Conversion().of(value)
+    return clean(value) if type(value) is str else _Conversion().of(value)
 
 
 def first_items(items: Iterable[object]) -> list[object]:
@@ -62,8 +63,8 @@ class _Conversion:
         self._repeats = 0  # a list that holds another twice, forty times over, has a trillion items
 
     def of(self, value: object) -> Any:
-        if isinstance(value, str) and issubclass(type(value), str):  # a proxy can claim any class
-            return clean(str.__str__(value))
+        if type(value) is str:
+            return clean(value)
         if value is None or type(value) is bool:
             return value
         if type(value) is int:
@@ -89,17 +90,19 @@ class _Conversion:
 
     def _of_object(self, value: Any) -> Any:
         match value:
-            case dict() | Mapping():
-                return self._of_pairs(list(value.items()))
             case list() | tuple():
                 return list(map(self.of, value))
+            case dict() | Mapping():
+                return self._of_pairs(value.items())
             case int():
                 return self.of(int(value))
             case float():
                 return self.of(float(value))
             case bytes() | bytearray():
                 return value.decode(errors="replace")
-            case str() | UserString() | type():
+            case str():
+                return clean(str.__str__(value))
+            case UserString() | type():
                 return text_of(value)
             case Set():  # in the same order in every process
                 items = list(map(self.of, value))
@@ -131,11 +134,15 @@ class _Conversion:
             return self._of_pairs(_public_attributes(value)) or f"<{kind.__name__}>"
         return text
 
-    def _of_pairs(self, pairs: list[tuple[object, object]]) -> object:
+    def _of_pairs(self, pairs: Iterable[tuple[object, object]]) -> object:
         """As pairs if two keys read alike, as the columns of a join may."""
-        converted = [(text_of(key), self.of(item)) for key, item in pairs]
+        converted = [(clean(key) if type(key) is str else _key(key), self.of(item)) for key, item in pairs]
         as_dict = dict(converted)
         return as_dict if len(as_dict) == len(converted) else list(map(list, converted))
+
+
+def _key(key: object) -> str:
+    return text_of(key.value if isinstance(key, Enum) else key)
 
 
 def _spelt(number: int) -> str:

@@ -1,8 +1,10 @@
 """From the arguments that a model sent to the call of a tool's function."""
 
 import inspect
+import math
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -11,11 +13,13 @@ from pydantic import BaseModel, ValidationError
 
 from planloom.plumbing import threads
 from planloom.plumbing.data import MOST_ITEMS, as_text, explain, first_items, plain, shorten, text_of
+from planloom.state.schemas import schema_faults
 from planloom.tools.context import ToolContext
 from planloom.tools.json_text import without_json_text
 
 KEY = "idempotency_key"
 MOST_DEPTH = 100  # less than `plain` keeps, so that arguments which it has cut never run
+_NAN = re.compile(r"\s*[+-]?nan\s*", re.IGNORECASE)
 
 Injector: TypeAlias = Callable[[ToolRuntime[Any, Any]], object]
 
@@ -53,7 +57,7 @@ class Parameters:
         for name in self.bound & args.keys():
             raise InvalidArgumentsError(f"{name}: Extra inputs are not permitted")
         validated = self.validate(copied(args))
-        _require_every_digit(args, validated)
+        _require_the_numbers_as_sent(args, validated)
         return validated
 
 
@@ -66,19 +70,32 @@ def copied(value: Any, depth: int = 0) -> Any:
     return [copied(item, depth + 1) for item in value] if type(value) is list else value
 
 
-def _numbers(value: object) -> Iterator[float]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _numbers(item)
-    elif isinstance(value, int | float):
-        yield value
+def _leaves(value: object) -> Iterator[object]:
+    waiting, seen = [value], set[int]()  # what a validator has looked up may be circular
+    for each in waiting:
+        if isinstance(each, str | int | float):
+            yield each
+        elif id(each) not in seen:
+            seen.add(id(each))
+            is_record = isinstance(each, BaseModel) or is_dataclass(type(each))
+            parts = getattr(each, "__dict__", {}) if is_record else each
+            if isinstance(parts, dict | list | tuple | set):
+                waiting += parts.values() if isinstance(parts, dict) else parts
 
 
-def _require_every_digit(args: dict[str, Any], validated: dict[str, Any]) -> None:
-    wide = [number for number in _numbers(args) if isinstance(number, int) and 2**53 < abs(number) < 1e308]
-    got = set(_numbers(plain(validated))) if wide else ()
-    for number in wide:
-        if number not in got and (rounded := float(number)) in got and Decimal(repr(rounded)) != number:
+def _require_the_numbers_as_sent(args: dict[str, Any], validated: dict[str, Any]) -> None:
+    """A float rounds a long integer, and NaN would slip past an approval rule such as `amount > 100`."""
+    doubtful = [
+        leaf
+        for leaf in _leaves(args)
+        if (isinstance(leaf, int) and 2**53 < abs(leaf) < 1e308)
+        or (isinstance(leaf, str) and _NAN.fullmatch(leaf))
+    ]
+    got = {leaf for leaf in _leaves(validated) if isinstance(leaf, int | float)} if doubtful else set()
+    if any(isinstance(number, float) and math.isnan(number) for number in got):
+        raise InvalidArgumentsError("NaN is not a finite number")
+    for number in (leaf for leaf in doubtful if isinstance(leaf, int) and leaf not in got):
+        if (rounded := float(number)) in got and Decimal(repr(rounded)) != number:
             raise InvalidArgumentsError(f"{number} has more digits than a float holds: it would be {rounded}")
 
 
@@ -98,7 +115,7 @@ def validator(model: type[BaseModel]) -> Callable[[dict[str, Any]], BaseModel]:
 
     def validate(args: dict[str, Any]) -> BaseModel:
         try:
-            made = model.model_validate_json(as_text(args)) if wants_json else model.model_validate(args)
+            made = _from_json(model, args) if wants_json else model.model_validate(args)
             for name, value in vars(made).items():
                 if isinstance(value, Iterator):  # an `Iterable` is checked as it is read, and reads once
                     vars(made)[name] = list(value)
@@ -111,16 +128,27 @@ def validator(model: type[BaseModel]) -> Callable[[dict[str, Any]], BaseModel]:
     return validate
 
 
+def _from_json(model: type[BaseModel], args: dict[str, Any]) -> BaseModel:
+    try:
+        return model.model_validate_json(as_text(args))
+    except ValidationError as error:
+        # Behind a "before" validator, pydantic no longer knows that the text of a date came from JSON.
+        is_only_text = all(isinstance(finding["input"], str | list) for finding in error.errors())
+        if not is_only_text or schema_faults(model.model_json_schema(), plain(args)):
+            raise
+    return model.model_validate(args, strict=False)
+
+
 def by_parameter(
-    model: type[BaseModel], names: Mapping[str, str], *, is_open_ended: bool
+    model: type[BaseModel], fields: Mapping[str, str]
 ) -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """A check by a model whose fields stand for a function's parameters. `names` gives each one's field."""
+    """A check by a model that stands for a signature. `fields` gives each parameter's field."""
     as_model = validator(model)
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
-        extra = {key: value for key, value in args.items() if key not in names} if is_open_ended else {}
-        made = as_model({key: value for key, value in args.items() if key not in extra})
-        return {name: getattr(made, each) for name, each in names.items()} | extra
+        made = as_model(args)
+        named = {name: vars(made)[each] for name, each in fields.items()}
+        return named | {key: value for key, value in (made.model_extra or {}).items() if key not in named}
 
     return validate
 

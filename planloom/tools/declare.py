@@ -105,13 +105,14 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
     if isinstance(target, Pregel):
         return _from_agent(target)
     if not callable(target):
-        raise ConfigError(f"A tool is a function, a LangChain tool or a compiled graph; got {target!r}.")
+        got = "a partialmethod of no object" if isinstance(target, functools.partialmethod) else repr(target)
+        raise ConfigError(f"A tool is a function, a LangChain tool or a compiled graph; got {got}.")
     if _makes_tools(target):
         raise ConfigError(f"{target.__name__} makes tools, so call it: {target.__name__}(...).")
     labelled = signatures.labelled(target)
     if not (name := name or getattr(labelled, "__name__", None)) or name == "<lambda>":
         # Not its repr, which shows what a partial has bound.
-        kind = "A lambda" if name else f"A {type(labelled).__name__} object"
+        kind = "A lambda" if name else f"An instance of {type(labelled).__name__}"
         raise ConfigError(f"{kind} has no name to show the model. Use tool(function, name=...).")
     declared = Tool(
         name=name,

@@ -53,7 +53,6 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
         )
         for i, p in enumerate(shown)
     }
-    # NaN would slip past an approval rule such as `amount > 100`.
     config = ConfigDict(extra="allow" if open_ended else "forbid", allow_inf_nan=False)
     try:
         # Its module is where a type in quotes, as in `list["Order"]`, is looked for.
@@ -66,7 +65,7 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
             "Use plain types or pydantic models, and ToolContext for what the model must not set."
         ) from error
     names = {p.name: each for p, each in zip(shown, fields, strict=True)}
-    validate = by_parameter(model, names, is_open_ended=open_ended)
+    validate = by_parameter(model, names)
     return Parameters(shown_schema, validate, keyed, context_names, injected, bound)
 
 

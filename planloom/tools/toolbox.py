@@ -40,7 +40,9 @@ class Call:
     @property
     def fingerprint(self) -> str:
         """The same for two calls that would do the same thing."""
-        return digest(self.tool.name, plain(self.validated))
+        shown = plain(self.validated)
+        has_secret = "**********" in str(shown)  # as pydantic shows every `SecretStr`
+        return digest(self.tool.name, shown, *[self.args] * has_secret)
 
     def has_args(self, sent: dict[str, Any]) -> bool:
         """Whether it is the call that these arguments make. A key is the runtime's to set."""

@@ -17,11 +17,12 @@ import numpy
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import StructuredTool
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, SecretStr, model_validator
 
 from planloom import Inbox, ToolError, create_agent, plan_execute, react, tool
 from planloom.plumbing.data import as_text
 from planloom.storage.connect import connect
+from planloom.testing import ScriptedModel, call
 from tests.support.agents import one_call_model, results
 
 WAYS = {
@@ -79,12 +80,28 @@ def test_a_strict_model_takes_valid_json_and_each_validator_applies_once(build, 
     assert (seen, got) == ({"what": SHIPMENT, "tip": 2}, [(dict(zip(SHIPMENT, fields, strict=True)), 200)])
 
 
+class TidiedShipment(Shipment):
+    @model_validator(mode="before")
+    @classmethod
+    def in_lower_case(cls, sent):
+        return sent | {"speed": sent["speed"].lower()}
+
+
 @every_way
-def test_a_strict_model_stays_strict(build):
+def test_a_strict_model_takes_it_behind_a_before_validator_too(build):
+    def ship(what: TidiedShipment):
+        return [what.on.year, what.fee]
+
+    assert results(build(ship, one_call_model("ship", what=SHIPMENT)).run("Go.").state) == ["[2030, 300]"]
+
+
+@every_way
+@pytest.mark.parametrize("fee", ["3", 3.0])
+def test_a_strict_model_stays_strict(fee, build):
     def ship(what: Shipment):
         pytest.fail("It ran.")
 
-    run = build(ship, one_call_model("ship", what=SHIPMENT | {"fee": "3"})).run("Go.")
+    run = build(ship, one_call_model("ship", what=SHIPMENT | {"fee": fee})).run("Go.")
 
     assert "fee: Input should be a valid integer" in run.state["messages"][2].text
 
@@ -117,6 +134,10 @@ def test_json_text_is_read_by_a_json_schema_and_left_to_a_validator_that_takes_i
         assert results(react(one_call_model("own", ids="[1]"), [each]).run("Go.").state) == ["[1]"]
 
 
+class Line(BaseModel):
+    price: float
+
+
 def nested(depth):
     value = []
     for _ in range(depth):
@@ -129,6 +150,8 @@ def nested(depth):
     [
         ({"amount": 2**53 + 1}, "more digits than a float holds"),
         ({"amount": float("nan")}, "finite"),
+        ({"line": {"price": "NaN"}}, "finite"),
+        ({"line": {"price": 2**64 + 1}}, "more digits than a float holds"),
         ({"ids": "[1, 2"}, "valid list"),
         ({"anything": nested(150)}, "more than 100 levels"),
         ({"word": 5}, "TypeError"),
@@ -140,6 +163,7 @@ def test_what_cannot_reach_the_tool_as_it_was_sent_is_refused(sent, told):
         amount: float = 0,
         ids: list[int] = (),
         anything=None,
+        line: Line | None = None,
         word: Annotated[str, BeforeValidator(str.strip)] = "",
         lazy: Iterable[int] = (),
     ):
@@ -148,6 +172,16 @@ def test_what_cannot_reach_the_tool_as_it_was_sent_is_refused(sent, told):
     [result] = results(react(one_call_model("pay", **sent), [pay]).run("Go.").state)
 
     assert (result["type"], told in result["error"]) == ("invalid_arguments", True)
+
+
+def test_two_secrets_are_not_taken_for_one():
+    @tool(effect="read", cache=60)
+    def check(pin: SecretStr):
+        return pin.get_secret_value()
+
+    model = ScriptedModel([call("check", pin="1"), call("check", pin="2"), "ok"])
+
+    assert results(react(model, [check]).run("Go.").state) == ["1", "2"]
 
 
 def test_an_iterable_argument_is_not_used_up_before_the_tool_reads_it():
@@ -207,6 +241,7 @@ class Account:
         (lambda: Page(rows().fetchone()), {"rows": {"id": 1, "name": "Ann"}}),
         (lambda: rows("SELECT 1 AS id, 2 AS id").fetchone(), [["id", 1], ["id", 2]]),
         (lambda: {1: "a", "1": "b"}, [["1", "a"], ["1", "b"]]),
+        (lambda: Page({Speed.FAST: 1}), {"rows": {"fast": 1}}),
         (lambda: types.MappingProxyType({"a": collections.ChainMap({"b": 1})}), {"a": {"b": 1}}),
         (
             lambda: [{"b", "c", "a"}, {"z": 1, "a": 2}.keys(), {"a": 1}.values()],

@@ -212,7 +212,9 @@ def test_a_process_that_wakes_leaves_the_live_run_and_its_request_alone(place, s
         frozen(run_and_freeze, place, shape, bank, db=db),
         freezing_agent(place, False, shape, bank, db),
     )
-    [pause] = agent.invoke(ask() if place == "guard" and shape != "child" else None, thread())["__interrupt__"]
+    [pause] = agent.invoke(ask() if place == "guard" and shape != "child" else None, thread())[
+        "__interrupt__"
+    ]
     before = everything_in(db)
 
     assert isinstance(woken(child), LeaseLostError)
