@@ -19,6 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 from pydantic.json_schema import SkipJsonSchema
 
 from planloom.errors import ConfigError
+from planloom.plumbing.data import digest
 from planloom.state.schemas import schema_faults, standard
 from planloom.tools import signatures
 from planloom.tools.arguments import KEY as KEY
@@ -39,7 +40,7 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
     context_names = [p.name for p in parameters if is_context(p.annotation)]
     injected = injectors({p.name: p.annotation for p in parameters})
     if schema is not None:
-        keyed |= open_ended and KEY in schema.get("properties", {}).keys() - bound
+        keyed |= open_ended and KEY not in bound and _takes_our_key(schema)
         checked = of_schema(_hide(schema, list(bound)), keyed, context_names)
         return replace(checked, injected=injected, bound=bound)
     shown = [
@@ -67,6 +68,12 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
     names = {p.name: each for p, each in zip(shown, fields, strict=True)}
     validate = by_parameter(model, names)
     return Parameters(shown_schema, validate, keyed, context_names, injected, bound)
+
+
+def _takes_our_key(schema: dict[str, Any]) -> bool:
+    """One of another form, such as an integer, stays the model's to give."""
+    wanted = schema.get("properties", {}).get(KEY)
+    return wanted is not None and not schema_faults(standard(wanted), digest("any action"))
 
 
 def _default_of(parameter: inspect.Parameter, function: object) -> object:
