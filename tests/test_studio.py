@@ -17,16 +17,39 @@ from planloom import Inbox, Threads, react
 from planloom.demo import EXAMPLES
 from planloom.demo.shop import shop_tools
 from planloom.kits import a2a_tool, mcp_tools
+from planloom.storage.connect import connect
 from tests.support.agents import APPROVE, ask, one_call_model, results
 from tests.support.system import ROOT, free_port, wait_for
 from tests.tutorials.graphs import GIST, STEPS, example, graph_input
 
 SOLUTION = "(9 - 13) * (4 - 10)"
+SLOW = """
+import time
+
+from examples.studio import DB
+from planloom import react
+from planloom.testing import ScriptedModel, call
+
+
+def work():
+    time.sleep(2)
+
+
+model = ScriptedModel(lambda sent: call("work") if sent.messages[-1].text == "Work." else "Hi.")
+agent = react(model, [work], name="slow", db=DB)
+
+
+def graph():
+    return agent
+"""
 
 
 @contextmanager
 def studio(folder, env):
-    shutil.copy(ROOT / "langgraph.json", folder)
+    settings = json.loads((ROOT / "langgraph.json").read_text())
+    settings["graphs"]["slow"] = "./slow.py:graph"
+    (folder / "langgraph.json").write_text(json.dumps(settings))
+    (folder / "slow.py").write_text(SLOW)
     shutil.copytree(ROOT / "examples", folder / "examples")
     port = free_port()
     command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
@@ -65,7 +88,7 @@ def check_mcp(url):
     with mcp_tools({"mcpServers": {"served": {"url": f"{url}/mcp"}}}) as tools:
         [reply] = results(react(model, tools).run("Ask it.").state)
 
-    assert {each.name for each in tools} == {f"served_{name}" for name in (*EXAMPLES, *MODULES)}
+    assert {each.name for each in tools} == {f"served_{name}" for name in (*EXAMPLES, *MODULES, "slow")}
     assert f"'answer': {SOLUTION!r}" in reply
 
 
@@ -136,6 +159,40 @@ def check_a_batch(client, db):
     assert client.threads.get_state(second)["values"]["messages"][-1]["content"] == "2 of 2 sent."
 
 
+def check_deleting(client, db):
+    thread_id, _ = start_example(client, "sign_off")
+    [request] = Inbox(db).pending(thread_id=thread_id)
+
+    client.threads.delete(thread_id)
+
+    assert (Inbox(db).pending(thread_id=thread_id), Threads(db).runs(thread_id=thread_id)) == ([], [])
+    assert Inbox(db).audit(request_id=request.id)[-1].message == "its thread was deleted"
+
+
+def check_rolling_back(client, db):
+    """A second message comes while the first is in the middle of a write."""
+    thread_id, _ = start(client, "slow", "Hello.")
+    client.runs.create(thread_id, "slow", input=ask("Work."))
+    wait_for(lambda: connect(db).query("SELECT 1 FROM planloom_ledger WHERE thread_id = ?", thread_id))
+
+    result = client.runs.wait(thread_id, "slow", input=ask("Never mind."), multitask_strategy="rollback")
+
+    assert [message["content"] for message in result["messages"]] == ["Hello.", "Hi.", "Never mind.", "Hi."]
+    assert [run.status for run in Threads(db).runs(thread_id=thread_id)] == [
+        "completed",
+        "cancelled",
+        "completed",
+    ]
+    [pause] = client.runs.wait(thread_id, "slow", input=ask("Work."))["__interrupt__"]
+    assert "already run" in pause["value"]["warnings"][-1]
+    # Later runs rest on the first one's checkpoints, which therefore stay.
+    client.runs.delete(
+        thread_id, min(client.runs.list(thread_id), key=lambda run: run["created_at"])["run_id"]
+    )
+    assert client.threads.get_state(thread_id)["values"]["messages"][0]["content"] == "Hello."
+    assert len(Inbox(db).pending(thread_id=thread_id)) == 1
+
+
 @pytest.mark.parametrize("on", ["sqlite", "postgres"])
 def test_threads_pause_in_the_server_and_resume_there_or_in_python(on, postgres, tmp_path):
     data = tmp_path / ".planloom"
@@ -172,5 +229,5 @@ def test_threads_pause_in_the_server_and_resume_there_or_in_python(on, postgres,
 
         check_mcp(url)
         check_a2a(url, client, db)
-        for check in (check_tutorials, check_an_interrupt, check_a_batch):
+        for check in (check_tutorials, check_an_interrupt, check_a_batch, check_deleting, check_rolling_back):
             check(client, db)

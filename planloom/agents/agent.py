@@ -1,13 +1,14 @@
 """`Agent`: a compiled graph whose every way in passes through the runtime."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import StateUpdate
+from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import BaseModel, JsonValue
 
 from planloom.agents.export import recording_of
@@ -23,6 +24,7 @@ from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
 from planloom.plumbing.threads import in_thread, iterate_sync, run_sync
 from planloom.runtime.actions.undo import Rollback, undo_writes
+from planloom.runtime.approvals import inbox
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.child import started_as_child
@@ -34,10 +36,11 @@ from planloom.runtime.lifecycle.users_graph import going_on_at_once
 from planloom.runtime.recording.fork import Prefix, starting_input
 from planloom.runtime.run import Run, T
 from planloom.runtime.scope import RunOptions
-from planloom.state.agent import AgentInput
+from planloom.state.agent import AgentInput, Outcome
 from planloom.state.budget import Budget, stated
 from planloom.state.tape import Recording
 from planloom.storage import queue, runs
+from planloom.storage.checkpoints import OwnSaver
 from planloom.storage.leases import holding, writing_for
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
@@ -46,9 +49,13 @@ from planloom.storage.sqlite.database import Sqlite
 class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
     """A compiled graph. LangGraph's own calls work on it, with every guarantee of the library."""
 
+    _admission = Admission
+
     def __init__(self, *, agent_config: AgentConfig, **compiled: object) -> None:
         super().__init__(**cast(dict[str, Any], compiled))
         self.agent_config = agent_config
+        if isinstance(self.checkpointer, OwnSaver):
+            self.checkpointer.close_requests = inbox.close
 
     async def arun(
         self,
@@ -88,7 +95,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
     def resume(self, thread_id: str, *, budget: Budget | None = None, context: object = None) -> Run[T]:
         """Carry on after a crash, after decisions in the inbox, or with a larger budget.
 
-        `context` is for a graph whose context could not be saved.
+        `context` is for a run whose context could not be saved.
         """
         return run_sync(self.aresume(thread_id, budget=budget, context=context))
 
@@ -186,14 +193,16 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         self, input: object, config: RunnableConfig | None = None, **options: object
     ) -> AsyncGenerator[object, None]:
         merged = pregel.ensure_config(self.config, config)
-        conf, saver = dict(merged["configurable"]), pregel.checkpointer_for(self, merged)
+        conf, saver = merged["configurable"], pregel.checkpointer_for(self, merged)
         if saver and (self.agent_config.db or self.agent_config.graph.is_pattern or pregel.SCOPE in conf):
             options.pop("checkpoint_during", None)
             options["durability"] = "sync"  # anything less can lose a finished step
         elif self.agent_config.graph.is_pattern:
             options["durability"] = None
         pause, is_nested = _PauseBuffer(options), pregel.is_nested(conf)
-        async with self._started(input, merged, conf, saver, options.get("context")) as start:
+        if is_nested and self.agent_config.graph.is_pattern and (theirs := self._parents_own_keys(conf)):
+            options["output_keys"] = [key for key in self.output_channels if key not in theirs]
+        async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
             passing: Started | None = start
             while passing:
                 pause.clear()
@@ -247,13 +256,15 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         return AgentInput if self.agent_config.graph.is_pattern else super().get_input_schema(config)
 
     def _started(
-        self, given: Any, config: RunnableConfig, conf: dict[str, Any], saver: Saver | None, context: object
+        self, given: Any, config: RunnableConfig, merged: RunnableConfig, saver: Saver | None, context: object
     ) -> AbstractAsyncContextManager[Started]:
-        if pregel.SCOPE in conf:
-            return started_as_child(self.agent_config, given, config, is_saved=saver is not None)
+        if pregel.SCOPE in (conf := dict(merged["configurable"])):
+            return started_as_child(self.agent_config, given, merged, is_saved=saver is not None)
         options = conf.pop(pregel.OPTIONS, None) or RunOptions()
         options.context = options.context if context is None else context
-        return started(self.agent_config, given, conf, options, saver, self._admitting)
+        options.given_keys = config.get("configurable", ())
+        admitting = partial(self._admission, snapshot=self._snapshot)
+        return started(self.agent_config, given, conf, options, saver, admitting)
 
     def _chunks(
         self, start: Started, config: RunnableConfig, options: dict[str, Any]
@@ -261,9 +272,28 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         """LangGraph's own stream."""
         return cast(Any, super().astream(start.input, {**config, "configurable": start.conf}, **options))  # type: ignore[no-any-return]
 
-    @property
-    def _admitting(self) -> Callable[..., Admission]:
-        return Admission
+    async def _snapshot(self, saver: RunSaver, at: RunnableConfig) -> StateSnapshot:
+        if saver.outbox:
+            await saver.outbox.flush()
+        conf = {key: at["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+        return await self.aget_state(
+            {"configurable": conf | {pregel.keys.CONFIG_KEY_CHECKPOINTER: RunSaver(saver.inner)}}
+        )
+
+    def _parents_own_keys(self, conf: dict[str, Any]) -> set[str]:
+        """Those to leave alone, if it is a node. It shares `messages`, and may give its `outcome`."""
+        channels = pregel.channels_written_by(self, conf)
+        shared = {"messages", *getattr(self.agent_config.middleware, "state", ())}
+        held = (
+            channels["outcome"].get()
+            if "outcome" in channels and channels["outcome"].is_available()
+            else None
+        )
+        if held is None or (
+            isinstance(held, dict) and (not held or held.keys() == Outcome.__required_keys__)
+        ):
+            shared.add("outcome")
+        return channels.keys() - shared
 
     def _caller(self, user: JsonValue, tenant: JsonValue, context: object) -> dict[str, Any]:
         if self.agent_config.graph.is_pattern:

@@ -3,11 +3,8 @@
 import copy
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from functools import partial
-from itertools import takewhile
 from typing import Any, TypedDict, TypeGuard, Unpack, cast
 
-from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -16,7 +13,7 @@ from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallWrapper
-from langgraph.types import All, GraphOutput, StateSnapshot
+from langgraph.types import All, GraphOutput
 
 from planloom.agents.adoption import Adoption, with_reserved_channels
 from planloom.agents.agent import Agent
@@ -34,14 +31,11 @@ from planloom.models.model import ModelLike
 from planloom.plumbing import pregel
 from planloom.runtime.calls.tool_node import GatedToolNode
 from planloom.runtime.config import GraphFacts
-from planloom.runtime.lifecycle import inputs
-from planloom.runtime.lifecycle.saving import RunSaver
-from planloom.runtime.lifecycle.start import Admission, Started
+from planloom.runtime.lifecycle.start import Started
 from planloom.runtime.lifecycle.users_graph import GraphAdmission, conclude
 from planloom.runtime.run import T
 from planloom.runtime.scope import RunOptions, Scope
 from planloom.state.agent import RESERVED_CHANNELS
-from planloom.state.messages import UNANSWERED, result_message
 from planloom.storage.checkpoints import types_reached
 from planloom.tools.declare import tool
 from planloom.tools.parameters import asks_for_the_runtime
@@ -194,6 +188,8 @@ def graph_agent(
 class GraphAgent(Agent[T]):
     """A user's graph writes no outcome, so it is given one here, once it has stopped or reached its end."""
 
+    _admission = GraphAdmission
+
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         conf = (config or {}).get("configurable", {})
         is_ours, running = bool(conf.get(pregel.OPTIONS)), conf.get(pregel.OPTIONS) or RunOptions()
@@ -204,7 +200,8 @@ class GraphAgent(Agent[T]):
             return result
         output = result.value if isinstance(result, GraphOutput) else result
         if self._has_room_for_an_outcome(output):
-            output["outcome"] = outcome
+            if "outcome" not in self._parents_own_keys(conf):
+                output["outcome"] = outcome
         elif (
             outcome["status"] != "completed"
             and not is_ours
@@ -268,28 +265,6 @@ class GraphAgent(Agent[T]):
             dict(snapshot.values)
             if isinstance(snapshot.values, dict)
             else dict.fromkeys(keys, snapshot.values)
-        )
-
-    @property
-    def _admitting(self) -> Callable[..., Admission]:
-        return partial(GraphAdmission, loose_ends=self._loose_ends)
-
-    async def _loose_ends(self, saver: RunSaver, at: RunnableConfig) -> list[BaseMessage]:
-        """A provider refuses a history in which a call has no result."""
-        messages = inputs.messages_in((await self._snapshot(saver, at)).values)
-        results = list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))[::-1]
-        calls = getattr(messages[-len(results) - 1], "tool_calls", ()) if len(messages) > len(results) else ()
-        given = {getattr(result, "tool_call_id", None): result for result in results}
-        return [
-            given.get(call["id"]) or result_message(UNANSWERED, call["name"], call["id"]) for call in calls
-        ]
-
-    async def _snapshot(self, saver: RunSaver, at: RunnableConfig) -> StateSnapshot:
-        if saver.outbox:
-            await saver.outbox.flush()
-        conf = {key: at["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
-        return await self.aget_state(
-            {"configurable": conf | {pregel.keys.CONFIG_KEY_CHECKPOINTER: RunSaver(saver.inner)}}
         )
 
     def _has_room_for_an_outcome(self, output: object) -> TypeGuard[dict[str, Any]]:

@@ -24,12 +24,20 @@ from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableLambda,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import run_in_executor, var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._config import ensure_config
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq, set_config_context
+from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde import _msgpack, jsonplus
 from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
@@ -44,6 +52,7 @@ from langgraph.pregel._loop import PregelLoop
 from langgraph.pregel._messages import _messages_delta_reducer as merge_messages
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel._task_status import read_task_statuses
+from langgraph.pregel._write import ChannelWrite
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Interrupt, _interrupt_id
 
@@ -305,7 +314,7 @@ class NodeRunner(RunnableSeq):
 
         step = untraced(run)
         super().__init__(step, step, trace_policy=node.trace_policy)
-        self.steps, self._work, self._around = [step], work, around
+        self.steps, self.bound, self._work, self._around = [step], node.bound, work, around
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         assert config
@@ -322,6 +331,26 @@ class NodeRunner(RunnableSeq):
         with self._around(config):
             async for chunk in super().astream(input, config, **kwargs):
                 yield chunk
+
+
+def channels_written_by(graph: object, conf: dict[str, Any]) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+    """The parent's, if the graph's output is the running node's update. Empty if a node's code calls it."""
+    task = conf[keys.CONFIG_KEY_CALL].args[0]() if keys.CONFIG_KEY_CALL in conf else None
+    is_the_node = task and any(last is graph for last in _last_steps(task.proc))
+    return conf[keys.CONFIG_KEY_READ].args[1] if is_the_node else {}
+
+
+def _last_steps(runnable: Runnable[Any, Any]) -> list[Runnable[Any, Any]]:
+    match runnable:
+        case NodeRunner() | RunnableBindingBase():
+            inner = [runnable.bound]
+        case RunnableSeq() | RunnableSequence():
+            inner = [step for step in runnable.steps if not ChannelWrite.is_writer(step)][-1:]
+        case RunnableWithFallbacks():
+            inner = list(runnable.runnables)
+        case _:
+            return [runnable]
+    return [last for each in inner for last in _last_steps(each)]
 
 
 def ways_to_call(node: Runnable[Any, Any]) -> tuple[bool, bool]:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import math
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -56,6 +56,7 @@ class RunOptions:
     limits: Limits = field(default_factory=dict)
     caller: dict[str, Any] | None = None  # its user, tenant and context
     context: object = None  # as given to `invoke`
+    given_keys: Collection[str] = ()  # under this call's own `configurable`, which beat any that were saved
     task: str | None = None  # a parent's, for its child
     reserve: int = 0
     escalated: bool = False

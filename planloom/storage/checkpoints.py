@@ -34,6 +34,7 @@ from pydantic import BaseModel
 from planloom.errors import ConfigError, IncompatibleThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import plain
+from planloom.storage import discarding
 from planloom.storage.database import Database
 from planloom.storage.leases import Lease
 from planloom.storage.runs import Spent
@@ -83,7 +84,7 @@ class StrictSerializer(JsonPlusSerializer):
 
         Raises `ConfigError` if it could not be read back.
         """
-        return value if _is_json(value) else {_AS_JSON: b64encode(self._dumps_readable(value)[1]).decode()}
+        return value if is_json(value) else {_AS_JSON: b64encode(self._dumps_readable(value)[1]).decode()}
 
     def unpack(self, packed: Any) -> Any:
         is_packed = isinstance(packed, dict) and _AS_JSON in packed
@@ -167,13 +168,13 @@ def types_reached(*annotations: object) -> TypeNames:
     return frozenset(found)
 
 
-def _is_json(value: object) -> bool:
+def is_json(value: object) -> bool:
     if type(value) is dict:
         return _AS_JSON not in value and all(
-            type(key) is str and _is_json(item) for key, item in value.items()
+            type(key) is str and is_json(item) for key, item in value.items()
         )
     if type(value) is list:
-        return all(map(_is_json, value))
+        return all(map(is_json, value))
     return type(value) in (str, int, float, bool, type(None)) and plain(value) == value
 
 
@@ -224,7 +225,9 @@ class OwnSaver(BaseCheckpointSaver[str]):
 
     db: Database
     serde: StrictSerializer
-    tables: tuple[str, ...]
+    tables: tuple[str, ...]  # the tasks' writes come last
+    server_run_id: str  # SQL for it, in a checkpoint's metadata
+    close_requests: discarding.CloseRequests  # its agent supplies this, from the layer above
 
     @abstractmethod
     def save(self, batch: Batch, lease: Lease, spent: Spent) -> bool:
@@ -266,5 +269,15 @@ class OwnSaver(BaseCheckpointSaver[str]):
     ) -> None:
         await self.db.call(copy_context().run, self.put_writes, config, writes, task_id, task_path)
 
+    def delete_thread(self, thread_id: str) -> None:
+        discarding.delete_thread(self, str(thread_id))
+
     async def adelete_thread(self, thread_id: str) -> None:
-        await self.db.call(self.delete_thread, thread_id)
+        await self.db.call(copy_context().run, self.delete_thread, thread_id)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        for run_id in run_ids:
+            discarding.delete_server_run(self, str(run_id))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self.db.call(copy_context().run, self.delete_for_runs, run_ids)

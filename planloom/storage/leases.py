@@ -88,7 +88,7 @@ class Lease:
         self.lost = True
         return LeaseLostError(
             f"This process no longer holds thread {self.thread_id!r}, and has stopped. Either it stalled for "
-            f"over {LEASE_SECONDS:.0f} seconds and another caller took the thread over, or that was deleted."
+            f"over {LEASE_SECONDS:.0f} seconds and another caller took over, or the run was deleted."
         )
 
 

@@ -1,6 +1,7 @@
 """Callers that retry, cancel, repeat themselves or call the wrong agent."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import anyio
@@ -9,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 
 from planloom import Inbox, Threads, react, tool
-from planloom.errors import DecisionError, IncompatibleThreadError, ThreadBusyError
+from planloom.errors import DecisionError, IncompatibleThreadError, LeaseLostError, ThreadBusyError
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import APPROVE, ask, one_call_model, payments, thread
 from tests.support.system import wait_for
@@ -149,3 +150,32 @@ def test_each_agent_of_a_graph_rolls_back_its_own_run(db):
     graph_of(payer, react(ScriptedModel(["Hi."]), db=db)).invoke(ask(), thread())
 
     assert (len(payer.rollback("t").undone), paid) == (1, [])
+
+
+def test_deleting_a_thread_through_its_saver_stops_a_run_that_is_under_way(db):
+    with ThreadPoolExecutor() as admin:
+
+        def pay():
+            admin.submit(agent.checkpointer.delete_thread, "t").result()
+            return "paid"
+
+        agent = react(one_call_model("pay"), [pay], db=db)
+        with pytest.raises(LeaseLostError, match="deleted"):
+            agent.run("Go.", thread_id="t")
+
+    assert ([*agent.checkpointer.list(thread())], Threads(db).runs()) == ([], [])
+    assert agent.run("Go.", thread_id="t").reason == "tool_approval"  # the ledger has kept the write
+
+
+def test_rolling_back_a_servers_run_closes_its_request_and_rolling_back_a_resume_cancels_the_run(db):
+    pay, paid = payments()
+    model = ScriptedModel([call("pay", to="ann"), call("pay", to="bob"), "Hi."])
+    agent = react(model, [pay], db=db)
+    agent.invoke(ask(), {"configurable": {"thread_id": "t", "run_id": "first"}})
+    agent.invoke(Command(resume=APPROVE), {"configurable": {"thread_id": "t", "run_id": "second"}})
+
+    agent.checkpointer.delete_for_runs(["second"])
+
+    assert (Inbox(db).pending(), Threads(db).runs()[0].status) == ([], "cancelled")
+    assert (agent.run("Hello.", thread_id="t").answer, paid) == ("Hi.", ["ann"])
+    assert [message.text for message in model.calls[2].messages][-2:] == ["paid ann", "Hello."]

@@ -61,6 +61,20 @@ def test_each_decision_has_its_effect_and_the_model_is_told(decision, paid_to, t
     assert (paid, Inbox(db).pending()) == (paid_to, [])
 
 
+@pytest.mark.parametrize("shape", [*SHAPES, "graph"])
+def test_the_model_can_tell_a_persons_reply_from_the_tools_own_result(shape, sqlite):
+    pay, paid = payments()
+    agent = paying_agent(shape, pay, sqlite)
+    Inbox(sqlite).respond(agent.run("Pay.", thread_id="t").pending[0].id, "Ask for the receipt.", by="ops")
+
+    assert (agent.resume("t").status, paid) == ("completed", [])
+
+    prompts = [sent.text for model in agent.agent_config.models() for sent in model.chat.calls]
+    told = [text for text in prompts if "Ask for the receipt." in text]
+    assert told
+    assert all("The tool did not run. A person wrote this" in text for text in told)
+
+
 def test_a_later_decision_is_told_who_decided_what_and_when(db):
     agent, request, paid = waiting(db)
     Inbox(db).reject(request.id, by="kim")

@@ -40,7 +40,7 @@ ATTEMPTS = 3
 # These concern the run, not the tool: a pause, say, or a misconfigured agent that the tool calls.
 _PASS_THROUGH = (GraphBubbleUp, LeaseLostError, IncompatibleThreadError, ConfigError)
 # A tool that calls interrupt() starts again from its top on resume, by LangGraph's own contract.
-_PAUSED = failure("paused", "The tool paused for a person.", "")
+PAUSED = failure("paused", "The tool paused for a person.", "")
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ async def execute_once(invocation: Invocation, entry: ledger.Entry) -> Result:
         invocation.check(entry.name, entry.args),
     )
     may_retry, tried_here = invocation.raises and "raised" in (entry.result or ()), False
-    while entry.result in (None, _PAUSED) or (may_retry and not tried_here):
+    while entry.result in (None, PAUSED) or (may_retry and not tried_here):
         # An error that nobody here has caught is not being retried on purpose: the run has started again.
         uncaught = may_retry and entry.happened is None and entry.id not in session.claimed
         begun = entry.attempt > 0 and (entry.result is None or uncaught)
@@ -191,7 +191,7 @@ async def _claim_and_run(
             raise
         return claimed, None if halt.reason == "seconds" else unknown_outcome(entry.name)
     except (GraphBubbleUp, Paused):
-        await session.db.call(ledger.record, session.db, claimed, _PAUSED, False)
+        await session.db.call(ledger.record, session.db, claimed, PAUSED, False)
         raise
     if ending.in_doubt and invocation.is_protected(call.tool):
         invocation.is_in_doubt = True

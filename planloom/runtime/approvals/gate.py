@@ -15,6 +15,7 @@ from planloom.runtime import guards
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import (
     DECISION_SCHEMA,
+    PERSON_REPLIED,
     Decision,
     DecisionRules,
     Request,
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
 
 
 _GIVE_A_DB = "Build the agent with db=, as in db='sqlite:///agent.db'"
-
 
 log = logging.getLogger("planloom")
 
@@ -103,6 +103,8 @@ async def _apply(
 ) -> Cleared | Result:
     if decision.type == "approve":
         return Cleared(call, by_a_person=True)
+    if decision.type == "respond":
+        return success(decision.message) | {"note": PERSON_REPLIED}
     if not decision.edited_action:
         return stand_in(decision, call.tool.name)
     edited = invocation.check(decision.edited_action.name, decision.edited_action.args)
@@ -140,19 +142,16 @@ async def ask_person(
     expires_after: float | None = None,
 ) -> Decision:
     """The decision on the request whose id is `action["id"]`. Until there is one, this pauses the task."""
-    return await _decision(
-        scope,
-        await open_request(
-            scope, kind, action, description, terms or DecisionRules(), warnings, expires_after
-        ),
+    stored = await open_request(
+        scope, kind, action, description, terms or DecisionRules(), warnings, expires_after
     )
+    return await _decision(scope, stored)
 
 
 async def ask_again(scope: Scope, request_id: str, why: str) -> Decision:
     """Reopen a request whose decision turned out to be unusable."""
-    return await _decision(
-        scope, await scope.session.db.call(inbox.reopen, scope.session.db, request_id, why)
-    )
+    db = scope.session.db
+    return await _decision(scope, await db.call(inbox.reopen, db, request_id, why))
 
 
 async def open_request(

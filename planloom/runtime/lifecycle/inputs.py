@@ -2,6 +2,8 @@
 
 import copy
 import json
+import logging
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,19 +16,26 @@ from langchain_core.messages import (
     convert_to_messages,
     message_chunk_to_message,
 )
+from pydantic import JsonValue
 
 from planloom.errors import BlockedError, ConfigError, InputError
 from planloom.plumbing.data import as_text, clean, plain, shorten
 from planloom.runtime import guards
 from planloom.runtime.config import AgentConfig, GraphFacts, Recalled
+from planloom.runtime.scope import RunOptions
 from planloom.state.agent import CONTEXT_CHARACTERS, FORMAT, INPUT_CHARACTERS, THREAD_ID_CHARACTERS, RunInfo
 from planloom.state.messages import note
-from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.checkpoints import StrictSerializer, is_json
+from planloom.storage.leases import Lease
 
 # Text, content blocks, or the graph's own input.
 TaskInput: TypeAlias = str | Sequence[str | Mapping[str, object]] | Mapping[str, object]
 
 CALLER_KEYS = ("user", "tenant", "context")
+# Under `configurable`, these are LangGraph's and its server's. It stores none that starts with "__".
+_NOT_THE_CALLERS = re.compile(r"__|langgraph_|checkpoint_(id|ns|map)$|(thread|run|task|graph|assistant)_id$")
+
+log = logging.getLogger("planloom")
 
 
 def checked_thread_id(given: object) -> str:
@@ -76,6 +85,31 @@ def read_messages(given: object) -> list[BaseMessage]:
             "Give the agent a tool that reads it instead."
         )
     return [_storable(message_chunk_to_message(message)) for message in parsed]
+
+
+def require_only_messages(given: object) -> None:
+    """A pattern has no use for other keys, though an earlier result may be sent back whole."""
+    if not isinstance(given, Mapping) or (isinstance(run := given.get("run"), dict) and "shape" in run):
+        return
+    if others := [key for key in given if key != "messages"]:
+        raise InputError(
+            f"A pattern's input has only `messages`, and this has {shorten(repr(others), 200)} too. Pass "
+            "data for its tools as context=, or keep state of your own with create_agent or from_graph."
+        )
+
+
+def keys_to_keep(config: AgentConfig, conf: Mapping[str, object]) -> dict[str, JsonValue]:
+    """The caller's own plain values under `configurable`, which a resume gets back."""
+    kept = dict[str, JsonValue]()
+    for key, value in conf.items():
+        is_in_the_run = config.graph.is_pattern and key in CALLER_KEYS
+        if not isinstance(key, str) or _NOT_THE_CALLERS.match(key) or is_in_the_run or not is_json(value):
+            continue
+        if len(json.dumps(value)) > CONTEXT_CHARACTERS:
+            log.warning("configurable[%r] is too large to save, so give it again on each resume", key)
+        else:
+            kept[key] = cast(JsonValue, value)
+    return kept
 
 
 def new_run(config: AgentConfig, task: str, caller: Mapping[str, Any]) -> RunInfo:
@@ -131,10 +165,31 @@ def with_messages(given: Any, messages: list[BaseMessage]) -> dict[str, Any]:
 
 
 def packed_context(config: AgentConfig, context: object) -> Any:
-    """As it is saved with a run of a user's graph, or None if it cannot be."""
+    """As it is saved with a run, or None if it cannot be."""
     with suppress(ConfigError, InputError):
         return _plain_data("context", StrictSerializer(config.graph.types).pack(context))
     return None
+
+
+def add_context(config: AgentConfig, run: RunInfo, context: object, *, is_kept: bool) -> None:
+    """Save what was given as `context=` with the run, or note that a resume must bring it."""
+    if context is None or (config.graph.is_pattern and run["context"] is not None):
+        return
+    if is_kept or config.graph.is_pattern:
+        run["context"] = packed_context(config, context)
+    if run["context"] is None:
+        run["needs_context"] = True
+
+
+def context_of(config: AgentConfig, run: RunInfo, options: RunOptions, lease: Lease) -> object:
+    """A pattern keeps the one that it began with. A user's graph takes each call's, as in LangGraph."""
+    if options.context is not None and not (config.graph.is_pattern and run["context"] is not None):
+        return options.context
+    if run.get("needs_context") and lease.db.durable and not options.needs_no_context:
+        raise InputError(
+            f"The context of thread {lease.thread_id!r} could not be saved. Give it again, with context=."
+        )
+    return StrictSerializer(config.graph.types).unpack(run["context"])
 
 
 def caller_in(conf: Mapping[str, Any]) -> dict[str, Any]:
@@ -188,7 +243,9 @@ async def queued_run(config: AgentConfig, task: object, caller: dict[str, Any]) 
     """A run for a worker to start, and its input, packed. What could be refused later is refused now."""
     given = as_input(task, config.graph)
     if config.graph.is_pattern:
-        given = {"messages": read_messages(given)}
+        messages = read_messages(given)
+        require_only_messages(given)
+        given = {"messages": messages}
     elif caller["context"] is not None:
         caller = caller | {"context": packed_context(config, caller["context"])}
         if caller["context"] is None:

@@ -3,21 +3,23 @@
 import asyncio
 import re
 import warnings
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langgraph.types import Command, Interrupt
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt, StateSnapshot
 
-from planloom.errors import ConfigError, ThreadBusyError, ThreadWaitingError, UnknownThreadError
+from planloom.errors import ConfigError, ThreadBusyError, UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.runtime import guards
 from planloom.runtime.approvals import inbox, resuming
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.config import AgentConfig
-from planloom.runtime.lifecycle import inputs
+from planloom.runtime.lifecycle import inputs, replacing
 from planloom.runtime.lifecycle.finish import finish
 from planloom.runtime.lifecycle.saving import RunSaver, Saved, Saver
 from planloom.runtime.recording.tape import Tape
@@ -25,7 +27,7 @@ from planloom.runtime.scope import RunOptions, Scope, Session
 from planloom.runtime.task import Task, counts_direct_calls
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
-from planloom.storage import ledger, queue, runs
+from planloom.storage import queue, runs
 from planloom.storage.leases import Lease, holding, writing_for
 from planloom.storage.sqlite.database import Scratch
 
@@ -134,6 +136,7 @@ class Admission:
     conf: dict[str, Any]
     options: RunOptions
     called_at: str
+    snapshot: Callable[[RunSaver, RunnableConfig], Awaitable[StateSnapshot]] = field(kw_only=True)
     is_rewind: bool = False
 
     async def admit(self, given: Any) -> Admitted:
@@ -141,11 +144,13 @@ class Admission:
         carries_on = given is None or isinstance(given, Command) or bool(saved and self._is_repeat(saved))
         admitted = await (self.resume(given, saved) if carries_on else self.start(given, saved))
         admitted.exposure |= saved.exposure if saved else {}
+        kept = admitted.row.configurable if admitted.row else {}
+        self.conf |= {key: value for key, value in kept.items() if key not in self.options.given_keys}
         return admitted
 
     async def open_session(self, admitted: Admitted) -> Scope:
         config, lease, options, run, row = self.config, self.lease, self.options, admitted.run, admitted.row
-        context = self.context(run)
+        context = inputs.context_of(config, run, options, lease)
         # An agent that a tool runs on a thread of its own still spends its caller's budget.
         caller = Task.running() if counts_direct_calls() else None
         if caller and caller.scope.session.options.playback and caller.scope.session.config.is_dry_run:
@@ -225,7 +230,9 @@ class Admission:
         )
 
     async def new_run(self, task: str, caller: Mapping[str, Any], base: Saved | None) -> RunInfo:
+        is_kept = bool(self.saver) and (self.lease.db.durable or self.options.caller is not None)
         run, playback = inputs.new_run(self.config, task, caller), self.options.playback
+        inputs.add_context(self.config, run, self.options.context, is_kept=is_kept)
         if self.options.run_id:
             run["id"] = self.options.run_id
             await self.lease.db.call(self._require_still_queued, run["id"])
@@ -245,17 +252,16 @@ class Admission:
 
     async def start(self, given: Any, base: Saved | None) -> Admitted:
         config, options, messages = self.config, self.options, inputs.read_messages(given)
+        if not self.lease.ns:  # a parent graph sends its whole state
+            inputs.require_only_messages(given)
         if not (options.run_id or options.playback):  # those were screened before they were stored
             messages = await guards.screen_messages(config, messages)
-        run = await self.new_run(
-            inputs.task_in(messages), self.conf if options.caller is None else options.caller, base
-        )
+        caller = self.conf if options.caller is None else options.caller
+        run = await self.new_run(inputs.task_in(messages), caller, base)
         if config.memory and not options.playback:
             messages = inputs.with_recalled(messages, await config.memory.at_start(run["task"], run))
-        state, carried = (
-            inputs.starting_state(config, run, messages),
-            options.playback.start if options.playback else {},
-        )
+        state = inputs.starting_state(config, run, [*await self.loose_ends(run, base), *messages])
+        carried = options.playback.start if options.playback else {}
         exposure = guards.merged([carried.get("exposure"), state.get("exposure")])
         opening = {"head": base and base.id, "last_message": messages[-1].id, "budget": options.limits}
         return Admitted(
@@ -265,9 +271,6 @@ class Admission:
             limits=config.limits | options.limits,
             opening=opening | ({"state": carried} if carried else {}),
         )
-
-    def context(self, run: RunInfo) -> object:
-        return run["context"]
 
     async def resume(self, given: Any, saved: Saved | None) -> Admitted:
         db, thread_id = self.lease.db, self.lease.thread_id
@@ -304,11 +307,8 @@ class Admission:
 
     def after_budget(self, admitted: Admitted, *, goes_on: bool) -> None:
         if goes_on:
-            admitted.input, admitted.is_resuming, admitted.outcome = (
-                inputs.continuing_state(admitted.run),
-                False,
-                None,
-            )
+            admitted.input = inputs.continuing_state(admitted.run)
+            admitted.is_resuming, admitted.outcome = False, None
 
     async def _take_answers(self, admitted: Admitted, given: Command[Any] | None, saved: Saved) -> None:
         """Record a resume's decisions, and hand the graph those that it does not read from their rows."""
@@ -354,7 +354,7 @@ class Admission:
             spent=admitted.spent,
             decided=admitted.row.decided if admitted.row else 0,
             background=self.options.background,
-            configurable={},
+            configurable=inputs.keys_to_keep(config, self.conf),
         )
         if runs.begin(lease, opening):
             for replaced in runs.replace_others(lease, run["id"], opening.parent):
@@ -367,28 +367,21 @@ class Admission:
         return True
 
     def _is_cut_short(self, head: Saved, run: RunInfo) -> bool:
-        """Whether a new message replaces this run. It never drops a request or an action."""
-        db, thread_id = self.lease.db, self.lease.thread_id
-        row = runs.find(db, thread_id, run["id"])
+        """Whether a new message replaces this run."""
+        row = runs.find(self.lease.db, self.lease.thread_id, run["id"])
         if row and (row.cancelled or row.status in ("budget", "cancelled")):
             return True
-        if not self.may_be_unfinished(head, row):
-            return False
-        requests = inbox.current(db, thread_id, run["id"])
-        actions = (
-            entry for entry in ledger.of_run(db, thread_id, run["id"]) if "raised" not in (entry.result or ())
-        )
-        if pending := [f"{s.request.name} ({i})" for i, s in requests.items() if s.status == "pending"]:
-            state = f"is waiting for a decision on {', '.join(pending)}. Decide and resume"
-        elif head.interrupts or (row and row.status == "waiting" and not self.config.graph.is_pattern):
-            state = "is paused. Resume it"
-        elif any(entry.checkpoint_id == head.id for entry in actions):
-            state = "stopped in the middle of an action. Resume it"
-        else:
-            return True
-        raise ThreadWaitingError(
-            f"Thread {thread_id!r} {state}, or cancel it, before you send a new message."
-        )
+        if is_unfinished := self.may_be_unfinished(head, row):
+            is_paused = bool(row and row.status == "waiting" and not self.config.graph.is_pattern)
+            replacing.require_nothing_open(self.lease, head, run["id"], is_paused=is_paused)
+        return is_unfinished
+
+    async def loose_ends(self, run: RunInfo, base: Saved | None) -> list[BaseMessage]:
+        """The results that the run which this one replaces did not save."""
+        if not (self.saver and base and run["replaces"]):
+            return []
+        messages = inputs.messages_in((await self.snapshot(self.saver, base.point.config)).values)
+        return await self.lease.db.call(replacing.missing_results, self.config, self.lease, base, messages)
 
     def _require_still_queued(self, run_id: str) -> None:
         """The worker read the message before it had the thread."""

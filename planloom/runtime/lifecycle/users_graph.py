@@ -1,22 +1,20 @@
 """The lifecycle of a user's graph, whose input is its own and whose nodes write no outcome."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command, Interrupt
 from pydantic import BaseModel
 
-from planloom.errors import InputError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, plain
 from planloom.runtime import guards
 from planloom.runtime.approvals import interrupts, resuming
 from planloom.runtime.lifecycle import inputs
-from planloom.runtime.lifecycle.saving import RunSaver, Saved
+from planloom.runtime.lifecycle.saving import Saved
 from planloom.runtime.lifecycle.start import Admission, Admitted, Started
 from planloom.runtime.scope import Scope
 from planloom.state.agent import RESERVED_CHANNELS, RunInfo
@@ -27,11 +25,7 @@ from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import writing_for
 
 
-@dataclass
 class GraphAdmission(Admission):
-    # Gives a result for each call that the last run left unanswered, at this checkpoint.
-    loose_ends: Callable[[RunSaver, RunnableConfig], Awaitable[list[BaseMessage]]] = field(kw_only=True)
-
     async def start(self, given: Any, base: Saved | None) -> Admitted:
         config, options = self.config, self.options
         is_screened = options.run_id or options.playback
@@ -45,11 +39,7 @@ class GraphAdmission(Admission):
             and (messages := inputs.messages_in(given))
         ):
             recalled = await config.memory.at_start(task, run) if config.memory else None
-            answers = (
-                await self.loose_ends(self.saver, base.point.config)
-                if self.saver and base and run["replaces"]
-                else []
-            )
+            answers = await self.loose_ends(run, base)
             given = inputs.with_messages(given, [*answers, *inputs.with_recalled(messages, recalled)])
         opening = {"head": base and base.id, "budget": options.limits, "deltas": config.graph.deltas}
         if config.is_taped:
@@ -104,16 +94,6 @@ class GraphAdmission(Admission):
             return False  # `update_state` has taken it to its end
         return bool(self.lease.db.durable and row and row.status in runs.UNFINISHED_STATUSES)
 
-    def context(self, run: RunInfo) -> object:
-        if self.options.context is not None:
-            return self.options.context
-        if run.get("needs_context") and self.lease.db.durable and not self.options.needs_no_context:
-            raise InputError(
-                f"The context of thread {self.lease.thread_id!r} could not be saved. Give it again, "
-                "with context=."
-            )
-        return StrictSerializer(self.config.graph.types).unpack(run["context"])
-
     async def _is_new_work(self, given: Command[Any] | None, saved: Saved | None) -> bool:
         """It can be sent on with no input: from a state that we did not write, or past its end."""
         steers = given is not None and given.resume is None
@@ -137,18 +117,8 @@ class GraphAdmission(Admission):
         )
 
     async def _new_graph_run(self, task: str, base: Saved | None) -> RunInfo:
-        options = self.options
-        caller = inputs.caller_in(self.conf) if options.caller is None else options.caller
-        is_kept = (
-            options.context is not None
-            and self.saver
-            and (self.lease.db.durable or options.caller is not None)
-        )
-        packed = inputs.packed_context(self.config, options.context) if is_kept else caller.get("context")
-        run = await self.new_run(task, {**caller, "context": packed}, base)
-        if options.context is not None and packed is None:
-            run["needs_context"] = True
-        return run
+        caller = inputs.caller_in(self.conf) if self.options.caller is None else self.options.caller
+        return await self.new_run(task, caller, base)
 
 
 def going_on_at_once(start: Started) -> Started | None:

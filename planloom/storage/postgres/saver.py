@@ -65,6 +65,7 @@ _TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT
 class PostgresCheckpoints(OwnSaver, PostgresSaver):
     db: Postgres
     tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+    server_run_id = "metadata->>'run_id'"
 
     def __init__(self, db: Postgres) -> None:
         BaseCheckpointSaver.__init__(self, serde=StrictSerializer())

@@ -19,6 +19,7 @@ from planloom.storage.sqlite.database import Sqlite
 class SqliteCheckpoints(OwnSaver, SqliteSaver):
     db: Sqlite
     tables = ("checkpoints", "writes")
+    server_run_id = "json_extract(CAST(metadata AS TEXT), '$.run_id')"
 
     def __init__(self, db: Sqlite) -> None:
         BaseCheckpointSaver.__init__(self, serde=StrictSerializer())

@@ -1,0 +1,51 @@
+"""Deleting through a saver, as LangGraph's server does. It asks nobody, so a run under way is cut off."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from planloom.storage import queue, runs
+from planloom.storage.database import Database, Sql
+from planloom.storage.leases import fenced, stop_local_holders
+
+if TYPE_CHECKING:
+    from planloom.storage.checkpoints import OwnSaver
+
+CloseRequests = Callable[[Database, str, str, str], None]  # of this thread's run, for this reason
+
+
+def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
+    def work(sql: Sql) -> None:
+        for table in (*saver.tables, "planloom_results", "planloom_tapes", "planloom_runs"):
+            sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+
+    queue.withdraw(db := fenced(saver.db), thread_id)
+    _cut_off(saver, thread_id, "its thread was deleted")
+    db.transact(work)
+
+
+def delete_server_run(saver: "OwnSaver", server_run: str) -> None:
+    """Take its thread back to where it began. If later runs rest on its checkpoints, they stay."""
+    ours = f"FROM checkpoints WHERE thread_id = ? AND {saver.server_run_id} = ?"
+
+    def work(sql: Sql) -> None:
+        writes = f"{saver.tables[-1]} WHERE thread_id = ? AND checkpoint_id IN (SELECT checkpoint_id {ours})"
+        sql(f"DELETE FROM {writes}", thread_id, thread_id, server_run)
+        sql(f"DELETE {ours}", thread_id, server_run)
+
+    found = f"""SELECT thread_id, min(checkpoint_id) AS first FROM checkpoints
+        WHERE {saver.server_run_id} = ? GROUP BY thread_id"""
+    later = f"""SELECT 1 FROM checkpoints
+        WHERE thread_id = ? AND checkpoint_id > ? AND coalesce({saver.server_run_id}, '') <> ? LIMIT 1"""
+    for row in saver.db.query(found, server_run):
+        if not saver.db.query(later, thread_id := row["thread_id"], row["first"], server_run):
+            _cut_off(saver, thread_id, "its run was rolled back")
+            fenced(saver.db).transact(work)
+
+
+def _cut_off(saver: "OwnSaver", thread_id: str, because: str) -> None:
+    """With its lease gone, a run can only record the result of a write that is under way."""
+    db = fenced(saver.db)
+    db.query("DELETE FROM planloom_leases WHERE thread_id = ?", thread_id)
+    stop_local_holders(thread_id, saver.db)
+    for run_id in runs.cancel(db, thread_id):
+        saver.close_requests(db, thread_id, run_id, because)
