@@ -12,6 +12,7 @@ from langgraph.types import StateSnapshot, StateUpdate
 from pydantic import BaseModel, JsonValue
 
 from planloom.agents.export import recording_of
+from planloom.agents.nesting import parents_own_keys
 from planloom.agents.threads import cancel_thread
 from planloom.errors import (
     ConfigError,
@@ -36,7 +37,7 @@ from planloom.runtime.lifecycle.users_graph import going_on_at_once
 from planloom.runtime.recording.fork import Prefix, starting_input
 from planloom.runtime.run import Run, T
 from planloom.runtime.scope import RunOptions
-from planloom.state.agent import AgentInput, Outcome
+from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
 from planloom.state.tape import Recording
 from planloom.storage import queue, runs
@@ -200,7 +201,7 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         elif self.agent_config.graph.is_pattern:
             options["durability"] = None
         pause, is_nested = _PauseBuffer(options), pregel.is_nested(conf)
-        if is_nested and self.agent_config.graph.is_pattern and (theirs := self._parents_own_keys(conf)):
+        if is_nested and self.agent_config.graph.is_pattern and (theirs := parents_own_keys(self, conf)):
             options["output_keys"] = [key for key in self.output_channels if key not in theirs]
         async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
             passing: Started | None = start
@@ -279,21 +280,6 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         return await self.aget_state(
             {"configurable": conf | {pregel.keys.CONFIG_KEY_CHECKPOINTER: RunSaver(saver.inner)}}
         )
-
-    def _parents_own_keys(self, conf: dict[str, Any]) -> set[str]:
-        """Those to leave alone, if it is a node. It shares `messages`, and may give its `outcome`."""
-        channels = pregel.channels_written_by(self, conf)
-        shared = {"messages", *getattr(self.agent_config.middleware, "state", ())}
-        held = (
-            channels["outcome"].get()
-            if "outcome" in channels and channels["outcome"].is_available()
-            else None
-        )
-        if held is None or (
-            isinstance(held, dict) and (not held or held.keys() == Outcome.__required_keys__)
-        ):
-            shared.add("outcome")
-        return channels.keys() - shared
 
     def _caller(self, user: JsonValue, tenant: JsonValue, context: object) -> dict[str, Any]:
         if self.agent_config.graph.is_pattern:

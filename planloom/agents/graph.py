@@ -17,6 +17,7 @@ from langgraph.types import All, GraphOutput
 
 from planloom.agents.adoption import Adoption, with_reserved_channels
 from planloom.agents.agent import Agent
+from planloom.agents.nesting import parents_own_keys
 from planloom.agents.options import (
     Options,
     Tools,
@@ -200,7 +201,7 @@ class GraphAgent(Agent[T]):
             return result
         output = result.value if isinstance(result, GraphOutput) else result
         if self._has_room_for_an_outcome(output):
-            if "outcome" not in self._parents_own_keys(conf):
+            if "outcome" not in parents_own_keys(self, conf):
                 output["outcome"] = outcome
         elif (
             outcome["status"] != "completed"

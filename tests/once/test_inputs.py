@@ -3,7 +3,7 @@
 import asyncio
 import operator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain_core.runnables import RunnableConfig, RunnableLambda
@@ -35,7 +35,15 @@ class Office(MessagesState):
     outcome: str
 
 
-OWN = {"run": 7, "checks": ["id"], "summary": "s", "exposure": 0.5, "plan": "gold", "outcome": "open"}
+OWN = {
+    "lessons": "piano",
+    "run": 7,
+    "checks": ["id"],
+    "summary": "s",
+    "exposure": 0.5,
+    "plan": "gold",
+    "outcome": "open",
+}
 WRAPPED = {
     "as it is": lambda agent: agent,
     "with_retry": lambda agent: agent.with_retry(),
@@ -83,6 +91,24 @@ def test_a_parent_that_leaves_room_for_the_outcome_gets_each_one_and_a_nodes_cod
 
     assert graph.invoke(ask())["outcome"]["answer"] == "Two."
     assert calling.invoke(ask() | OWN)["plan"] == "One."
+
+
+@pytest.mark.parametrize(
+    ("pattern", "keys"),
+    [
+        ("plan_execute", ["plan", "results"]),
+        ("tree_of_thoughts", ["tree", "best_path"]),
+        ("reflexion", ["attempts", "lessons"]),
+    ],
+)
+def test_a_parent_that_names_a_patterns_public_keys_gets_them_each_time(pattern, keys):
+    agent = any_agent(pattern, [tool(lambda: "seen", name="look", effect="read")])
+    state = TypedDict("State", dict.fromkeys(["messages", *keys], Any))
+    graph = parent_of(agent, state).add_node("again", agent).add_edge("agent", "again").compile()
+
+    updates = [update for chunk in graph.stream(ask()) for update in chunk.values()]
+
+    assert [update.keys() for update in updates] == [{"messages", *keys}] * 2
 
 
 def spy():

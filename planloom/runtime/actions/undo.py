@@ -6,7 +6,7 @@ from typing import Any
 
 from planloom.errors import ToolError
 from planloom.plumbing import threads
-from planloom.plumbing.data import clean, digest
+from planloom.plumbing.data import digest, text_of
 from planloom.runtime.config import AgentConfig
 from planloom.state.messages import failure, failure_in, success
 from planloom.storage import ledger, results
@@ -72,7 +72,7 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
             await threads.call(call.tool.conduct.undo, call.validated, value)
         result, happened = success(None), True
     except Exception as error:
-        result = failure(type(error).__name__, clean(str(error)), "")
+        result = failure(type(error).__name__, text_of(error), "")
         happened = False if isinstance(error, ToolError) else None
     return _verdict(await db.call(ledger.report, lease, claimed, result, happened))
 
