@@ -263,6 +263,8 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             return started_as_child(self.agent_config, given, merged, is_saved=saver is not None)
         options = conf.pop(pregel.OPTIONS, None) or RunOptions()
         options.context = options.context if context is None else context
+        if options.context is None and self.agent_config.graph.is_pattern and pregel.is_nested(conf):
+            options.context, options.needs_no_context = conf[pregel.keys.CONFIG_KEY_RUNTIME].context, True
         options.given_keys = config.get("configurable", ())
         admitting = partial(self._admission, snapshot=self._snapshot)
         return started(self.agent_config, given, conf, options, saver, admitting)

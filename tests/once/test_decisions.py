@@ -16,7 +16,7 @@ from planloom.errors import (
 )
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import APPROVE, ask, decide, echo, one_call_model, payments, results, thread
-from tests.support.bank import SHAPES, paying_agent
+from tests.support.bank import OWN_SHAPES, SHAPES, paying_agent
 from tests.support.system import wait_for
 
 
@@ -61,7 +61,7 @@ def test_each_decision_has_its_effect_and_the_model_is_told(decision, paid_to, t
     assert (paid, Inbox(db).pending()) == (paid_to, [])
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, "graph"])
+@pytest.mark.parametrize("shape", [*SHAPES, *OWN_SHAPES])
 def test_the_model_can_tell_a_persons_reply_from_the_tools_own_result(shape, sqlite):
     pay, paid = payments()
     agent = paying_agent(shape, pay, sqlite)

@@ -175,6 +175,23 @@ def test_a_pattern_uses_the_context_keyword_after_a_pause_too(pattern, sqlite):
     assert (agent.resume("t").status, seen) == ("completed", [{"account": 7}])
 
 
+def test_a_node_has_its_parents_context_which_as_in_langgraph_is_not_stored(sqlite):
+    pay, seen = spy()
+    agent = paying_agent("react", pay, sqlite)
+    graph = parent_of(agent, MessagesState).compile(checkpointer=agent.checkpointer)
+    graph.invoke(ask(), thread(), context={"key": "first"})
+
+    graph.invoke(Command(resume=APPROVE), thread(), context={"key": "second"})
+
+    assert seen[0][1] == {"key": "second"}
+    assert "first" not in str(
+        [
+            saved.checkpoint["channel_values"].get("run", {}).get("context")
+            for saved in agent.checkpointer.list(thread())
+        ]
+    )
+
+
 def test_a_context_that_cannot_be_saved_is_asked_for_again(sqlite):
     @dataclass
     class Client:

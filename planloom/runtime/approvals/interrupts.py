@@ -13,6 +13,7 @@ from planloom.plumbing.data import as_text, clean, digest, explain, plain, short
 from planloom.runtime.approvals import gate, inbox
 from planloom.runtime.approvals.requests import (
     ALLOWED,
+    PERSON_REPLIED,
     Decision,
     DecisionRules,
     DecisionType,
@@ -119,10 +120,15 @@ def grouped(requests: Mapping[str, StoredRequest]) -> dict[str, list[StoredReque
 def _answer(group: list[StoredRequest], decisions: list[Decision]) -> Any:
     if group[0].request.type == "interrupt":
         return decisions[0].value
-    said = [
-        each.model_dump(include={"type", "message", "edited_action"}, exclude_none=True) for each in decisions
-    ]
+    said = list(map(_for_the_middleware, decisions))
     return {"decisions": said} if group[0].terms.is_batched else said[0]
+
+
+def _for_the_middleware(decision: Decision) -> dict[str, object]:
+    """An approver's reply is marked as one. LangChain's own decisions, which name nobody, go as they came."""
+    said = decision.model_dump(include={"type", "message", "edited_action"}, exclude_none=True)
+    is_marked = decision.type == "respond" and decision.by
+    return said | {"message": f"{decision.message}\n\n[{PERSON_REPLIED}]"} if is_marked else said
 
 
 class _Asked(NamedTuple):

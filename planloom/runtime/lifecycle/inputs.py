@@ -171,12 +171,12 @@ def packed_context(config: AgentConfig, context: object) -> Any:
     return None
 
 
-def add_context(config: AgentConfig, run: RunInfo, context: object, *, is_kept: bool) -> None:
+def add_context(config: AgentConfig, run: RunInfo, options: RunOptions, *, can_keep: bool) -> None:
     """Save what was given as `context=` with the run, or note that a resume must bring it."""
-    if context is None or (config.graph.is_pattern and run["context"] is not None):
+    if options.context is None or (config.graph.is_pattern and run["context"] is not None):
         return
-    if is_kept or config.graph.is_pattern:
-        run["context"] = packed_context(config, context)
+    if (can_keep or config.graph.is_pattern) and not options.needs_no_context:
+        run["context"] = packed_context(config, options.context)
     if run["context"] is None:
         run["needs_context"] = True
 

@@ -230,9 +230,9 @@ class Admission:
         )
 
     async def new_run(self, task: str, caller: Mapping[str, Any], base: Saved | None) -> RunInfo:
-        is_kept = bool(self.saver) and (self.lease.db.durable or self.options.caller is not None)
+        can_keep = bool(self.saver) and (self.lease.db.durable or self.options.caller is not None)
         run, playback = inputs.new_run(self.config, task, caller), self.options.playback
-        inputs.add_context(self.config, run, self.options.context, is_kept=is_kept)
+        inputs.add_context(self.config, run, self.options, can_keep=can_keep)
         if self.options.run_id:
             run["id"] = self.options.run_id
             await self.lease.db.call(self._require_still_queued, run["id"])
