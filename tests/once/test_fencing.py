@@ -44,7 +44,7 @@ def everything_in(db, query=None):
 @pytest.fixture
 def unfenced(db, monkeypatch):
     """Makes each write twice, first as if the lease had been taken. Lists the tables that this changed."""
-    database, changed, turn = connect(db), [], threading.RLock()
+    database, tried, changed, turn = connect(db), [], [], threading.RLock()
     query = database.query
     Memory(db).recall()  # which makes the store's tables
     monkeypatch.setattr(leases, "HEARTBEAT_SECONDS", 600)
@@ -57,6 +57,7 @@ def unfenced(db, monkeypatch):
                 if not is_read and query(
                     "UPDATE planloom_leases SET holder = '!' || holder RETURNING holder"
                 ):
+                    tried.append(what)
                     before = everything_in(db, query)
                     with suppress(LeaseLostError):
                         write(what, *params)
@@ -70,7 +71,8 @@ def unfenced(db, monkeypatch):
 
     for method in ("query", "transact" if db.startswith("sqlite") else "transact_on"):
         monkeypatch.setattr(database, method, twice(getattr(database, method)))
-    return changed
+    yield changed
+    assert len(tried) > 20
 
 
 def not_eve(name):
