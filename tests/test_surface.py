@@ -36,6 +36,10 @@ MODULES = [
 ]
 FIXTURE = ROOT / "tests/fixtures/surface.txt"
 UNDOCUMENTED = {
+    "Model.bind",
+    "Model.can_be_priced",
+    "Model.configured",
+    "Model.with_provider_tools",
     "Report.priced",
     "Case.source",
     "Trial.trajectory",

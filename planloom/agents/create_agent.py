@@ -13,19 +13,23 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
+from langgraph.config import get_config
 from langgraph.graph.state import CompiledStateGraph
 
 from planloom.agents.agent import Agent
 from planloom.agents.graph import GraphOptions, for_langchain, graph_agent
 from planloom.agents.options import Options, checked_options, memory_tools
 from planloom.errors import ConfigError, StorageError
-from planloom.models.calling import Prompt, usage_of
+from planloom.models import wrappers
+from planloom.models.calling import Prompt, require_unbroken
 from planloom.models.model import Model, ModelLike
+from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel, threads
+from planloom.plumbing.data import plain
 from planloom.runtime.approvals import gate
 from planloom.runtime.calls.direct import ModelFacts
 from planloom.runtime.calls.middleware import NODE_HOOKS, hook_of
-from planloom.runtime.calls.model import as_a_step
+from planloom.runtime.calls.model import as_a_step, cost_of
 from planloom.runtime.recording.journal import Journal
 from planloom.runtime.run import T
 from planloom.runtime.scope import Scope
@@ -185,19 +189,20 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
     ) -> ModelResponse[Any]:
         task = Task.current()
         request, prompt = _as_sent(task.scope, request)
-        model = ModelFacts.of(
-            task.scope, pregel.model_labels(request.model) if isinstance(request.model, BaseChatModel) else {}
-        )
+        model, stream = _facts_of(task.scope, request)
         answered: list[ModelResponse[Any] | StructuredOutputError] = []
 
         async def call() -> tuple[AIMessage, Usage]:
             try:
-                answered.append(response := await handler(request))
+                with stream.listening():
+                    answered.append(response := await handler(request))
                 reply = cast(AIMessage, response.result[0])
             except StructuredOutputError as error:  # the model has replied, and that is paid for
                 answered.append(error)
                 reply = error.ai_message
-            return reply, usage_of(reply, prompt, model.cost)
+            require_unbroken(reply)
+            reply.tool_calls = plain(reply.tool_calls)
+            return reply, cost_of(task.scope, model.tariff, prompt, reply)
 
         with task.calling(StorageError):
             reply = await as_a_step(task.scope, model, prompt, "model", call)
@@ -209,6 +214,14 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
         if isinstance(answered[0], StructuredOutputError):
             raise answered[0]
         return answered[0]
+
+
+def _facts_of(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelFacts, StreamCheck]:
+    model = wrappers.unwrap(wrappers.configured(wrappers.alternatives(request.model)[0], get_config()))
+    chat = model.core if isinstance(model.core, BaseChatModel) else None
+    labels = pregel.model_labels(chat, **model.settings | request.model_settings) if chat else {}
+    facts = ModelFacts.of(scope, labels)
+    return facts, StreamCheck(facts.tariff.provider, chat.require_finish_signal if chat else None)
 
 
 def _as_sent(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], Prompt]:

@@ -20,7 +20,6 @@ from planloom.agents.agent import Agent
 from planloom.agents.nesting import parents_own_keys
 from planloom.agents.options import (
     Options,
-    Tools,
     checked_options,
     make_config,
     memory_tools,
@@ -40,7 +39,7 @@ from planloom.state.agent import RESERVED_CHANNELS
 from planloom.storage.checkpoints import types_reached
 from planloom.tools.declare import tool
 from planloom.tools.parameters import asks_for_the_runtime
-from planloom.tools.tool import AnyGraph, Tool
+from planloom.tools.tool import AnyGraph, Tool, ToolLike
 from planloom.tools.toolbox import Toolbox, listed
 
 
@@ -67,7 +66,7 @@ def from_graph(
     builder: StateGraph[Any, Any, Any, Any] | CompiledStateGraph[Any, Any, Any, Any],
     *,
     model: ModelLike | None = None,
-    tools: Tools = (),
+    tools: Iterable[ToolLike] = (),
     **options: Unpack[GraphOptions[T]],
 ) -> Agent[T]:
     """In place of `builder.compile()`. The builder stays as it was, and a compiled graph keeps its options.
@@ -100,7 +99,7 @@ def from_graph(
     return graph_agent("graph", graph, model, [*listed(tools), *memory_tools(given)], given)
 
 
-def tool_node(tools: Tools, **options: Unpack[ToolNodeOptions]) -> ToolNode:
+def tool_node(tools: Iterable[ToolLike], **options: Unpack[ToolNodeOptions]) -> ToolNode:
     """In place of `ToolNode`, with all of its keywords. It also takes what `tool()` declares, and agents."""
     return GatedToolNode.adopting(ToolNode(for_langchain(tools), **options), {})
 
@@ -145,7 +144,7 @@ def graph_agent(
     pattern: str,
     graph: CompiledStateGraph[Any, Any, Any, Any],
     model: ModelLike | None,
-    tools: Tools,
+    tools: Iterable[ToolLike],
     given: Mapping[str, Any],
     also_loads: Iterable[object] = (),
 ) -> Agent[Any]:

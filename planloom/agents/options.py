@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypedDict, cast
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
-from pydantic import BaseModel
+from typing_extensions import TypeForm
 
 from planloom.errors import ConfigError
 from planloom.kits.memory import Memory
@@ -21,6 +21,7 @@ from planloom.runtime.run import T
 from planloom.runtime.tracing import Telemetry
 from planloom.state.budget import Budget, stated
 from planloom.state.guard import Guard
+from planloom.state.structured import check_shape
 from planloom.storage.connect import connect, saver_for
 from planloom.storage.store import store_for
 from planloom.tools.declare import tool
@@ -31,7 +32,7 @@ from planloom.tools.toolbox import Toolbox
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
 
-Tools: TypeAlias = Iterable[ToolLike]
+Tools: TypeAlias = Iterable[ToolLike | dict[str, Any]]  # a dict is a tool that the provider runs itself
 
 
 class Options(TypedDict, Generic[T], total=False):
@@ -40,7 +41,7 @@ class Options(TypedDict, Generic[T], total=False):
     name: str
     description: str
     prompt: str
-    output: type[T] | None
+    output: TypeForm[T] | None
     db: str | None
     checkpointer: BaseCheckpointSaver[Any] | bool | None
     store: BaseStore | None
@@ -77,7 +78,7 @@ def checked_options(
 def make_config(
     pattern: str,
     model: ModelLike | None,
-    tools: Tools,
+    tools: Iterable[ToolLike],
     given: Mapping[str, Any],
     adopt: Callable[[AnyGraph], Any],
 ) -> AgentConfig:
@@ -87,7 +88,7 @@ def make_config(
         name=given.get("name", pattern),
         description=given.get("description", ""),
         prompt=clean(given.get("prompt", "")),
-        output=given.get("output"),
+        output=None if given.get("output") is str else given.get("output"),
         model=None if model is None else as_model(model),
         roles={role: as_model(given[role]) for role in ROLES if role in given},
         toolbox=Toolbox(tools),
@@ -95,6 +96,7 @@ def make_config(
         store=given["store"] if "store" in given else store_for(db) if db else None,
         limits=stated(given.get("budget")),
         daily=stated(given.get("daily")),
+        states_usd=any(stated(given.get(name)).get("usd") for name in ("budget", "daily")),
         concurrency=whole_number("concurrency", given.get("concurrency", 16)),
         telemetry=given.get("telemetry"),
         on_request=optional_function("on_request", given.get("on_request")),
@@ -140,9 +142,8 @@ def _check(given: Mapping[str, Any]) -> None:
             raise ConfigError(f"{name}= must be text; got a {type(given[name]).__name__}.")
     if "name" in given and not (given["name"].strip() and given["name"].isprintable()):
         raise ConfigError(f"name={given['name']!r} must be printable text, and not blank.")
-    output = given.get("output", BaseModel)
-    if not (isinstance(output, type) and issubclass(output, BaseModel)):
-        raise ConfigError(f"output= must be a pydantic model class; got {output!r}.")
+    if "output" in given:
+        check_shape(given["output"])
     if "checkpointer" in given and not isinstance(given["checkpointer"], BaseCheckpointSaver | bool):
         raise ConfigError("checkpointer= must be a LangGraph saver. For a database URL, use db=.")
     if "store" in given and not isinstance(given["store"], BaseStore):

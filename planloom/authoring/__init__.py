@@ -4,7 +4,7 @@ from planloom.agents.agent import Agent
 from planloom.agents.options import PatternOptions, Tools
 from planloom.authoring.pattern import Member, Pattern
 from planloom.authoring.run import PatternRun, edge, emptied, node
-from planloom.models.calling import Prompt, PromptTooLongError
+from planloom.models.calling import Prompt, PromptTooLongError, bad_ending
 from planloom.models.model import Model, ModelLike
 from planloom.runtime.calls.agent import Report
 from planloom.runtime.run import T
@@ -34,6 +34,7 @@ __all__ = [
     "Tools",
     "UnreadableError",
     "Update",
+    "bad_ending",
     "edge",
     "emptied",
     "node",

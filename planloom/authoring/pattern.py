@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from langgraph.graph import StateGraph
-from pydantic import BaseModel
 
 from planloom.agents.agent import Agent
 from planloom.agents.graph import as_agent, as_conversing_agent
@@ -27,6 +26,7 @@ from planloom.runtime.config import GraphFacts
 from planloom.runtime.node import run_pattern_node
 from planloom.state.agent import Update
 from planloom.state.budget import Budget
+from planloom.state.structured import Shape
 from planloom.tools.declare import tool
 from planloom.tools.tool import AnyGraph, Tool
 from planloom.tools.toolbox import Toolbox, listed
@@ -56,7 +56,10 @@ class Pattern:
         if isinstance(given.get("checkpointer"), bool):
             raise ConfigError("checkpointer= must be a LangGraph saver. For a database URL, use db=.")
         middleware = _middleware(given["middleware"]) if given.get("middleware", ()) not in ([], ()) else None
-        tools = [with_agent(each, as_conversing_agent) for each in listed(() if tools is None else tools)]
+        every = listed(() if tools is None else tools)
+        if model is not None and (providers_own := [each for each in every if isinstance(each, dict)]):
+            model = as_model(model).with_provider_tools(providers_own)
+        tools = [with_agent(each, as_conversing_agent) for each in every if not isinstance(each, dict)]
         tools += [*(middleware.tools if middleware else ()), *(memory_tools(given) if writes else ())]
         self._config = config = make_config(constructor.__name__, model, tools, given, as_agent)
         config.limits, config.middleware = budget.model_dump() | config.limits, middleware
@@ -66,8 +69,12 @@ class Pattern:
         return self._config.prompt
 
     @property
-    def output(self) -> type[BaseModel] | None:
+    def output(self) -> Shape | None:
         return self._config.output
+
+    @output.setter
+    def output(self, shape: Shape | None) -> None:
+        self._config.output = shape
 
     @property
     def toolbox(self) -> Toolbox:
@@ -90,7 +97,7 @@ class Pattern:
         model: ModelLike | None = None,
         *,
         prompt: str = "",
-        output: type[BaseModel] | None = None,
+        output: Shape | None = None,
     ) -> "Pattern":
         """A child with this agent's tools, middleware and limits, and with `prompt` added to its own."""
         helper, own = copy.copy(self), self._config

@@ -43,7 +43,7 @@ from planloom.state.budget import Halt, Meter
 from planloom.state.events import Event
 from planloom.state.messages import Action, Result
 from planloom.state.plan import Step, plan_faults
-from planloom.state.structured import UnreadableError
+from planloom.state.structured import Shape, UnreadableError, as_written
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Toolbox
 
@@ -108,7 +108,7 @@ class PatternRun(RunContext):
         return self._scope.config.prompt
 
     @property
-    def output(self) -> type[BaseModel] | None:
+    def output(self) -> Shape | None:
         return self._scope.config.output
 
     @property
@@ -168,7 +168,15 @@ class PatternRun(RunContext):
         reserve: int = 0,
     ) -> M:
         """Asks again with the fault named, and raises `UnreadableError` after the third reply."""
-        return await ask_json(self._scope, role, shape, instructions, question, model=model, reserve=reserve)
+        return (
+            await ask_json(self._scope, role, shape, instructions, question, model=model, reserve=reserve)
+        ).value
+
+    async def ask_output(self, instructions: str, question: str | Sequence[BaseMessage]) -> JsonValue:
+        """The same for the agent's `output=`, as the data that `end` takes."""
+        assert self.output
+        reading = await ask_json(self._scope, "model", self.output, instructions, question)
+        return cast(JsonValue, as_written(reading.as_data()))
 
     def shown_tools(self, found: Sequence[str] = ()) -> list[Tool[..., object]]:
         """Those that the policy permits, with any hidden ones that a search has `found`."""
@@ -269,6 +277,7 @@ class PatternRun(RunContext):
     async def remember(self, kind: str, key: str, value: dict[str, str]) -> None:
         """Keep it in the store, for later threads of this agent, tenant and user. A dry run keeps nothing."""
         if not (session := self._scope.session).config.is_dry_run:
+            await session.lease.confirm()
             await self._store().aput(
                 self._shelf(kind), key, {**value, "exposure": session.exposure}, index=False
             )
@@ -324,13 +333,12 @@ class PatternRun(RunContext):
     def end(
         self, answer: object, *, status: Status = "completed", reason: str = "", spoken: bool = False
     ) -> Update:
-        """The update that ends the run. Unless the answer was just `spoken`, a closing message gives it."""
+        """The update that ends the run. Unless the answer was just `spoken`, a closing message gives it.
+
+        With `output=`, the answer is plain data that it has yet to validate.
+        """
         outcome = self._scope.end(status, reason, answer)
-        return (
-            {"outcome": outcome}
-            if spoken
-            else {"outcome": outcome, "messages": [self._scope.closing_message()]}
-        )
+        return {"outcome": outcome} | ({} if spoken else {"messages": [self._scope.closing_message()]})
 
     def _store(self) -> BaseStore:
         if store := self._scope.config.store or self._scope.session.config.store:

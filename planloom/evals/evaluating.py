@@ -172,9 +172,12 @@ class _Session:
 
 
 def _is_priced(agent: Agent[Any], trials: list[Trial]) -> bool:
-    """The models that a graph calls for itself are known only by what they were charged."""
-    if models := agent.agent_config.models():
-        return all(model.cost for model in models)
+    """Models that are priced by their replies, or that a graph calls itself, are known by their charges."""
+    models = agent.agent_config.models()
+    if not all(model.can_be_priced for model in models):
+        return False
+    if models and all(model.tariff.is_known for model in models):
+        return True
     return all(trial.usage.usd or not trial.usage.tokens for trial in trials)
 
 

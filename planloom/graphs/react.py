@@ -6,7 +6,6 @@ from typing import Any, Unpack
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
-from pydantic import BaseModel
 
 from planloom.authoring import Agent, Member, Model, ModelLike, Pattern, PatternOptions, T, Tools, edge, node
 from planloom.errors import ConfigError
@@ -14,7 +13,7 @@ from planloom.graphs.common import LOOP, Verify, required, unless_ended
 from planloom.nodes.loop.turn import act, after_thinking, partial_answer, think, verify
 from planloom.plumbing.arguments import optional_function
 from planloom.state.loop import LoopState
-from planloom.state.structured import json_instruction
+from planloom.state.structured import Shape, json_instruction
 
 INSTRUCTIONS = (
     "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Say in a "
@@ -64,9 +63,7 @@ def loop(
     return pattern.compile(graph, fresh_state={"checks": []}, model_nodes=[mind])
 
 
-def worker(
-    parent: Pattern, given: object, role: str, output: type[BaseModel] | None = None, brief: str = ""
-) -> Member:
+def worker(parent: Pattern, given: object, role: str, output: Shape | None = None, brief: str = "") -> Member:
     """The agent that was given, or else ReAct with the parent's tools, on any model that was given."""
     if isinstance(given, Pregel):
         return Member(given)

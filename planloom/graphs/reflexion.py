@@ -1,6 +1,6 @@
 """Reflexion: attempt, check, write a lesson, undo, and attempt again."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from langgraph.graph import END, START, StateGraph
 
@@ -8,11 +8,10 @@ from planloom.authoring import Agent, Member, ModelLike, Pattern, PatternOptions
 from planloom.errors import ConfigError
 from planloom.graphs.common import NESTED, Graph, Verify, required, unless_ended
 from planloom.graphs.react import worker
-from planloom.nodes.reflexion.attempt import attempt, check
+from planloom.nodes.reflexion.attempt import attempt, best_so_far, check
 from planloom.nodes.reflexion.lessons import recall, reflect, undo
 from planloom.plumbing.arguments import optional_function, whole_number
 from planloom.state.reflexion import ReflexionState
-from planloom.state.verdict import best_answer
 
 FRESH: Update = {"trial": None, "attempts": [], "lessons": [], "reflected": 0, "standing_writes": []}
 
@@ -38,6 +37,7 @@ def reflexion(
     """
     pattern = Pattern(reflexion, required(model), tools, options, budget=NESTED, writes=True)
     member = worker(pattern, actor, "actor", pattern.output)
+    pattern.output = pattern.output or member.output
     reachable = [*pattern.all_tools, *member.all_tools]
     if final := dict.fromkeys(tool.name for tool in reachable if tool.conduct.effect == "irreversible"):
         raise ConfigError(
@@ -73,21 +73,19 @@ def _graph(
         return "reflect" if len(state["attempts"]) > state["reflected"] else "check"
 
     graph = StateGraph(ReflexionState)
-    graph.add_node("attempt", node(attempt, _best, actor=actor, reserve=0 if verify else 1))
-    graph.add_node("check", node(check, _best, verify=verify, most_attempts=attempts, patience=patience))
-    graph.add_node("reflect", node(reflect, _best, remembers=remembers))
-    graph.add_node("undo", node(undo, _best, writes=writes))
+    graph.add_node("attempt", node(attempt, best_so_far, actor=actor, reserve=0 if verify else 1))
+    graph.add_node(
+        "check", node(check, best_so_far, verify=verify, most_attempts=attempts, patience=patience)
+    )
+    graph.add_node("reflect", node(reflect, best_so_far, remembers=remembers))
+    graph.add_node("undo", node(undo, best_so_far, writes=writes))
     graph.add_conditional_edges(
         START, edge(at_start), ["attempt", "check", "reflect", *["recall"] * remembers]
     )
     if remembers:
-        graph.add_node("recall", node(recall, _best))
+        graph.add_node("recall", node(recall, best_so_far))
         graph.add_edge("recall", "attempt")
     for source, target in (("attempt", "check"), ("check", "reflect"), ("reflect", "undo")):
         graph.add_conditional_edges(source, unless_ended(target), [target, END])
     graph.add_edge("undo", "attempt")
     return graph
-
-
-def _best(state: ReflexionState) -> Any:
-    return best_answer(state["attempts"]) or (state["trial"] and state["trial"]["answer"])

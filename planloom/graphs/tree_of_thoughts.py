@@ -65,7 +65,7 @@ def tree_of_thoughts(
     Args:
         breadth, beam, depth: Children of a thought, paths kept at each level, and thoughts in a path.
         scoring, samples: The model scores each thought ("value") or picks the best ("vote"), this many times.
-        threshold: Thoughts that score below it are dropped. The model's scores run from 0 to 1.
+        threshold: Thoughts that score below it are dropped, but for "mcts". A model scores from 0 to 1.
         rollouts: How many paths "mcts" follows to their end.
         propose, evaluate, key, verify: Verifys; see docs/patterns.md.
     """

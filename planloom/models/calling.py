@@ -1,40 +1,47 @@
-"""One model call: its retries and fallbacks, the cheapest way to make it, and what it cost."""
+"""One model call: its retries and fallbacks, the cheapest way to make it, and whether its reply is whole."""
 
 import asyncio
 import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from langchain_core.callbacks import CallbackManager
-from langchain_core.exceptions import ContextOverflowError, ModelAuthenticationError, ModelNotFoundError
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 from langchain_core.messages.tool import tool_call
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 
 from planloom.errors import ConfigError, ModelCallError, PlanloomError
 from planloom.models import providers
-from planloom.models.model import Model, Specs
-from planloom.models.prices import Pricer
-from planloom.models.streams import CountUsageOnce
+from planloom.models.history import accepted_by, without_tools_media
+from planloom.models.model import Binding, Model, Specs
+from planloom.models.providers.base import Provider, Settings, status_of
+from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import plain, shorten
-from planloom.plumbing.failures import LONGEST_WAIT, http_status, is_transient, wait_before_retry
-from planloom.state.budget import Usage
-from planloom.state.messages import message_tokens, text_tokens
+from planloom.plumbing.failures import LONGEST_WAIT, wait_before_retry
+from planloom.state.messages import EndingKind, ending_words, has_media, message_tokens, text_tokens
 from planloom.state.structured import json_values
 
 _WRAPPERS = ("invoke", "generate_prompt", "generate", "ainvoke", "agenerate_prompt", "agenerate")
 _STOCK = {name: getattr(BaseChatModel, name) for name in _WRAPPERS}
-MOST_BINDINGS = 256
-_OVERFLOW = re.compile(r"context[ _](length|window|size)|prompt is too long", re.IGNORECASE)
+_TOLD: dict[EndingKind, str] = {
+    "cut_off": "was cut off by the token limit",
+    "refused": "was a refusal, or was filtered",
+    "paused": "was paused before its end",
+    "malformed": "was malformed",
+    "failed": "broke off",
+    "unknown": "ended in a way that is not known to be whole",
+}
 
 
 class PromptTooLongError(ModelCallError):
@@ -55,10 +62,62 @@ class Prompt:
     streamed: bool = True  # False for the runtime's own calls, which a chat window should not show
 
 
-async def call_model(model: Model, prompt: Prompt, seconds: float) -> tuple[AIMessage, Usage]:
-    """The first reply from the model or its fallbacks, and what it cost."""
+@dataclass(frozen=True)
+class Ending:
+    """Why a reply may not be acted on."""
+
+    kind: EndingKind
+    word: str  # the provider's
+
+    def __str__(self) -> str:
+        return f"{self.told} ({self.word})"
+
+    @property
+    def told(self) -> str:
+        return _TOLD[self.kind]
+
+    @property
+    def is_final(self) -> bool:
+        """Whether asking again would be paying for the same."""
+        return self.kind in ("refused", "unknown")
+
+
+def bad_ending(reply: AIMessage) -> Ending | None:
+    """None if the reply is whole, or comes from a model that reports no ending."""
+    if not (metadata := reply.response_metadata):
+        return None
+    if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):  # Gemini then gives no ending
+        return Ending("refused", str(getattr(blocked, "value", blocked)))
+    detail = (metadata.get("incomplete_details") or {}).get("reason")
+    langchains = _kind_of(str(metadata.get("normalized_finish_reason")))
+    words = [detail] if detail else ending_words(reply)
+    endings = [Ending(_kind_of(word) or langchains or "unknown", word) for word in words]
+    # A refusal, or a gateway's cut-off, may come with a plain "stop".
+    besides = (
+        str(metadata.get(key)) for key in ("native_finish_reason", "normalized_finish_reason", "status")
+    )
+    endings += [Ending(kind, word) for word in besides if (kind := _kind_of(word))]
+    return next((ending for ending in endings if ending.kind != "whole"), None)
+
+
+def _kind_of(word: str) -> EndingKind | None:
+    """LangChain joins the words of a stream that gives its ending twice."""
+    return providers.ENDINGS.get(word.lower()) or providers.ENDINGS.get(
+        re.sub(r"^(.+?)\1+$", r"\1", word.lower())
+    )
+
+
+def require_unbroken(reply: AIMessage) -> None:
+    """Raise an error that is worth a retry, if the provider failed in the middle of this reply."""
+    if (ending := bad_ending(reply)) and ending.kind == "failed":
+        raise IncompleteStreamError(f"The reply {ending}.", raw_message=reply)
+
+
+async def call_model(model: Model, prompt: Prompt, seconds: float) -> tuple[AIMessage, Model]:
+    """The first reply from the model or its fallbacks, and which of them gave it."""
     failures: list[tuple[Model, Exception]] = []
     for candidate in (model, *model.fallbacks):
+        candidate = candidate.configured(get_config()) if candidate.is_configurable else candidate
         try:
             reply = await _with_retries(candidate, prompt, seconds)
         except (PlanloomError, GraphBubbleUp):
@@ -66,80 +125,115 @@ async def call_model(model: Model, prompt: Prompt, seconds: float) -> tuple[AIMe
         except Exception as error:
             failures.append((candidate, error))
         else:
-            reply = tidy(reply, read_text_calls=candidate.text_calls and bool(prompt.tools))
-            return reply, usage_of(reply, prompt, candidate.cost)
+            return tidy(reply, read_text_calls=candidate.text_calls and bool(prompt.tools)), candidate
     raise _explained(failures) from failures[0][1]
 
 
 async def _with_retries(model: Model, prompt: Prompt, seconds: float) -> AIMessage:
-    shape = providers.json_settings(model.chat, prompt.schema) if prompt.schema else {}
-    # Hang up soon after the deadline, as a sync call that is merely abandoned goes on being billed.
-    timeout = {"timeout": seconds + 1} if model.takes_timeout and math.isfinite(seconds) else {}
-    failures = 0
+    rules, failures = model.rules, 0
     while True:
+        key = id(prompt.tools), prompt.may_call
+        binding = model.bindings.get(key) or model.bind(prompt.tools, may_call=prompt.may_call)
+        held = rules.reply_format(prompt.schema, has_tools=binding.has_tools) if prompt.schema else {}
         try:
-            return await _invoke(model, prompt, shape | timeout)
+            require_unbroken(reply := await _invoke(model, binding, prompt, held, seconds))
         except Exception as error:
-            if shape and (http_status(error) == 400 or "FinishReason" in type(error).__name__):
-                shape = {}  # not every server that speaks OpenAI's API takes a schema; the prompt has it too
-                continue
-            failures += 1
-            wait = wait_before_retry(failures, error)
-            if failures > model.retries or not is_transient(error) or wait > LONGEST_WAIT:
-                raise
-            await asyncio.sleep(wait)
+            if reported := rules.reply_in(error):
+                return reported
+            kind = rules.failure_kind(error)
+            if rules.learns_from(error):
+                model.bindings = {}
+            elif kind == "lasting" and status_of(error) and (plainer := _plainer(prompt, is_held=bool(held))):
+                prompt = plainer
+            else:
+                failures += 1
+                wait = wait_before_retry(failures, error)
+                if (
+                    kind != "passing"
+                    or failures > model.retries
+                    or wait > LONGEST_WAIT
+                    or rules.has_retried(error)
+                ):
+                    raise
+                await asyncio.sleep(wait)
+        else:
+            return reply
 
 
-async def _invoke(model: Model, prompt: Prompt, extra: dict[str, Any]) -> AIMessage:
-    chat, own = _prepared(model, prompt.tools, may_call=prompt.may_call)
-    messages, settings = list(prompt.messages), {**extra, **own, **prompt.settings}
+def _plainer(prompt: Prompt, *, is_held: bool) -> Prompt | None:
+    """A refused request without what may be the cause, and can be done without."""
+    if is_held:  # not every server takes every schema, and the text gives it too
+        return replace(prompt, schema=None)
+    if any(message.type == "tool" and has_media(message.content) for message in prompt.messages):
+        return replace(prompt, messages=without_tools_media(prompt.messages))  # or no later turn would pass
+    return None
+
+
+async def _invoke(
+    model: Model, binding: Binding, prompt: Prompt, held: Settings, seconds: float
+) -> AIMessage:
+    rules, chat, messages = model.rules, binding.chat, list(prompt.messages)
+    settings = _merged(held, binding.settings, prompt.settings)
+    if type(rules) is not Provider:
+        messages = accepted_by(rules, messages)
+        # Hang up soon after the deadline, as a sync call that is merely abandoned goes on being billed.
+        # A cache's key has every setting in it, and this one is never the same twice.
+        timeout = {} if math.isinf(seconds) or _has_cache(model.chat) else rules.timeout(seconds + 1)
+        settings = _merged(timeout, settings, rules.for_history(messages))
     # An async HTTP client belongs to one event loop, so sync callers keep to the sync client.
-    kind: type = type(getattr(chat, "bound", chat))
-    use_async = _has_async_client(kind) and not threads.CALLER_IS_SYNC.get()
-    if prompt.is_plain and isinstance(chat, BaseChatModel) and not _is_watched(chat):
+    use_async = _has_async_client(type(model.chat)) and not threads.CALLER_IS_SYNC.get()
+    may_stream = rules.always_streams or settings.get("stream")
+    if prompt.is_plain and isinstance(chat, BaseChatModel) and not (may_stream or _is_watched(chat)):
         # The wrappers only serve callbacks, and walk the whole history three times to do it.
         result = await threads.call(pregel.bare_generate(chat, use_async), messages, **settings)
         return cast(AIMessage, result.generations[0].message)
-    config: RunnableConfig | None = None if prompt.streamed else {"tags": [TAG_NOSTREAM]}
-    reply: AIMessage = await threads.call(
-        chat.ainvoke if use_async else chat.invoke, messages, config, **settings
-    )
-    return reply
+    config: RunnableConfig = {} if prompt.streamed else {"tags": [TAG_NOSTREAM]}
+    if not isinstance(chat, BaseChatModel):  # its own callbacks would take the place of the run's
+        config = merge_configs(get_config(), config)
+    with StreamCheck(type(rules), model.chat.require_finish_signal).listening():
+        invoke = chat.ainvoke if use_async else chat.invoke
+        return cast(AIMessage, await threads.call(invoke, messages, config or None, **settings))
 
 
-def usage_of(reply: AIMessage, prompt: Prompt, price: Pricer | None) -> Usage:
-    reported = reply.usage_metadata if reply.usage_metadata and reply.usage_metadata["total_tokens"] else None
-    counts = reported or estimate_usage(prompt.messages, prompt.tools, reply)
-    return Usage(
-        input_tokens=counts["input_tokens"],
-        output_tokens=counts["output_tokens"],
-        usd=price(counts) if price else 0.0,
-        estimated=reported is None,
+def _merged(*parts: Mapping[str, Any]) -> Settings:
+    """The last has the say. Each may add fields to OpenAI's `extra_body`."""
+    body = {name: value for part in parts for name, value in (part.get("extra_body") or {}).items()}
+    return {name: value for part in parts for name, value in part.items()} | (
+        {"extra_body": body} if body else {}
     )
 
 
 def _explained(failures: list[tuple[Model, Exception]]) -> PlanloomError:
-    model, error = failures[0]
     told = "; ".join(f"{m.name}: {type(e).__name__}: {shorten(str(e), 500)}" for m, e in failures)
-    if isinstance(error, ContextOverflowError) or (_OVERFLOW.search(str(error)) and not is_transient(error)):
-        return PromptTooLongError(f"The prompt is too long ({told}). Shorten it, or set Model(window=).")
-    if isinstance(error, ModelAuthenticationError) or "resolve authentication" in str(error):
-        return providers.missing_key(model.provider, told)
-    if isinstance(error, ModelNotFoundError):
-        return ConfigError(f"The provider does not know this model ({told}). Check its name.")
-    failed = ModelCallError(f"The model call failed ({told}). Once that is mended, resume the thread.")
-    failed.is_outage = any(is_transient(cause) for _, cause in failures)
+    kinds = [model.rules.failure_kind(error) for model, error in failures]
+    match kinds[0]:
+        case "too_long":
+            return PromptTooLongError(f"The prompt is too long ({told}). Shorten it, or set Model(window=).")
+        case "bad_key":
+            return providers.missing_key(failures[0][0].provider, told)
+        case "no_such_model":
+            return ConfigError(f"The provider does not know this model ({told}). Check its name.")
+        case "no_credit":
+            failed = ModelCallError(
+                f"The account has no credit left ({told}). Add some, and resume the thread."
+            )
+        case _:
+            failed = ModelCallError(
+                f"The model call failed ({told}). Once that is mended, resume the thread."
+            )
+    failed.is_outage = "passing" in kinds
     return failed
 
 
 def _is_watched(chat: BaseChatModel) -> bool:
     """Whether a callback, a cache, a mock or a subclass would notice if the wrappers were skipped."""
-    if getattr(chat, "streaming", False) or chat.verbose or chat.cache or get_llm_cache():
+    if getattr(chat, "streaming", False) or chat.callbacks or chat.verbose or _has_cache(chat):
         return True
-    if any(getattr(getattr(chat, name), "__func__", None) is not stock for name, stock in _STOCK.items()):
-        return True
-    own = chat.callbacks or []
-    return not (isinstance(own, list) and all(isinstance(handler, CountUsageOnce) for handler in own))
+    return any(getattr(getattr(chat, name), "__func__", None) is not stock for name, stock in _STOCK.items())
+
+
+def _has_cache(chat: BaseChatModel) -> bool:
+    return bool(chat.cache or get_llm_cache())
 
 
 def has_listeners() -> bool:
@@ -176,7 +270,7 @@ def _text_calls(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, dict) and isinstance(item.get("name"), str):
                 args = next((item[key] for key in ("arguments", "args", "parameters") if key in item), None)
-                args = next(json_values(args), None) if isinstance(args, str) else args
+                args = next(iter(json_values(args)), None) if isinstance(args, str) else args
                 if isinstance(args, dict):
                     yield item["name"], args
 
@@ -185,26 +279,3 @@ def estimate_usage(prompt: Iterable[BaseMessage], tools: object, reply: AIMessag
     sent = sum(map(message_tokens, prompt)) + text_tokens(str(tools))
     received = message_tokens(reply)
     return {"input_tokens": sent, "output_tokens": received, "total_tokens": sent + received}
-
-
-def _prepared(model: Model, tools: Specs, *, may_call: bool) -> tuple[Runnable[Any, Any], dict[str, Any]]:
-    """The runnable to call with these tools, and the settings to call it with."""
-    if not tools or not (may_call or providers.is_anthropic(model.chat)):
-        return model.chat, model.settings
-    key = (id(tools), may_call)
-    if not (known := model.bindings.get(key)):
-        # Anthropic gets the tools even when it may not call them, which keeps its cached prefix.
-        choice: dict[str, Any] = {} if may_call else {"tool_choice": {"type": "none"}}
-        try:
-            bound = model.chat.bind_tools(tools, **choice)
-        except NotImplementedError:
-            raise ConfigError(f"{model.name} cannot call tools. Use a model that has bind_tools.") from None
-        settings = providers.cache_settings(model.chat) | model.settings
-        if isinstance(bound, RunnableBinding) and not (bound.config or bound.config_factories):
-            settings = dict(bound.kwargs) | settings
-            bound = bound.bound  # one wrapper fewer at each call
-        if len(model.bindings) >= MOST_BINDINGS:  # tool search makes ever new sets of tools
-            model.bindings = {}
-        # Holding `tools` keeps its id from being reused.
-        model.bindings[key] = known = tools, bound, settings
-    return known[1:]

@@ -4,11 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from planloom.authoring import PatternRun, UnreadableError
+from planloom.authoring import Member, PatternRun, UnreadableError
 from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, clean, shorten
 from planloom.state.agent import Hook
-from planloom.state.structured import as_json_data, read_as
+from planloom.state.structured import Answered, as_written, name_of, read
 from planloom.state.verdict import Checked, Verdict
 
 JUDGE = (
@@ -36,17 +36,17 @@ async def judge(run: PatternRun, task: str, answer: Any, standard: str, *, reser
 
 async def check_answer(run: PatternRun, verify: Hook | None, answer: Any) -> Checked:
     """With `output=`, `verify` gets the instance, and an answer of another shape fails as no answer."""
-    given = answer
+    given, kept = answer, Answered(answer=answer)
     if output := run.output:
         try:
-            given = read_as(output, as_text(answer))
+            reading = read(output, as_text(answer))
         except UnreadableError as error:
             return failed(
-                None, f"The answer is not a valid {output.__name__}: {error}. Reply with the JSON only."
+                None, f"The answer is not a valid {name_of(output)}: {error}. Reply with the JSON only."
             )
-        answer = as_json_data(given)
+        given, kept = reading.value, reading.as_data()
     verdict = await ask_checker(run, verify, given) if verify else Verdict(True)
-    return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
+    return {**kept, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
 
 
 async def ask_checker(run: PatternRun, verify: Hook, answer: Any) -> Verdict:
@@ -65,13 +65,17 @@ async def reshape(run: PatternRun, answer: Any, *, may_ask: bool = True) -> Any:
     """The answer in the form that `output=` asks for, by a model call if need be. None if it cannot be."""
     checked = await check_answer(run, None, answer)
     if checked["passed"] or answer is None or not may_ask or not run.output:
-        return checked["answer"]
+        return as_written(checked)
     question = f"Task:\n{run.task}\n\nAnswer:\n{as_text(answer)}"
     try:
-        shaped = await run.ask_json("model", run.output, _RESHAPE, question)
+        return await run.ask_output(_RESHAPE, question)
     except UnreadableError:
         return None
-    return as_json_data(shaped)
+
+
+def passed_on(run: PatternRun, agent: Member, given: Answered) -> Any:
+    """A child's answer for this agent's `output=` to read, which must not repeat the child's validators."""
+    return as_written(given) if run.output and run.output == agent.output else given["answer"]
 
 
 def failed(answer: Any, feedback: str) -> Checked:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 from langgraph.store.base import BaseStore
-from pydantic import BaseModel
 
 from planloom.errors import ConfigError
 from planloom.models.model import Model
+from planloom.models.prices import no_price
 from planloom.runtime.approvals.requests import Request
 from planloom.runtime.tracing import Telemetry
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Limits
 from planloom.state.guard import Guard
+from planloom.state.structured import Shape
 from planloom.storage.checkpoints import TypeNames
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
@@ -67,7 +68,7 @@ class AgentConfig:
     name: str
     description: str
     prompt: str
-    output: type[BaseModel] | None
+    output: Shape | None
     model: Model | None  # None in a team that only directs other agents, or a graph that calls its own
     roles: dict[str, Model]
     toolbox: Toolbox
@@ -75,6 +76,7 @@ class AgentConfig:
     store: BaseStore | None
     limits: Limits
     daily: Limits
+    states_usd: bool  # the user has set a dollar limit, and not just left the default
     concurrency: int
     on_request: Callable[[Request], object] | None
     telemetry: Telemetry | None
@@ -116,8 +118,7 @@ class AgentConfig:
         if all(given.get("usd") is None for given in limits):
             return
         for model in self.models():
-            if model.cost is None:
+            if not model.can_be_priced:
                 raise ConfigError(
-                    f"A usd limit needs a price, and {model.name} has no known one. Give it in dollars per "
-                    "million tokens, as in Model(model, price={'input': 3, 'output': 15}), or drop the limit."
+                    f"A usd limit needs a price, and {no_price(model.name)}, or drop the limit."
                 )

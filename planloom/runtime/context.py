@@ -15,6 +15,7 @@ from langchain_core.messages import (
 )
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel, JsonValue
+from typing_extensions import TypeForm
 
 from planloom.errors import ConfigError, InputError, ModelCallError
 from planloom.models.calling import Prompt
@@ -41,14 +42,22 @@ from planloom.state.agent import RESERVED_CHANNELS, Status, Update
 from planloom.state.budget import Halt, Usage
 from planloom.state.events import Event
 from planloom.state.messages import Action
-from planloom.state.structured import UnreadableError, as_json_data, fits, read_as
+from planloom.state.structured import (
+    UnreadableError,
+    as_json_data,
+    check_shape,
+    fits,
+    is_instance_of,
+    name_of,
+    read_as,
+    schema_of,
+)
 from planloom.tools.tool import AnyGraph, ToolLike
 from planloom.tools.toolbox import listed
 
 if TYPE_CHECKING:
     from planloom.agents.agent import Agent
 
-M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 
 Messages: TypeAlias = str | Sequence[MessageLikeRepresentation]
@@ -120,26 +129,28 @@ class RunContext:
         *,
         role: str = "model",
         tools: Iterable[str | ToolLike] = (),
-        output: type[M],
-    ) -> M: ...
+        output: TypeForm[T],
+    ) -> T: ...
     async def acall_model(
         self,
         messages: Messages,
         *,
         role: str = "model",
         tools: Iterable[str | ToolLike] = (),
-        output: type[M] | None = None,
-    ) -> AIMessage | M:
+        output: TypeForm[T] | None = None,
+    ) -> AIMessage | T:
         """The async form of `call_model`."""
         scope, specs = self._scope, self._specs(tools)
         asked, model = self._with_prompt(messages, role), scope.model(role)
-        if output is not None and (specs or not (isinstance(output, type) and issubclass(output, BaseModel))):
-            raise ConfigError("output= takes a pydantic model class, and does not go with tools=.")
+        if output is not None:
+            check_shape(output)
+            if specs:
+                raise ConfigError("call_model takes output= or tools=, not both. Make two calls.")
         async with self._recorded():
             try:
                 if output:
                     system = asked.pop(0).text if asked[0].type == "system" else ""
-                    return await ask_json(scope, role, output, system, asked, known_as=_whole_prompt)
+                    return (await ask_json(scope, role, output, system, asked, known_as=_whole_prompt)).value
                 return await ask_whole(scope, model, Prompt(asked, specs, known_as=_whole_prompt), role)
             except UnreadableError as error:
                 raise ModelCallError(f"The model gave no usable reply: {error}.") from error
@@ -160,22 +171,22 @@ class RunContext:
         *,
         role: str = "model",
         tools: Iterable[str | ToolLike] = (),
-        output: type[M],
-    ) -> M: ...
+        output: TypeForm[T],
+    ) -> T: ...
     def call_model(
         self,
         messages: Messages,
         *,
         role: str = "model",
         tools: Iterable[str | ToolLike] = (),
-        output: type[M] | None = None,
-    ) -> AIMessage | M:
+        output: TypeForm[T] | None = None,
+    ) -> AIMessage | T:
         """The model's reply, or with `output` the validated instance.
 
         `tools`, or their names, are shown, not run.
         """
         return cast(
-            AIMessage | M,
+            AIMessage | T,
             _blocking(
                 "call_model", lambda: self.acall_model(messages, role=role, tools=tools, output=output)
             ),
@@ -230,8 +241,8 @@ class RunContext:
     @overload
     async def aask_person(self, question: str, *, output: None = None) -> str: ...
     @overload
-    async def aask_person(self, question: str, *, output: type[M]) -> M: ...
-    async def aask_person(self, question: str, *, output: type[M] | None = None) -> str | M:
+    async def aask_person(self, question: str, *, output: TypeForm[T]) -> T: ...
+    async def aask_person(self, question: str, *, output: TypeForm[T] | None = None) -> str | T:
         """The async form of `ask_person`."""
         scope, task, question = self._scope, Task.current(), clean(str(question))
         key = task.owner.key_for("question", question)
@@ -245,7 +256,7 @@ class RunContext:
         }
         terms = DecisionRules(
             allowed=["respond", "answer", "reject"],
-            answer_schema=output.model_json_schema() if output else {"type": "string"},
+            answer_schema=schema_of(output) if output else {"type": "string"},
         )
         async with self._recorded():
             decision = await gate.ask_person(scope, "question", asked, question, terms=terms)
@@ -260,13 +271,13 @@ class RunContext:
     @overload
     def ask_person(self, question: str, *, output: None = None) -> str: ...
     @overload
-    def ask_person(self, question: str, *, output: type[M]) -> M: ...
-    def ask_person(self, question: str, *, output: type[M] | None = None) -> str | M:
+    def ask_person(self, question: str, *, output: TypeForm[T]) -> T: ...
+    def ask_person(self, question: str, *, output: TypeForm[T] | None = None) -> str | T:
         """Pause until someone answers, with text or with what `output` accepts.
 
         A rejection cancels the run.
         """
-        return cast(str | M, _blocking("ask_person", lambda: self.aask_person(question, output=output)))
+        return cast(str | T, _blocking("ask_person", lambda: self.aask_person(question, output=output)))
 
     def emit(self, event: str, /, **fields: object) -> None:
         """Send an event of your own to `stream_mode="custom"`."""
@@ -281,10 +292,13 @@ class RunContext:
     def end(self, answer: object, *, status: Status = "completed", reason: str = "") -> Update:
         """The state update that ends the run. Return it from a node, alone or among your own keys."""
         output = self._scope.config.output
-        data = as_json_data(answer) if isinstance(answer, BaseModel) else plain(answer)
-        if output and status == "completed" and not fits(output, data):
+        is_made = output is not None and is_instance_of(output, answer)
+        data = as_json_data(answer) if is_made or isinstance(answer, BaseModel) else plain(answer)
+        self._scope.answer = answer if is_made else None
+        if output is not None and status == "completed" and not (is_made or fits(output, data)):
+            name = name_of(output)
             raise ConfigError(
-                f"end() was given an answer that is not a valid {output.__name__}, which output= asks for."
+                f"end() was given an answer that is not a valid {name}, which output= asks for."
             )
         ending = {
             "status": one_of("status", status, get_args(Status)),

@@ -68,10 +68,14 @@ async def screen_outcome(scope: Scope, outcome: Outcome) -> bool:
     try:
         if (answer := await screen_answer(scope, outcome["answer"])) == outcome["answer"]:
             return False
+        scope.answer = None
+        if "source" in outcome:
+            answer = await screen_answer(scope, outcome["source"])
         if scope.config.output and not fits(scope.config.output, answer):
             raise BlockedError("A guard rewrote the answer into a form that output= does not accept.")
         scope.end(outcome["status"], outcome["reason"], answer)
     except BlockedError as blocked:
+        scope.answer = None
         scope.end("incomplete", str(blocked), None)
     return True
 

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from langchain_core.messages import AIMessage
 from langgraph.config import get_stream_writer
+from pydantic import ValidationError
 
 from planloom.errors import ConfigError
 from planloom.models.model import Model
@@ -33,7 +34,7 @@ from planloom.state.agent import Exposure, Outcome, RunInfo, Status
 from planloom.state.budget import RESOURCES, Halt, Limits, Meter, Resource
 from planloom.state.events import Event
 from planloom.state.messages import BYTES_PER_TOKEN
-from planloom.state.structured import fits
+from planloom.state.structured import Answered, Reading, as_json_data, validated
 from planloom.storage import runs
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import Lease
@@ -289,12 +290,26 @@ class Scope:
             raise Halt("budget", "seconds") from None
 
     def end(self, status: Status, reason: str, answer: Any) -> Outcome:
-        if status != "completed" and self.config.output and not fits(self.config.output, answer):
-            answer = None
-        self.outcome = {"status": status, "reason": reason, "answer": answer, "usage": self.meter.usage()}
+        """`answer` is plain data. One that `output=` does not take is no answer."""
+        kept = (
+            self._validated(answer) if self.config.output and answer is not None else Answered(answer=answer)
+        )
+        self.outcome = {"status": status, "reason": reason, **kept, "usage": self.meter.usage()}
         if getattr(callbacks := pregel.running_config().get("callbacks"), "handlers", None):
             tag_langsmith_run(cast(Any, callbacks), status)
         return self.outcome
+
+    def _validated(self, answer: object) -> Answered:
+        output = self.config.output
+        assert output
+        if self.answer is not None and as_json_data(self.answer) == answer:  # the graph has made the instance
+            return {"answer": answer}
+        try:
+            reading = Reading(output, answer, validated(output, answer))
+        except ValidationError:
+            return {"answer": None}
+        self.answer = reading.value
+        return reading.as_data()
 
     def parents_halt(self) -> Halt | None:
         """Set when this child has stopped for its parent's limits, not for its own."""

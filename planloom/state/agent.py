@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from planloom.plumbing.pregel import merge_messages
+from planloom.state.structured import Answered
 
 THREAD_ID_CHARACTERS = 255
 INPUT_CHARACTERS = 4_000_000
@@ -86,10 +87,9 @@ class RunInfo(TypedDict):
     needs_context: NotRequired[bool]  # its context could not be saved
 
 
-class Outcome(TypedDict):
+class Outcome(Answered):
     status: Status
     reason: str
-    answer: Any
     usage: dict[str, Any]
 
 

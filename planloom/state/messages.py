@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, NotRequired, cast
+from typing import Any, Literal, NotRequired, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
@@ -11,6 +11,8 @@ from typing_extensions import TypedDict
 from planloom.plumbing.data import as_text
 
 UNKNOWN_OUTCOME = "unknown_outcome"
+# Follows a reply to a tool approval, which would otherwise read as the tool's own success.
+PERSON_REPLIED = "The tool did not run. A person wrote this in reply to your call."
 
 
 class Action(TypedDict):
@@ -59,7 +61,13 @@ def failure(kind: str, error: str, hint: str) -> Result:
     return {"ok": False, "value": {"error": error, "type": kind, "hint": hint}}
 
 
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
+# How a reply ended. Only one that is "whole" may be acted on.
+EndingKind = Literal["whole", "cut_off", "refused", "paused", "malformed", "failed", "unknown"]
+BROKEN = "broken_stream"  # our word for the ending of a stream that gave none
+TRIMMED = "planloom_trimmed"  # in the metadata of a reply whose calls we took out
+NO_REPLY = "(no reply)"  # providers refuse an empty message in the history
+
+_ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "invalid_tool_call")
 
 # On the safe side: English prose runs at four bytes a token, JSON and code nearer three.
@@ -121,9 +129,12 @@ def result_text(result: Result) -> str:
 def result_message(
     result: Result, name: str, tool_call_id: str, message_id: str | None = None
 ) -> ToolMessage:
-    is_media = has_media(result["value"]) and "note" not in result
+    value, notes = (
+        result["value"],
+        [{"type": "text", "text": f"[{result['note']}]"}] if "note" in result else [],
+    )
     return ToolMessage(
-        cast(list[Any], result["value"]) if is_media else result_text(result),
+        [*cast(list[Any], value), *notes] if has_media(value) else result_text(result),
         id=message_id,
         name=name,
         tool_call_id=tool_call_id,
@@ -143,28 +154,23 @@ def transcript(messages: Sequence[BaseMessage]) -> str:
     return "\n".join(lines)
 
 
-def finish_reasons(reply: AIMessage) -> list[str]:
-    stops = (reply.response_metadata.get(key) for key in ("finish_reason", "stop_reason", "status"))
-    return [str(stop).lower() for stop in stops if stop]
-
-
-def was_cut_off(reply: AIMessage) -> bool:
-    return not _CUT_OFF.isdisjoint(finish_reasons(reply))
+def ending_words(reply: AIMessage) -> list[str]:
+    """What the provider called the reply's ending. Fakes and home-made models say nothing."""
+    metadata = reply.response_metadata
+    return list(dict.fromkeys(str(metadata[key]) for key in _ENDING_KEYS if metadata.get(key)))
 
 
 def without_calls(reply: AIMessage) -> AIMessage:
-    """The reply without its tool calls. Reasoning blocks stay as they are, because they are signed."""
-    content = reply.content
+    """The reply as it is kept when none of its calls may run."""
+    content, metadata = reply.content, reply.response_metadata | {TRIMMED: True}
     if isinstance(content, list):
         content = [b for b in content if not (isinstance(b, dict) and b.get("type") in _CALL_BLOCKS)]
-    bare = reply.model_copy(update={"content": content, "tool_calls": [], "invalid_tool_calls": []})
-    if not bare.text.strip():  # providers refuse an empty message in the history
-        filler = "(no reply)"
-        bare.content = (
-            [*content, {"type": "text", "text": filler}] if content and isinstance(content, list) else filler
-        )
-        bare.response_metadata = bare.response_metadata | {"planloom": "empty"}
-    return bare
+    if not reply.text.strip():
+        is_blocks = content and isinstance(content, list)
+        content = [*content, {"type": "text", "text": NO_REPLY}] if is_blocks else NO_REPLY
+        metadata["planloom"] = "empty"
+    bare = {"content": content, "tool_calls": [], "invalid_tool_calls": [], "response_metadata": metadata}
+    return reply.model_copy(update=bare)
 
 
 def text_tokens(text: str) -> int:

@@ -1,17 +1,15 @@
 """The state of Reflexion."""
 
-from typing import Any, NotRequired
-
-from typing_extensions import TypedDict
+from typing import NotRequired
 
 from planloom.state.agent import AgentState
+from planloom.state.structured import Answered
 from planloom.state.verdict import Checked
 
 
-class Trial(TypedDict):
+class Trial(Answered):
     """What the actor just did."""
 
-    answer: Any
     ns: str
     trace: str
     fault: NotRequired[str]  # why it fails without a check

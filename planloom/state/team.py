@@ -2,18 +2,16 @@
 
 from typing import Annotated, Any
 
-from typing_extensions import TypedDict
-
 from planloom.state.agent import AgentState, Status, deltas, merge_entries
+from planloom.state.structured import Answered
 
 
-class Contribution(TypedDict):
+class Contribution(Answered):
     """What one member gave back, for one piece of work."""
 
     agent: str
     status: Status
     reason: str
-    answer: Any
     resume_from: str | None  # set if the team's own limits cut it short
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from typing_extensions import TypedDict
+from planloom.state.structured import Answered, as_written
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,9 @@ class Verdict:
         return bool(self.passed)
 
 
-class Checked(TypedDict):
+class Checked(Answered):
     """An answer with its verdict, as state holds it."""
 
-    answer: Any
     passed: bool
     feedback: str
     score: float | None
@@ -35,4 +34,4 @@ def rank(checked: Checked) -> tuple[bool, bool, float]:
 
 def best_answer(attempts: Sequence[Checked]) -> Any:
     """The answer that ranks highest. Ties go to the later one, which had more feedback."""
-    return max(reversed(attempts), key=rank)["answer"] if attempts else None
+    return as_written(max(reversed(attempts), key=rank)) if attempts else None

@@ -27,6 +27,7 @@ class Bedrock(Provider):
         "malformed_tool_use": "malformed",
     }
     errors = {
+        "invalid": (400, "ValidationException", ""),
         "rate_limit": (429, "ThrottlingException", "Too many requests, please wait before trying again."),
         "overloaded": (503, "ServiceUnavailableException", "Bedrock is unable to process your request."),
         "server_error": (500, "InternalServerException", "The system encountered an unexpected error."),

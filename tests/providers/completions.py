@@ -163,7 +163,7 @@ class OpenAI(Completions):
         yield from gpt.effort_faults(self.model, self.body.get("reasoning_effort"))
         effort = self.body.get("reasoning_effort") or ("medium" if release >= (5, 6) else "none")
         if self.functions and effort != "none" and release >= (5, 4):
-            yield f"{self.model} takes tools with reasoning only on the Responses API"
+            yield f"{self.model} takes tools with reasoning only on /v1/responses"
 
 
 class Azure(OpenAI):

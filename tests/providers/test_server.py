@@ -112,8 +112,8 @@ def test_a_bad_history_is_refused(client, messages, fault):
 @pytest.mark.parametrize(
     ("client", "model", "settings", "fault"),
     [
-        ("openai", "gpt-5.4", {"reasoning_effort": "low"}, "only on the Responses API"),
-        ("openai", "gpt-5.6", {}, "only on the Responses API"),
+        ("openai", "gpt-5.4", {"reasoning_effort": "low"}, "only on /v1/responses"),
+        ("openai", "gpt-5.6", {}, "only on /v1/responses"),
         ("openai", "gpt-4.1", {"reasoning_effort": "low"}, "effort"),
         ("openai", "gpt-5.2", {"extra_body": {"cache_control": {}}}, "unknown parameter"),
         ("anthropic", "claude-haiku-4-5", {"output_config": {"effort": "low"}}, "effort"),

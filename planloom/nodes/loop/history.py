@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
-from planloom.authoring import PatternRun, UnreadableError
+from planloom.authoring import PatternRun, UnreadableError, bad_ending
 from planloom.errors import ModelCallError
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import CALLS_PER_TURN, Summary
@@ -25,7 +25,6 @@ from planloom.state.messages import (
     result_message,
     text_tokens,
     transcript,
-    was_cut_off,
 )
 
 NUDGE_AT = 3
@@ -148,8 +147,8 @@ _ID_IN_BLOCK = {"tool_use": "id", "tool_call": "id", "function_call": "call_id"}
 def why_unusable(reply: AIMessage) -> str | None:
     """What to tell the model, if nothing in this reply may be acted on."""
     calls = len(reply.tool_calls) + len(reply.invalid_tool_calls)
-    if was_cut_off(reply):
-        return "Your reply was cut off by the token limit, and none of its calls ran. Send it again, shorter."
+    if ending := bad_ending(reply):
+        return f"Your reply {ending.told}, and none of its calls ran. Send it again, shorter."
     if calls > CALLS_PER_TURN:
         return f"You made {calls} calls, and the limit is {CALLS_PER_TURN} a turn. None ran. Send fewer."
     if not (calls or reply.text.strip()):

@@ -9,13 +9,23 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langgraph.graph import END
 from langgraph.types import Send
 
-from planloom.authoring import Action, Halt, PatternRun, Prompt, PromptTooLongError, Result, Update
+from planloom.authoring import (
+    Action,
+    Halt,
+    PatternRun,
+    Prompt,
+    PromptTooLongError,
+    Result,
+    Update,
+    bad_ending,
+)
 from planloom.nodes.checks import check_answer
 from planloom.nodes.loop.history import FAULTS, FULL, STOP_AT, History, Window, admit, why_unusable
 from planloom.plumbing.data import digest, shorten
 from planloom.state.agent import Hook
 from planloom.state.loop import LoopState, TurnCall
-from planloom.state.messages import failure, note, note_kind, this_run, without_calls
+from planloom.state.messages import PERSON_REPLIED, failure, note, note_kind, this_run, without_calls
+from planloom.state.structured import as_written, schema_of
 from planloom.state.verdict import best_answer
 
 FORCED_BY = "planloom_forced_by"  # in a reply's metadata: the limit for which its tools were withheld
@@ -55,13 +65,16 @@ async def think(run: PatternRun, state: LoopState, *, system: str, is_checked: b
 
     if reply.tool_calls:
         return update
-    if forced_by and (unusable or note_kind(reply)):
-        ending = run.end(
-            partial_answer({**state, "messages": [*state["messages"], reply]}),
-            status="budget",
-            reason=forced_by,
+    if (ending := bad_ending(reply)) and ending.is_final:
+        reason = (
+            f"The model's reply {ending}. {shorten(str(reply.additional_kwargs.get('refusal') or ''), 300)}"
         )
-        return update | ending | {"messages": [*update["messages"], *ending["messages"]]}
+        return _then(
+            update, run.end(best_answer(state["checks"]), status="incomplete", reason=reason.strip())
+        )
+    if forced_by and (unusable or note_kind(reply)):
+        answer = partial_answer({**state, "messages": [*state["messages"], reply]})
+        return _then(update, run.end(answer, status="budget", reason=forced_by))
     if unusable:
         return update | {"messages": [*notes, reply, note("unusable", unusable)]}
     if is_checked:
@@ -71,11 +84,16 @@ async def think(run: PatternRun, state: LoopState, *, system: str, is_checked: b
     )
 
 
+def _then(update: Update, ending: Update) -> Update:
+    return update | ending | {"messages": [*update["messages"], *ending["messages"]]}
+
+
 async def _ask(
     run: PatternRun, state: LoopState, window: Window, notes: list[AnyMessage]
 ) -> tuple[AIMessage, list[AnyMessage]]:
     """The model's reply, and the notes that it was sent. An overflow compacts the prompt and retries once."""
     model, tools = run.stronger_if(bool(state["checks"])), window.tools
+    schema = schema_of(run.output) if run.output else None
     if model.window and window.tokens() > FULL * model.window and not run.budget.last_call_by(reserve=1):
         await window.compact(model.window)
 
@@ -86,11 +104,10 @@ async def _ask(
             told.append(note("last_step", _LAST_STEP))
         elif tools and not window.history.told_to_wrap_up and run.budget.is_nearly_spent():
             told.append(note("wrap_up", _WRAP_UP))
-        reply = await run.ask(
-            model,
-            Prompt(window.prompt() + told, tools, may_call=not forced_by, is_plain=window.history.is_plain),
-            "model",
+        prompt = Prompt(
+            window.prompt() + told, tools, not forced_by, schema, is_plain=window.history.is_plain
         )
+        reply = await run.ask(model, prompt, "model")
         if forced_by:
             reply.response_metadata = reply.response_metadata | {FORCED_BY: forced_by}
         return reply, told
@@ -123,13 +140,15 @@ def _direct_answer(run: PatternRun, state: LoopState) -> str | None:
         m.status == "success" and getattr(run.toolbox.get(m.name or ""), "return_direct", False)
         for m in results
     )
-    return "\n\n".join(m.text for m in reversed(results)) if results and all(is_direct) else None
+    said = (m.text.removesuffix(f"\n\n[{PERSON_REPLIED}]") for m in reversed(results))
+    return "\n\n".join(said) if results and all(is_direct) else None
 
 
 def partial_answer(state: LoopState) -> Any:
     """The best checked answer, or else the last thing that the model said in this run."""
     said = (m.text for m in this_run(state["messages"]) if m.type == "ai" and not note_kind(m))
-    return best_answer(state["checks"]) or next((str(text) for text in said if text.strip()), None)
+    best = best_answer(state["checks"])
+    return next((str(text) for text in said if text.strip()), None) if best in (None, "") else best
 
 
 def fan_out(is_write: Callable[[str], bool], reply: AIMessage) -> list[Send]:
@@ -200,9 +219,9 @@ async def verify(run: PatternRun, state: LoopState, *, check: Hook | None) -> Up
     update: Update = {"checks": checks}
     forced_by = reply.response_metadata.get(FORCED_BY)
     if checked["passed"] and (check or not forced_by):
-        return update | run.end(checked["answer"], spoken=True)
+        return update | run.end(as_written(checked), spoken=True)
     best = best_answer(checks)
-    spoken = best is not None and best is checked["answer"]
+    spoken = best is not None and best is as_written(checked)
     if forced_by:
         return update | run.end(best, status="budget", reason=forced_by, spoken=spoken)
     if len(checks) >= MOST_CHECKS or sum(attempt["answer"] is None for attempt in checks) >= MOST_UNREADABLE:

@@ -10,7 +10,6 @@ from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Status
 from planloom.state.messages import failure_in, note_kind, without_calls
 from planloom.state.plan import PlanState, in_order
-from planloom.state.structured import as_json_data
 
 
 async def collect(run: PatternRun, state: PlanState, *, most_replans: int) -> Update:
@@ -40,9 +39,8 @@ async def answer(run: PatternRun, state: PlanState, *, most_replans: int) -> Upd
     system = f"{run.prompt}\n\n{_INSTRUCTIONS}".strip()
     results = f"Results:\n{report(state, 4 * run.longest_result)}\n\nNow give the answer."
     messages = [*so_far(state["messages"], state.get("summary")), HumanMessage(results)]
-    if output := run.output:
-        shaped = await run.ask_json("model", output, system, messages)
-        return run.end(as_json_data(shaped), status=status, reason=reason)
+    if run.output:
+        return run.end(await run.ask_output(system, messages), status=status, reason=reason)
     reply = without_calls(
         await run.ask_whole(run.stronger_if(False), Prompt([SystemMessage(system), *messages]), "model")
     )

@@ -11,7 +11,7 @@ from planloom.state.agent import Hook
 from planloom.state.brief import bullets
 from planloom.state.messages import transcript, with_addition
 from planloom.state.reflexion import ReflexionState, Trial
-from planloom.state.structured import json_instruction
+from planloom.state.structured import as_written, json_instruction
 from planloom.state.verdict import Checked, best_answer, rank
 
 TRACE_CHARACTERS = 8_000
@@ -24,7 +24,7 @@ async def attempt(run: PatternRun, state: ReflexionState, *, actor: Member, rese
 
 async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserve: int) -> Update:
     earlier, output = state["trial"], run.output
-    form = f"\n\n{json_instruction(output)}" if output and actor.output is not output else ""
+    form = f"\n\n{json_instruction(output)}" if output and actor.output != output else ""
     report = await run.delegate(
         actor,
         with_addition(_briefing(state), form),
@@ -37,8 +37,10 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
         "ns": report.ns,
         "trace": transcript(report.messages)[-TRACE_CHARACTERS:],
     }
+    if report.source is not None:
+        trial["source"] = report.source
     if report.halt:
-        best = best_answer(state["attempts"]) or report.answer
+        best = best_so_far(state | {"trial": trial})
         return {"trial": trial | {"halted": True}} | run.end(
             best, status=report.halt.status, reason=report.halt.reason
         )
@@ -47,6 +49,11 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     if report.status in ("budget", "stalled") or report.answer is None:
         trial["fault"] = f"The attempt stopped early ({report.status}: {report.reason})."
     return {"trial": trial}
+
+
+def best_so_far(state: ReflexionState) -> object:
+    best = best_answer(state["attempts"])
+    return as_written(state["trial"]) if best in (None, "") and state["trial"] else best
 
 
 def _briefing(state: ReflexionState) -> list[AnyMessage]:
@@ -71,14 +78,14 @@ async def check(
     trial = state["trial"]
     assert trial
     if "fault" in trial:
-        checked = failed(trial["answer"], trial["fault"])
+        checked = failed(as_written(trial), trial["fault"])
     else:
-        checked = await check_answer(run, verify or self_judge, trial["answer"])
+        checked = await check_answer(run, verify or self_judge, as_written(trial))
     attempts = [*state["attempts"], checked]
     update: Update = {"attempts": attempts}
     caveat = "" if verify else _SELF_JUDGED
     if checked["passed"]:
-        return update | run.end(checked["answer"], reason=caveat)
+        return update | run.end(as_written(checked), reason=caveat)
     if len(attempts) >= most_attempts:
         reason = f"none of {len(attempts)} attempts passed the check"
     elif patience is not None and _attempts_since_best(attempts) >= patience:

@@ -12,6 +12,7 @@ from planloom.nodes.search.strategies import Search
 from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, clean, shorten
 from planloom.state.brief import bullets
+from planloom.state.structured import schema_of
 from planloom.state.tree import ROOT, Finding, Tree, TreeState, path
 
 INSTRUCTIONS = (
@@ -48,7 +49,7 @@ async def propose(run: PatternRun, tree: Tree, job: Job, search: Search) -> list
     if lessons := [thought["reflection"] for thought in tree.values() if thought.get("reflection")]:
         question += f"\n\nLessons from paths that failed:\n{bullets(lessons[-5:])}"
     if output := run.output:
-        question += f"\n\nThe answer must be JSON that fits: {as_text(output.model_json_schema())}"
+        question += f"\n\nThe answer must be JSON that fits: {as_text(schema_of(output))}"
     is_last = tree[parent]["depth"] + 1 == search.depth
     failed = any(thought.get("passed") is False for thought in tree.values())
     if search.acts:

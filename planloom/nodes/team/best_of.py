@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 
 from planloom.authoring import Member, PatternRun, UnreadableError, Update
 from planloom.errors import HookError
-from planloom.nodes.checks import ask_checker, failed
+from planloom.nodes.checks import ask_checker, failed, passed_on
 from planloom.nodes.team.member import as_given, assign_one_of_many, conclude, halt_of
 from planloom.plumbing.data import as_text
-from planloom.state.agent import Hook
+from planloom.state.agent import Hook, Status
 from planloom.state.messages import conversation
-from planloom.state.team import TeamState
+from planloom.state.team import Contribution, TeamState
 from planloom.state.verdict import Checked, rank
 
 _COMPARE = "Two answers to a task follow. Choose the better one. Their order and length mean nothing."
@@ -33,35 +33,36 @@ async def choose(
     if halt := halt_of(run, state, keys):
         raise halt
     attempts = [state["contributions"][key] for key in keys]
-    answers = [as_text(given["answer"]) for given in attempts if given["status"] == "completed"]
-    if not answers:
+    if not (completed := [given for given in attempts if given["status"] == "completed"]):
         return run.end(
             None, status="incomplete", reason=f"no attempt completed; the first: {attempts[0]['reason']}"
         )
-    distinct = list(dict.fromkeys(answers))
+    answers = [as_text(given["answer"]) for given in completed]
+    distinct = dict(zip(answers, completed, strict=True))
+
+    async def end_with(answer: str, status: Status, reason: str) -> Update:
+        return await conclude(run, status, reason, passed_on(run, agent, distinct[answer]))
+
     if verify:
-        best = max([await _check(run, verify, agent, answer) for answer in distinct], key=rank)
-        if best["passed"]:
-            return await conclude(run, "completed", "", best["answer"])
-        return await conclude(
-            run,
-            "incomplete",
-            f"none of {len(keys)} attempts passed the check. {best['feedback']}".strip(),
-            best["answer"],
+        best = max([await _check(run, verify, agent, given) for given in distinct.values()], key=rank)
+        reason = f"none of {len(keys)} attempts passed the check. {best['feedback']}".strip()
+        return await end_with(
+            best["answer"], *(("completed", "") if best["passed"] else ("incomplete", reason))
         )
     if run.has_role("judge"):
         try:
-            return await conclude(run, "completed", "chosen by a judge", await _knockout(run, distinct))
+            return await end_with(await _knockout(run, list(distinct)), "completed", "chosen by a judge")
         except UnreadableError as error:
-            return await conclude(run, "incomplete", f"the judge gave no verdict: {error}", distinct[0])
+            return await end_with(answers[0], "incomplete", f"the judge gave no verdict: {error}")
     winner, votes = Counter(map(_normal, answers)).most_common(1)[0]
     answer = next(answer for answer in answers if _normal(answer) == winner)
-    return await conclude(run, "completed", f"{votes} of {len(keys)} attempts gave this answer", answer)
+    return await end_with(answer, "completed", f"{votes} of {len(keys)} attempts gave this answer")
 
 
-async def _check(run: PatternRun, verify: Hook, agent: Member, answer: str) -> Checked:
+async def _check(run: PatternRun, verify: Hook, agent: Member, given: Contribution) -> Checked:
+    answer = as_text(given["answer"])
     try:
-        verdict = await ask_checker(run, verify, as_given(agent, answer))
+        verdict = await ask_checker(run, verify, as_given(agent, given))
     except HookError as error:  # an answer that breaks the checker has failed, and the others have not
         return failed(answer, repr(error.__cause__ or error))
     return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}

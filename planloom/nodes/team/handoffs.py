@@ -5,6 +5,7 @@ from collections.abc import Callable
 from langchain_core.messages import ToolMessage
 
 from planloom.authoring import Member, PatternRun, Update
+from planloom.nodes.checks import passed_on
 from planloom.nodes.team.member import assign, conclude, describe
 from planloom.state.brief import bullets
 from planloom.state.messages import conversation, with_addition
@@ -52,7 +53,7 @@ async def own(
             }
     if not can_hand_off(agent) and not report.halt:  # it could never give the conversation back
         update["owner"] = next(iter(team))
-    return update | await conclude(run, report.status, report.reason, report.answer)
+    return update | await conclude(run, report.status, report.reason, passed_on(run, agent, report.answered))
 
 
 def _transfer_to(agent: Member) -> Callable[..., object]:

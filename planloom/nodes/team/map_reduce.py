@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from planloom.authoring import Brief, Member, PatternRun, UnreadableError, Update
+from planloom.nodes.checks import passed_on
 from planloom.nodes.team.member import assign, assign_one_of_many, conclude, halt_of
 from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, plain, shorten
@@ -55,7 +56,7 @@ async def reduce(run: PatternRun, state: MapState, *, reducer: Member | Hook | N
     report, update = await assign(run, "reduce", reducer, Brief(goal=goal, decisions=known))
     if report.status != "completed":
         status, reason = report.status, report.reason
-    return update | await conclude(run, status, reason, report.answer)
+    return update | await conclude(run, status, reason, passed_on(run, reducer, report.answered))
 
 
 def results(state: MapState) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from planloom.errors import HookError, ModelCallError
 from planloom.nodes.checks import reshape
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Status
+from planloom.state.structured import Answered, as_written, validated
 from planloom.state.team import Contribution, TeamState
 
 Work = Brief | Sequence[AnyMessage]
@@ -24,13 +25,13 @@ async def assign(
     report = await run.delegate(agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
     if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
         report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")
-    given = Contribution(
-        agent=agent.name,
-        status=report.status,
-        reason=report.reason,
-        answer=report.answer,
-        resume_from=report.ns if report.halt else None,
-    )
+    given: Contribution = {
+        **report.answered,
+        "agent": agent.name,
+        "status": report.status,
+        "reason": report.reason,
+        "resume_from": report.ns if report.halt else None,
+    }
     return report, {"contributions": {key: given}}
 
 
@@ -76,10 +77,9 @@ async def conclude(run: PatternRun, status: Status, reason: str, answer: Any) ->
     return run.end(shaped, status=status, reason=reason)
 
 
-def as_given(agent: Member, answer: Any) -> Any:
+def as_given(agent: Member, given: Answered) -> Any:
     """A member's answer as its own `Run` would give it: with `output=`, the instance."""
-    output = agent.output
-    return output.model_validate_json(as_text(answer)) if output else answer
+    return validated(agent.output, as_written(given)) if agent.output else given["answer"]
 
 
 def latest_answer(state: TeamState) -> str | None:

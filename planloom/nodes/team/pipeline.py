@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from planloom.authoring import Brief, Member, PatternRun, Update
-from planloom.nodes.checks import ask_checker
+from planloom.nodes.checks import ask_checker, passed_on
 from planloom.nodes.team.member import Work, as_given, assign, conclude
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Hook
@@ -32,20 +32,23 @@ async def work(run: PatternRun, state: PipelineState, *, stages: list[Stage]) ->
     if report.status == "completed":
         return update
     reason = report.reason if report.halt else f"{agent.name}: {report.reason}"
-    return update | await conclude(run, report.status, reason, report.answer)
+    return update | await conclude(run, report.status, reason, passed_on(run, agent, report.answered))
 
 
 async def check(run: PatternRun, state: PipelineState, *, stages: list[Stage], retries: int) -> Update:
     number = state["stage"]
-    stage, answer = stages[number], state["contributions"][str(number)]["answer"]
+    stage, given = stages[number], state["contributions"][str(number)]
+    answer = passed_on(run, stage.agent, given)
     for checker in stage.checks:
-        verdict = await ask_checker(run, checker, as_given(stage.agent, answer))
+        verdict = await ask_checker(run, checker, as_given(stage.agent, given))
         if verdict.passed:
             continue
         if state["tries"] >= retries:
             reason = f"{stage.agent.name} did not pass its check. {verdict.feedback}".strip()
             return await conclude(run, "incomplete", reason, answer)
-        feedback = f"Your last answer failed its check. {verdict.feedback}\nIt was:\n{as_text(answer)}"
+        feedback = (
+            f"Your last answer failed its check. {verdict.feedback}\nIt was:\n{as_text(given['answer'])}"
+        )
         return {"tries": state["tries"] + 1, "feedback": feedback}
     if number + 1 == len(stages):
         return await conclude(run, "completed", "", answer)

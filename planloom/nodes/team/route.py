@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from planloom.authoring import Member, PatternRun, UnreadableError, Update
+from planloom.nodes.checks import passed_on
 from planloom.nodes.conversation import condense, so_far
 from planloom.nodes.team.member import assign, conclude, describe
 from planloom.state.brief import bullets
@@ -32,4 +33,4 @@ async def classify(run: PatternRun, state: RouteState, *, agents: dict[str, Memb
 
 async def hand_over(run: PatternRun, state: RouteState, *, agent: Member) -> Update:
     report, update = await assign(run, agent.name, agent, so_far(state["messages"], state.get("summary")))
-    return update | await conclude(run, report.status, report.reason, report.answer)
+    return update | await conclude(run, report.status, report.reason, passed_on(run, agent, report.answered))

@@ -15,7 +15,6 @@ from planloom.runtime import guards
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import (
     DECISION_SCHEMA,
-    PERSON_REPLIED,
     Decision,
     DecisionRules,
     Request,
@@ -27,7 +26,15 @@ from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
 from planloom.state.budget import Halt
-from planloom.state.messages import Action, Result, failure, failure_in, success, unknown_outcome
+from planloom.state.messages import (
+    PERSON_REPLIED,
+    Action,
+    Result,
+    failure,
+    failure_in,
+    success,
+    unknown_outcome,
+)
 from planloom.storage import ledger
 from planloom.tools.builtin import read_result
 from planloom.tools.policy import Ruling, strictest

@@ -13,7 +13,6 @@ from planloom.plumbing.data import as_text, clean, digest, explain, plain, short
 from planloom.runtime.approvals import gate, inbox
 from planloom.runtime.approvals.requests import (
     ALLOWED,
-    PERSON_REPLIED,
     Decision,
     DecisionRules,
     DecisionType,
@@ -23,7 +22,7 @@ from planloom.runtime.approvals.requests import (
 )
 from planloom.runtime.task import Task
 from planloom.state.budget import Halt
-from planloom.state.messages import Action
+from planloom.state.messages import PERSON_REPLIED, Action
 
 
 async def open_for(task: Task, interrupts: Sequence[Interrupt], messages: Sequence[BaseMessage]) -> None:

@@ -22,9 +22,6 @@ ALLOWED: dict[RequestType, tuple[DecisionType, ...]] = {
     "interrupt": ("answer", "reject"),
 }
 
-# Follows a reply to a tool approval, which would otherwise read as the tool's own success.
-PERSON_REPLIED = "The tool did not run. A person wrote this in reply to your call."
-
 
 class Request(BaseModel):
     """Something a run waits for a person to decide. `reason` is the model's own account of the call."""

@@ -18,6 +18,7 @@ from planloom.runtime.scope import RunOptions, Scope
 from planloom.state.agent import Status
 from planloom.state.brief import Brief
 from planloom.state.budget import Halt, Usage
+from planloom.state.structured import Answered
 from planloom.storage import ledger
 
 
@@ -31,6 +32,14 @@ class Report:
     actions: list[str]  # the writes of a child that did not complete, so that nobody repeats them
     halt: Halt | None  # set when the child stopped for its parent's limits, not for its own
     run: Callable[[], Run[Any]]  # as the child's own `run()` would have reported it
+    source: JsonValue = None
+
+    @property
+    def answered(self) -> Answered:
+        """To keep in state, with what the child's `output=` made it from."""
+        return (
+            {"answer": self.answer} if self.source is None else {"answer": self.answer, "source": self.source}
+        )
 
     def summary(self) -> dict[str, Any]:
         told = {"status": self.status, "reason": self.reason, "answer": self.answer, "actions": self.actions}
@@ -98,6 +107,7 @@ async def delegate(
         actions=actions,
         halt=options.scope.parents_halt(),
         run=partial(read_run, options.scope, state),
+        source=outcome.get("source"),
     )
 
 

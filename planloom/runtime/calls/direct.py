@@ -1,8 +1,5 @@
 """Models that a user's code calls directly. LangChain's callbacks let the budget count and stop them."""
 
-import functools
-import logging
-import math
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,10 +13,12 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from planloom.errors import ConfigError, PlanloomError
-from planloom.models.calling import Prompt, usage_of
-from planloom.models.prices import Pricer, pricer
+from planloom.models import providers
+from planloom.models.calling import Prompt, require_unbroken
+from planloom.models.prices import Tariff
+from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel
-from planloom.runtime.calls.model import save_cost, take_daily_step
+from planloom.runtime.calls.model import cost_of, save_cost, take_daily_step
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import WATCHERS, Task, counts_direct_calls
@@ -27,34 +26,29 @@ from planloom.state.budget import Halt
 from planloom.state.tape import Entry
 from planloom.storage import runs
 
-log = logging.getLogger("planloom")
-
 
 @dataclass(frozen=True)
 class ModelFacts:
     provider: str
     name: str
-    cost: Pricer | None
+    tariff: Tariff
 
     @classmethod
     def of(cls, scope: Scope, labels: Mapping[str, Any]) -> "ModelFacts":
         """From LangChain's labels. A price given with `Model(price=)` holds for every model of that name."""
-        provider, name = labels.get("ls_provider") or "", labels.get("ls_model_name")
+        label, name = labels.get("ls_provider") or "", labels.get("ls_model_name")
         known = scope.memo(dict[tuple[str, str | None], ModelFacts])
-        if (provider, name) not in known:
-            ours = (model for model in scope.session.config.models() if model.provider == provider)
-            stated = next((model.cost for model in ours if model.cost and name in (model.name, None)), None)
-            known[provider, name] = cls(provider, name or provider, stated or pricer(provider, name, None))
-            if name and not known[provider, name].cost and scope.meter.left("usd") < math.inf:
-                _warn_of_no_price(name)
-        return known[provider, name]
-
-
-@functools.cache
-def _warn_of_no_price(name: str) -> None:
-    log.warning(
-        "%s has no known price, so the usd limit does not count it. Pass model=Model(it, price=...).", name
-    )
+        if (label, name) not in known:
+            ours = (
+                m.tariff
+                for m in scope.session.config.models()
+                if m.provider == label and name in (m.name, None)
+            )
+            tariff = max(ours, key=lambda each: bool(each.stated), default=None)
+            known[label, name] = cls(
+                label, name or label, tariff or Tariff(providers.labelled(label), label, name)
+            )
+        return known[label, name]
 
 
 @dataclass
@@ -64,7 +58,9 @@ class _Call:
     task: Task
     model: ModelFacts
     prompt: Prompt
-    is_chat: bool = True  # a replay can answer no other kind, so no other is recorded
+    stream: StreamCheck | None = (
+        None  # of a chat model. A replay can answer no other, so no other is recorded
+    )
     cue: tape.Cue | None = None
     recorded: Entry | None = None
 
@@ -78,7 +74,7 @@ class _Call:
 
     def _take_step(self) -> None:
         scope, session = self.task.scope, self.task.scope.session
-        self.cue = tape.model_cue(self.task, "model", self.prompt) if self.is_chat else None
+        self.cue = tape.model_cue(self.task, "model", self.prompt) if self.stream else None
         self.recorded = self.cue.played() if self.cue and not scope.meter.exhausted() else None
         scope.check()
         scope.meter.take_step()
@@ -94,7 +90,7 @@ class _Call:
         cost = (
             tape.played_reply(self.recorded["got"])[1]
             if self.recorded
-            else usage_of(reply, self.prompt, self.model.cost)
+            else cost_of(scope, self.model.tariff, self.prompt, reply)
         )
         scope.meter.charge(cost)
         tape.keep_reply(self.cue, reply, cost)
@@ -126,7 +122,11 @@ class _ChatStart(_Handler):
         **_: Any,
     ) -> None:
         if task := _calling_task():
-            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt(messages[0])).begin(run_id)
+            model = ModelFacts.of(task.scope, metadata or {})
+            stream = StreamCheck(
+                model.tariff.provider, serialized.get("kwargs", {}).get("require_finish_signal")
+            )
+            _Call(task, model, Prompt(messages[0]), stream).begin(run_id)
 
 
 class _Inline(_Handler):
@@ -144,12 +144,23 @@ class _Inline(_Handler):
         """Of a text-completion model."""
         if task := _calling_task():
             model = ModelFacts.of(task.scope, metadata or {})
-            _Call(task, model, Prompt([HumanMessage(prompts[0])]), is_chat=False).begin(run_id)
+            _Call(task, model, Prompt([HumanMessage(prompts[0])])).begin(run_id)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **facts: Any) -> None:
+        if (call := _calls.get(run_id)) and call.stream:
+            call.stream.on_llm_new_token(token, run_id=run_id, **facts)
+
+    def on_stream_event(self, event: Any, *, run_id: UUID, **_: Any) -> None:
+        if (call := _calls.get(run_id)) and call.stream:
+            call.stream.on_stream_event(event, run_id=run_id)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if call := _ended(run_id):
+            if call.stream:
+                call.stream.on_llm_end(response, run_id=run_id)
             reply = getattr(first := response.generations[0][0], "message", None)
-            call.end(reply if isinstance(reply, AIMessage) else AIMessage(first.text))
+            call.end(reply := reply if isinstance(reply, AIMessage) else AIMessage(first.text))
+            require_unbroken(reply)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         if (call := _ended(run_id)) and isinstance(error, Exception):
@@ -191,7 +202,7 @@ class _Classifiers(_Handler):
         **facts: Any,
     ) -> None:
         if facts.get("run_type") == "llm" and (task := _calling_task()):
-            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt([]), is_chat=False).begin(run_id)
+            _Call(task, ModelFacts.of(task.scope, metadata or {}), Prompt([])).begin(run_id)
 
     def on_chain_end(self, outputs: object, *, run_id: UUID, **_: Any) -> None:
         if call := _ended(run_id):

@@ -1,13 +1,20 @@
 """Every model call in every pattern goes through `ask_model`."""
 
+import functools
+import logging
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Protocol
 
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages.ai import add_usage
+from langgraph.config import get_config
 
-from planloom.models.calling import Prompt, call_model, has_listeners
+from planloom.errors import ConfigError
+from planloom.models.calling import Prompt, bad_ending, call_model, estimate_usage, has_listeners
 from planloom.models.model import Model
+from planloom.models.prices import Tariff, no_price
 from planloom.plumbing.data import plain
 from planloom.runtime import guards
 from planloom.runtime.recording import tape
@@ -16,12 +23,15 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt, Usage
-from planloom.state.messages import finish_reasons, was_cut_off, without_calls
+from planloom.state.messages import ending_words, without_calls
 from planloom.state.structured import UnreadableError
 from planloom.storage import daily
 from planloom.storage.database import to_json
 
-_CUT_OFF = "Your reply was cut off by the token limit. Send it again, shorter."
+MOST_PAUSES = 10
+_GO_ON = "Go on from where you stopped."
+
+log = logging.getLogger("planloom")
 
 
 class Named(Protocol):
@@ -38,18 +48,46 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
         prompt = replace(prompt, streamed=False)
     if session.options.model and model is session.config.model:
         model = session.options.model
+    if model.is_configurable:
+        model = model.configured(get_config())
+
+    def step(model: Model, prompt: Prompt) -> Awaitable[AIMessage]:
+        return as_a_step(scope, model, prompt, role, lambda: _call(scope, model, prompt), reserve)
 
     async def ask(model: Model, prompt: Prompt) -> AIMessage:
-        return await as_a_step(scope, model, prompt, role, lambda: _call(scope, model, prompt), reserve)
+        reply = await step(model, prompt)
+        for _ in range(MOST_PAUSES):
+            if (
+                reply.tool_calls
+                or reply.invalid_tool_calls
+                or not ((ending := bad_ending(reply)) and ending.kind == "paused")
+            ):
+                break
+            reply = _joined(reply, await step(model, _going_on(prompt, reply)))
+        return reply
 
     middleware = scope.config.middleware
     return await (middleware.around_model(scope, model, prompt, ask) if middleware else ask(model, prompt))
 
 
-def _call(scope: Scope, model: Model, prompt: Prompt) -> Awaitable[tuple[AIMessage, Usage]]:
+async def _call(scope: Scope, model: Model, prompt: Prompt) -> tuple[AIMessage, Usage]:
     if prompt.is_plain and scope.memo(has_listeners):
         prompt = replace(prompt, is_plain=False)
-    return call_model(model, prompt, scope.meter.left("seconds"))
+    reply, model = await call_model(model, prompt, scope.meter.left("seconds"))
+    return reply, cost_of(scope, model.tariff, prompt, reply, must_be_priced=True)
+
+
+def _going_on(prompt: Prompt, paused: AIMessage) -> Prompt:
+    """A provider that has paused its own tools takes up the turn as it is. Text alone it would refuse."""
+    is_text = all(block["type"] in ("text", "reasoning") for block in paused.content_blocks)
+    return replace(prompt, messages=[*prompt.messages, paused, *[HumanMessage(_GO_ON)] * is_text])
+
+
+def _joined(paused: AIMessage, rest: AIMessage) -> AIMessage:
+    parts = (m.content if isinstance(m.content, list) else [m.content] for m in (paused, rest))
+    blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for part in parts for b in part if b]
+    usage = add_usage(paused.usage_metadata, rest.usage_metadata)
+    return rest.model_copy(update={"content": blocks, "usage_metadata": usage})
 
 
 async def as_a_step(
@@ -78,7 +116,7 @@ async def as_a_step(
                 task.owner.keys.discard(key or 0)  # a retry is the same call
                 raise
             facts |= {"input_tokens": cost.input_tokens, "output_tokens": cost.output_tokens, "usd": cost.usd}
-            facts |= {"output": [reply], "finish_reasons": finish_reasons(reply)}
+            facts |= {"output": [reply], "finish_reasons": ending_words(reply)}
         scope.meter.charge(cost)
         if key:
             Journal.of(task).keep(key, tape.reply_as_data(reply))
@@ -88,14 +126,44 @@ async def as_a_step(
 
 
 async def ask_whole(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:
-    """Asks again for a reply that was cut off, and raises `UnreadableError` the second time."""
+    """Asks once more, if that may help, for a reply that is not whole. Then raises `UnreadableError`."""
     reply = await ask_model(scope, model, prompt, role, reserve=reserve)
-    if was_cut_off(reply):
-        again = replace(prompt, messages=[*prompt.messages, without_calls(reply), HumanMessage(_CUT_OFF)])
+    if (ending := bad_ending(reply)) and not ending.is_final:
+        told = HumanMessage(f"Your reply {ending.told}. Send it again, shorter.")
+        again = replace(prompt, messages=[*prompt.messages, without_calls(reply), told])
         reply = await ask_model(scope, model, again, role, reserve=reserve)
-    if was_cut_off(reply):
-        raise UnreadableError(f"the {role}'s reply was cut off by its token limit, twice")
+    if ending := bad_ending(reply):
+        raise UnreadableError(f"the {role}'s reply {ending}")
     return reply
+
+
+def cost_of(
+    scope: Scope, tariff: Tariff, prompt: Prompt, reply: AIMessage, *, must_be_priced: bool = False
+) -> Usage:
+    """No price is a warning; with `must_be_priced`, it is an error under a limit that the user set."""
+    reported = (
+        reply.usage_metadata if reply.usage_metadata and reply.usage_metadata.get("total_tokens") else None
+    )
+    counts, usd = reported or estimate_usage(prompt.messages, prompt.tools, reply), None
+    name = reply.response_metadata.get("model_name") or tariff.name  # a fake has neither
+    if name or tariff.stated:
+        usd = tariff.dollars(counts, reply.response_metadata)
+    if usd is None and name and (scope.meter.left("usd") < math.inf or scope.daily.get("usd")):
+        is_stated = scope.session.options.limits.get("usd") or any(c.states_usd for c in scope.configs())
+        if must_be_priced and is_stated:
+            raise ConfigError(f"A usd limit needs a price, and {no_price(name)}, or drop the limit.")
+        _warn_of_no_price(name)
+    return Usage(
+        input_tokens=counts["input_tokens"],
+        output_tokens=counts["output_tokens"],
+        usd=usd or 0.0,
+        estimated=reported is None,
+    )
+
+
+@functools.cache
+def _warn_of_no_price(name: str) -> None:
+    log.warning("The usd limit does not count these calls, since %s.", no_price(name))
 
 
 async def _take_step(scope: Scope, reserve: int) -> None:

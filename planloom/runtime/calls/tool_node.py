@@ -10,13 +10,14 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from planloom.errors import BlockedError, ToolError
+from planloom.models.calling import bad_ending
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import clean, digest, plain, shorten, text_of
 from planloom.plumbing.failures import unpack_error
@@ -212,6 +213,11 @@ class _Gate:
 
     async def ainvoke(self, call: ToolCall, config: RunnableConfig, *, is_blocking: bool = False) -> Any:
         turn, tool, sent = _TURN.get(), self._tool, self._request.tool_call["args"]
+        if (reply := _maker_of(call, self._request.state)) and (ending := bad_ending(reply)):
+            refusal = failure(
+                "reply_not_whole", f"Your reply {ending}, so this did not run.", "Send it again."
+            )
+            return result_message(refusal, call["name"], call["id"] or "")
         hidden = tool.parameters.hidden("", ToolContext())
         args = {
             name: value
@@ -258,6 +264,18 @@ class _Gate:
             config=pregel.running_config(),
             prefers_sync=is_blocking,
         )
+
+
+def _maker_of(call: ToolCall, state: object) -> AIMessage | None:
+    """The reply that holds this call, under whichever key the state has its messages."""
+    values = (
+        state.values() if isinstance(state, Mapping) else getattr(state, "__dict__", {"": state}).values()
+    )
+    histories = (
+        each for each in values if isinstance(each, list) and each and isinstance(each[-1], BaseMessage)
+    )
+    latest = (next((m for m in reversed(each) if isinstance(m, AIMessage)), None) for each in histories)
+    return next((m for m in latest if m and any(made["id"] == call["id"] for made in m.tool_calls)), None)
 
 
 def _reason(task: Task) -> str:

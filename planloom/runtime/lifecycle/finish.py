@@ -1,6 +1,5 @@
 """Leaving a run: its outcome, the record of how it stands, and the `Run` that its caller gets."""
 
-import json
 import logging
 from typing import Any
 
@@ -14,6 +13,7 @@ from planloom.runtime.run import Run
 from planloom.runtime.scope import Scope
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
+from planloom.state.structured import as_written, validated
 from planloom.storage import runs
 from planloom.storage.sqlite.database import Scratch
 
@@ -77,7 +77,7 @@ def read_run(scope: Scope, state: Any) -> Run[Any]:
         if scope.answer is not None:
             answer = scope.answer
         elif output and answer is not None:
-            answer = output.model_validate_json(json.dumps(answer))
+            answer = validated(output, as_written(outcome))
         return Run(
             thread_id=session.thread_id,
             status=outcome["status"],

@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command, Interrupt
-from pydantic import BaseModel
 
+from planloom.models.calling import bad_ending
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, plain
 from planloom.runtime import guards
@@ -17,9 +17,9 @@ from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.saving import Saved
 from planloom.runtime.lifecycle.start import Admission, Admitted, Started
 from planloom.runtime.scope import Scope
-from planloom.state.agent import RESERVED_CHANNELS, RunInfo
+from planloom.state.agent import RESERVED_CHANNELS, RunInfo, Status
 from planloom.state.budget import Halt
-from planloom.state.structured import UnreadableError, as_json_data, read_as
+from planloom.state.structured import UnreadableError, as_json_data, is_instance_of, name_of, read
 from planloom.storage import runs
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import writing_for
@@ -138,23 +138,7 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
     """Give a user's graph, which has stopped or reached its end, an outcome."""
     config = scope.config
     if not scope.outcome:
-        answer = scope.answer = _answer_in(state, scope.task, None if scope.halt else output)
-        status, reason = (scope.halt.status, scope.halt.reason) if scope.halt else ("completed", "")
-        if config.output and answer is not None and not isinstance(answer, config.output):
-            try:
-                answer = scope.answer = read_as(config.output, as_text(answer))
-            except UnreadableError as error:
-                answer = scope.answer = None
-                if not scope.halt:
-                    status, reason = (
-                        "incomplete",
-                        f"the answer is not a valid {config.output.__name__}: {error}",
-                    )
-        outcome = scope.end(
-            status,
-            reason,
-            as_json_data(answer) if config.output and isinstance(answer, BaseModel) else plain(answer),
-        )
+        outcome = scope.end(*_ending(scope, state, output))
         if as_text(outcome["answer"]) not in scope.memo(set[str]) and await guards.screen_outcome(
             scope, outcome
         ):
@@ -165,16 +149,39 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
             await config.memory.at_end(scope, scope.outcome)
 
 
-def _answer_in(state: Mapping[str, Any], task: str, output: object) -> object:
-    """Its structured response, else the last thing said since the task, else its output."""
-    messages = state.get("messages")
-    since = (
-        list(takewhile(lambda m: not (isinstance(m, HumanMessage) and m.text == task), reversed(messages)))
-        if isinstance(messages, list)
-        else []
+def _ending(scope: Scope, state: Mapping[str, Any], output: object) -> tuple[Status, str, object]:
+    """Its answer is its structured response, else the last thing said since the task, else its output."""
+    said, halt, shape = _since(scope.task, state.get("messages")), scope.halt, scope.config.output
+    if not halt and said and isinstance(said[0], AIMessage) and (flaw := _flaw_of(said[0])):
+        return "incomplete", f"The model's reply {flaw}.", None
+    answer = next(
+        (str(m.text) for m in said if isinstance(m, AIMessage) and m.text.strip()), None if halt else output
     )
-    if (structured := state.get("structured_response")) is not None and output is not None:
-        return structured
-    if since and isinstance(since[0], ToolMessage) and output is not None:
-        return str(since[0].text)  # as from a tool with `return_direct`
-    return next((str(m.text) for m in since if isinstance(m, AIMessage) and m.text.strip()), output)
+    if not halt and said and isinstance(said[0], ToolMessage):
+        answer = str(said[0].text)  # as from a tool with `return_direct`
+    is_structured = not halt and state.get("structured_response") is not None
+    scope.answer = answer = state["structured_response"] if is_structured else answer
+    status, reason = (halt.status, halt.reason) if halt else ("completed", "")
+    if not shape or answer is None:
+        return status, reason, plain(answer)
+    if is_instance_of(shape, answer):
+        return status, reason, as_json_data(answer)
+    scope.answer = None
+    try:
+        return status, reason, read(shape, as_text(answer)).written
+    except UnreadableError as error:
+        return (
+            (status, reason, None)
+            if halt
+            else ("incomplete", f"the answer is not a valid {name_of(shape)}: {error}", None)
+        )
+
+
+def _since(task: str, messages: object) -> list[object]:
+    """Newest first."""
+    newest = reversed(messages) if isinstance(messages, list) else ()
+    return list(takewhile(lambda m: not (isinstance(m, HumanMessage) and m.text == task), newest))
+
+
+def _flaw_of(reply: AIMessage) -> object:
+    return bad_ending(reply) or ("held a malformed call" if reply.invalid_tool_calls else None)
