@@ -18,9 +18,9 @@ from planloom.plumbing.data import choices, clean, digest, plain
 from planloom.plumbing.extras import needing
 from planloom.plumbing.threads import background_loop
 from planloom.state.schemas import schema_faults
+from planloom.tools.arguments import KEY
 from planloom.tools.context import ToolContext
 from planloom.tools.declare import ToolOptions, tool
-from planloom.tools.parameters import KEY
 from planloom.tools.tool import Tool
 
 if TYPE_CHECKING:

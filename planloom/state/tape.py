@@ -6,6 +6,8 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 EXPORT_VERSION = 1
+# Marks, in a list of tools, one with bound arguments or its own key. The first release showed those.
+PARTLY_HIDDEN = " (partly hidden)"
 
 
 # A "fact" is anything else that a replay cannot work out for itself, such as the time or what was undone.

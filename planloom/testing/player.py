@@ -8,7 +8,7 @@ from planloom.errors import PlanloomError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, escape_controls, shorten
 from planloom.state.budget import Halt, Limits
-from planloom.state.tape import Ending, Entry, Recording, place_of
+from planloom.state.tape import PARTLY_HIDDEN, Ending, Entry, Recording, place_of
 
 # Facts that need not be on the tape, and what they are then.
 _NOTHING: dict[str, object] = {"repeats": [], "actions": [], "undo": [], "lessons": [], "recalled": None}
@@ -43,6 +43,9 @@ class Player:
         except ReplayError as error:
             self.error = self.error or error
             raise
+
+    def peek(self, entry: Entry) -> Entry | None:
+        return self._unplayed.get(place_of(entry))
 
     def _take(self, entry: Entry, texts: dict[str, str]) -> Entry:
         if entry["kind"] == "tool":
@@ -127,6 +130,8 @@ class Player:
         for part, now in entry["asked"].items():
             if (then := recorded["asked"].get(part, "")) != now:
                 old, new = self.recording.texts.get(then), texts[now]
+                if part == "tools" and old and _are_the_same_tools(old, new):
+                    continue
                 shown = f"It is now:\n{shorten(new, 1000)}" if old is None else _diff(old, new)
                 step = self._steps[place_of(recorded)]
                 raise ReplayError(
@@ -155,6 +160,17 @@ class Player:
         step = self._steps[place_of(recorded)]
         when = f"{'At' if recorded['kind'] == 'model' else 'After'} step {step}" if step else "At the start"
         return ReplayError(f"{when}{_within(recorded)}, {now}. As recorded, it {_doing(recorded)}.", step)
+
+
+def _are_the_same_tools(old: str, new: str) -> bool:
+    """One that was recorded with all its parameters shown can be known only by its name."""
+
+    def is_same(then: str, now: str) -> bool:
+        is_older = now.endswith(PARTLY_HIDDEN) and not then.endswith(PARTLY_HIDDEN)
+        return then.split()[0] == now.split()[0] if is_older else then == now
+
+    then, now = old.splitlines(), new.splitlines()
+    return len(then) == len(now) and all(map(is_same, then, now))
 
 
 def _doing(entry: Entry) -> str:

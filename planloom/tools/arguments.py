@@ -36,16 +36,17 @@ class Parameters:
     context_names: list[str] = field(default_factory=list)
     injected: dict[str, Injector] = field(default_factory=dict)  # LangChain's hidden parameters
     bound: Set[str] = frozenset()  # by a partial
+    key_was_listed: bool = False  # in the JSON schema that the tool came with
 
     def hidden(self, key: str, context: ToolContext) -> dict[str, Any]:
         return dict.fromkeys(self.context_names, context) | ({KEY: key} if self.keyed else {})
 
-    def check(self, sent: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def check(self, sent: dict[str, Any], *, decodes: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as a person is to see them, and as the tool is to get them. The two share nothing."""
         try:
             return sent, self._validated(sent)
         except InvalidArgumentsError:
-            if (decoded := self.decoded(sent)) == sent:
+            if not decodes or (decoded := self.decoded(sent)) == sent:
                 raise
         return decoded, self._validated(decoded)
 

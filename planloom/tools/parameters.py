@@ -22,8 +22,8 @@ from planloom.errors import ConfigError
 from planloom.plumbing.data import digest
 from planloom.state.schemas import schema_faults, standard
 from planloom.tools import signatures
-from planloom.tools.arguments import KEY as KEY
 from planloom.tools.arguments import (
+    KEY,
     Injector,
     InvalidArgumentsError,
     Parameters,
@@ -105,17 +105,20 @@ def _named_parameters(function: Callable[..., Any], name: str) -> list[inspect.P
 
 
 def of_schema(schema: dict[str, Any], keyed: bool = False, contexts: list[str] | None = None) -> Parameters:
+    key_was_listed = keyed and KEY in schema.get("properties", {})
     schema = _hide({"type": "object", "properties": {}} | standard(schema), [KEY] if keyed else [])
     optional = schema["properties"].keys() - set(schema.get("required", ()))
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         # Models write null for "left out".
         given = {key: value for key, value in args.items() if value is not None or key not in optional}
+        if key_was_listed:  # a stored call may have one that the model made up; ours takes its place
+            given.pop(KEY, None)
         if faults := schema_faults(schema, given):
             raise InvalidArgumentsError("; ".join(faults))
         return args
 
-    return Parameters(schema, validate, keyed, contexts or [])
+    return Parameters(schema, validate, keyed, contexts or [], key_was_listed=key_was_listed)
 
 
 def of_model(model: type[BaseModel]) -> Parameters:

@@ -168,9 +168,11 @@ class Toolbox:
         return f"{safe[:55]}_{digest(name)[:8]}" if taken or len(safe) > 64 else safe
 
 
-def checked_call(declared: Tool[..., Any], args: dict[str, Any], called_as: str) -> Call | Result:
+def checked_call(
+    declared: Tool[..., Any], args: dict[str, Any], called_as: str, *, decodes: bool = True
+) -> Call | Result:
     try:
-        return Call(declared, *declared.parameters.check(args))
+        return Call(declared, *declared.parameters.check(args, decodes=decodes))
     except InvalidArgumentsError as error:
         return failure("invalid_arguments", f"Invalid arguments for {called_as}: {error}", _usage(declared))
 

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import cast
 
 from planloom.errors import ConfigError, ModelCallError
 from planloom.plumbing import pregel
@@ -22,7 +23,7 @@ from planloom.state.budget import Halt
 from planloom.state.messages import Result, failure
 from planloom.storage import ledger
 from planloom.tools.builtin import read_result
-from planloom.tools.toolbox import Call
+from planloom.tools.toolbox import Call, checked_call
 
 
 async def call_tool(invocation: Invocation) -> Result:
@@ -96,6 +97,9 @@ async def _fresh(invocation: Invocation) -> Result:
     scope.check()
     if not isinstance(proposed := invocation.check(action["name"], action["args"]), Call):
         return proposed
+    if proposed.args is not action["args"] and tape.was_invalid(scope, action):
+        # The first release did not read a list or an object that was sent as JSON text.
+        return cast(Result, checked_call(proposed.tool, action["args"], action["name"], decodes=False))
     if not isinstance(cleared := await gate.clear(invocation, action, proposed), gate.Cleared):
         return cleared
     call = cleared.call

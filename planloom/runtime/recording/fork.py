@@ -39,6 +39,9 @@ class Prefix:
         self.start = recording.start.state
         self.forked_from = [*recording.start.forked_from, recording.thread_id]
 
+    def peek(self, entry: Entry) -> Entry | None:
+        return self._entries.get(place_of(entry))
+
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry | None:
         recorded = self._entries.get(place_of(entry))
         if recorded and _call(recorded) == _call(entry):

@@ -20,8 +20,8 @@ from planloom.runtime.lifecycle.saving import Outbox
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
 from planloom.state.budget import Usage
-from planloom.state.messages import Action, Result, failure_in, has_media, note_kind
-from planloom.state.tape import Entry, Kind
+from planloom.state.messages import PERSON_REPLIED, Action, Result, failure_in, has_media, note_kind
+from planloom.state.tape import PARTLY_HIDDEN, Entry, Kind
 
 
 class Playback(Protocol):
@@ -31,6 +31,9 @@ class Playback(Protocol):
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry | None:
         """The recorded entry for this call, or None to make the call for real."""
+
+    def peek(self, entry: Entry) -> Entry | None:
+        """What was recorded at this place, without playing it."""
 
 
 @dataclass(eq=False)
@@ -108,7 +111,7 @@ def model_cue(task: Task, role: str, prompt: Prompt) -> Cue | None:
     # What the model had seen before its last reply was compared then. Whether to wrap up goes by the clock.
     news = takewhile(lambda message: message.type not in ("ai", "system"), reversed(prompt.messages))
     told = [message for message in news if note_kind(message) != "wrap_up"][::-1]
-    text = "\n".join(message.text for message in told)
+    text = "\n".join(message.text for message in told).replace(f"\n\n[{PERSON_REPLIED}]", "")  # our wording
     is_kept = len(text) <= _LONGEST_INPUT and all(message.type != "tool" for message in told)
     given = tape.refer_to(text) if is_kept else digest(text)[:8]
     if tape.playback:
@@ -121,7 +124,7 @@ def model_cue(task: Task, role: str, prompt: Prompt) -> Cue | None:
         None,
         task,
         instructions=instructions,
-        tools=_tools(tape, prompt),
+        tools=_tools(scope, tape, prompt),
         input=given,
     )
 
@@ -199,6 +202,16 @@ def tool_ended(scope: Scope, action: Action, result: Result) -> None:
     cue.keep({"ok": result["ok"], "value": quoted(value)})
 
 
+def was_invalid(scope: Scope, action: Action) -> bool:
+    """Whether the recording that is being played refused this call's arguments."""
+    if not (scope.session.tape and (playback := scope.session.tape.playback)):
+        return False
+    recorded = playback.peek(
+        Cue.of(scope, scope.session.tape, "tool", action["name"], action.get("nth", 0)).entry
+    )
+    return bool(recorded and recorded["asked"].get("outcome") == "invalid_arguments")
+
+
 def played_decision(scope: Scope, kind: RequestType, action: Action, terms: DecisionRules) -> Decision | None:
     """The recorded decision, if there is one. An export reads a live one from its request."""
     if not (tape := scope.session.tape):
@@ -228,11 +241,14 @@ async def fact(
     return value
 
 
-def _tools(tape: Tape, prompt: Prompt) -> str:
+def _tools(scope: Scope, tape: Tape, prompt: Prompt) -> str:
+    def line(spec: dict[str, Any]) -> str:
+        tool = scope.config.toolbox.get(name := spec.get("function", spec).get("name", ""))
+        is_partly_hidden = tool and (tool.parameters.bound or tool.parameters.key_was_listed)
+        return f"{name} {digest(plain(spec))[:6]}{PARTLY_HIDDEN if is_partly_hidden else ''}"
+
     if id(prompt.tools) not in tape.tool_lists:
-        listed = "\n".join(
-            f"{spec.get('function', spec).get('name', '')} {digest(plain(spec))[:6]}" for spec in prompt.tools
-        )
+        listed = "\n".join(map(line, prompt.tools))
         tape.tool_lists[id(prompt.tools)] = prompt.tools, tape.refer_to(listed)  # held, so that its id lasts
     return tape.tool_lists[id(prompt.tools)][1]
 
