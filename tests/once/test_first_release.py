@@ -111,6 +111,13 @@ def test_each_export_replays_with_the_default_options(name, tmp_path):
     assert (run.status, bank.payments) == ("completed", [])
 
 
+@pytest.mark.parametrize("name", SHAPES)
+def test_an_export_in_which_a_person_replied_to_a_call_replays(name, tmp_path):
+    run = replay(export_file(f"replied {name}"), agent_of(name, Bank(tmp_path / "bank"), None))
+
+    assert run.status == "completed"
+
+
 def resume_and_die(name, bank, db, window):
     signal_self_at(window, signal.SIGKILL)
     agent_of(name, bank, db).resume(f"{name}, {window}")
@@ -133,7 +140,15 @@ def write_fixtures(db, bank):
     threads_file(db).write_bytes(gzip.compress(dump(db).encode(), mtime=0))
 
 
+def write_replies(db, bank):
+    for name in SHAPES:
+        run = (agent := agent_of(name, bank, db)).run("Pay Ann.")
+        Inbox(db).respond(run.pending[0].id, "Ask for the receipt first.", by="ops")
+        Threads(db).export(agent.resume(run.thread_id).thread_id, export_file(f"replied {name}"))
+
+
 if __name__ == "__main__":
     with own_server() as server, tempfile.TemporaryDirectory() as folder:
         for url in (server.url, f"sqlite:///{folder}/threads.db"):
             write_fixtures(url, Bank(Path(folder, "bank")))
+        write_replies(server.url, Bank(Path(folder, "bank")))
