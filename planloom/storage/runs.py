@@ -62,18 +62,21 @@ class Opening:
     decided: int  # how many decisions it has seen
     background: bool  # whether a worker is running it, and so must pick it up if it dies
     configurable: dict[str, JsonValue]  # the caller's own keys
+    has_ended: bool  # its checkpoint has an outcome, so it is entered only to be read
 
 
 def begin(lease: Lease, opening: Opening) -> bool:
     """Mark the run as running under this lease, and say whether its thread has other unfinished runs."""
     run_id, task = opening.run["id"], to_json(shorten(opening.run["task"], 2000))
+    # If this process died, nothing might come to mark an ended run as ended again.
+    status = "planloom_runs.status" if opening.has_ended else "'running'"
     rows = lease.db.query(
         f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
             decided_seen, background, configurable, created_at, saved_at, seen_at)
         SELECT ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?,
             planloom_now(), planloom_now(), planloom_now() WHERE {lease.db.fence}
-        ON CONFLICT (thread_id, id) DO UPDATE SET status = 'running', limits = excluded.limits,
+        ON CONFLICT (thread_id, id) DO UPDATE SET status = {status}, limits = excluded.limits,
             spent = excluded.spent, holder = excluded.holder, decided_seen = excluded.decided_seen,
             background = planloom_runs.background | excluded.background, configurable = excluded.configurable,
             saved_at = planloom_now(), seen_at = planloom_now()

@@ -18,11 +18,11 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 from pydantic import AfterValidator
 
-from planloom import Budget, Inbox, from_graph, react, reflexion, tool
+from planloom import Budget, Inbox, Threads, from_graph, react, reflexion, tool
 from planloom.errors import LeaseLostError
 from planloom.guards import Guard
 from planloom.kits import Memory
-from planloom.storage import leases
+from planloom.storage import leases, runs
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import APPROVE, ask, one_call_model, payments, results, thread
@@ -311,6 +311,19 @@ def test_a_checkpointer_and_a_store_elsewhere_are_not_written_after_a_stall(
             agent.run("Go.", user="ann")
 
         assert (list(connection.iterdump()), store.list_namespaces()) == (stored, [])
+
+
+def read_and_die(db):
+    runs.end = lambda *args: signal.raise_signal(signal.SIGKILL)
+    react(ScriptedModel(), db=db).resume("t")
+
+
+def test_a_process_that_dies_while_it_reads_an_ended_run_leaves_that_ended(db):
+    react(ScriptedModel(["Hi."]), db=db).run("Go.", thread_id="t")
+
+    assert Child(read_and_die, db).result() == signal.SIGKILL
+
+    assert Threads(db).runs()[0].status == "completed"
 
 
 def test_work_that_outlives_its_run_can_still_write_to_the_store(sqlite):

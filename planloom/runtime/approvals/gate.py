@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from planloom.runtime.actions.execute import Invocation
 
 
+_GIVE_A_CHECKPOINTER = "Give the graph that this agent is a node of a checkpointer"
 _GIVE_A_DB = "Build the agent with db=, as in db='sqlite:///agent.db'"
 
 log = logging.getLogger("planloom")
@@ -176,11 +177,7 @@ async def open_request(
     played, stored = tape.played_decision(scope, kind, action, terms), session.requests.get(action["id"])
     if stored is None:
         if session.saver is None:
-            fix = (
-                "Give the graph that this agent is a node of a checkpointer"
-                if session.lease.ns
-                else _GIVE_A_DB
-            )
+            fix = _GIVE_A_CHECKPOINTER if session.lease.ns else _GIVE_A_DB
             raise ConfigError(
                 f"{action['name']} needs a person's decision, but nothing is saved to go on from. {fix}."
             )
@@ -333,9 +330,8 @@ async def _unmatched_writes(task: Task, name: str) -> list[ledger.Entry]:
         if not (above.keys or is_renamed):
             continue
         within = f"{above.ns.rpartition(':')[0]}:" if is_renamed else above.ns
-        for entry in await session.db.call(
-            ledger.with_prefix, session.db, session.thread_id, session.run["id"], within
-        ):
+        run_id = session.run["id"]
+        for entry in await session.db.call(ledger.with_prefix, session.db, session.thread_id, run_id, within):
             if entry.name != name or entry.happened is False or entry.undoes:
                 continue
             if (
@@ -349,9 +345,8 @@ async def _unmatched_writes(task: Task, name: str) -> list[ledger.Entry]:
 
 async def _is_superseded(task: Task, entry: ledger.Entry) -> bool:
     """A subgraph's earlier rounds cannot be told from its superseded one, so they count too."""
-    is_in_this_step = (
-        entry.checkpoint_id == top_checkpoint(task) and entry.id not in task.scope.session.claimed
-    )
+    claimed = task.scope.session.claimed
+    is_in_this_step = entry.checkpoint_id == top_checkpoint(task) and entry.id not in claimed
     return is_in_this_step or await _was_abandoned(task, entry)
 
 

@@ -354,6 +354,7 @@ class Admission:
             spent=admitted.spent,
             decided=admitted.row.decided if admitted.row else 0,
             background=self.options.background,
+            has_ended=admitted.outcome is not None,
             configurable=inputs.keys_to_keep(config, self.conf),
         )
         if runs.begin(lease, opening):
