@@ -2,7 +2,9 @@
 
 import functools
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, get_type_hints
+from enum import Enum
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,12 +24,22 @@ def parents_own_keys(agent: "Agent[Any]", conf: dict[str, Any]) -> set[str]:
     schema: type = agent.builder.state_schema if config.graph.is_pattern else AgentState
     shared = {"messages", *(config.middleware.state if config.middleware else ())}
     for key in _RESULTS & channels.keys() & schema.__annotations__.keys():
+        if _is_scalar(channels[key].ValueType):
+            continue
         held = channels[key].get() if channels[key].is_available() else None
         with suppress(ValidationError):
             if not (held is None or (isinstance(held, dict) and not held)):
                 _adapter(schema, key).validate_python(held, strict=True)
             shared.add(key)
     return channels.keys() - shared
+
+
+def _is_scalar(hint: object) -> bool:
+    """No result is one."""
+    if get_origin(hint) in (Union, UnionType):
+        return all(map(_is_scalar, get_args(hint)))
+    scalars = (str, int, float, Enum, NoneType)
+    return get_origin(hint) is Literal or (isinstance(hint, type) and issubclass(hint, scalars))
 
 
 @functools.cache

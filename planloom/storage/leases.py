@@ -39,6 +39,7 @@ class Lease:
     # Called from another thread when the run was cancelled, or the lease lost.
     on_stop: Callable[[], None] = lambda: None
     before_release: Callable[[], Awaitable[None]] | None = None
+    outer: "Lease | None" = field(default_factory=WRITING_FOR.get)  # of a run whose code started this one
     lost: bool = False
     is_given_back: bool = False
     renewed_at: float = 0.0
@@ -80,9 +81,13 @@ class Lease:
             self.db.require_lease(self.unfenced.query)
 
     async def confirm(self) -> None:
-        """The async form of `check`."""
+        """The async form of `check`. A run that another's code started may not act for a stale one."""
         if not self.is_fresh:
             await self.db.call(self.check)
+        outer = self.outer
+        while outer and not outer.is_given_back:
+            await outer.db.call(outer.db.require_lease, outer.unfenced.query)
+            outer = outer.outer
 
     def loss(self) -> LeaseLostError:
         self.lost = True
@@ -240,6 +245,7 @@ async def holding(db: Database, thread_id: str, ns: str = "") -> AsyncIterator[L
                     f"done. If its process died, the thread is free within {LEASE_SECONDS:.0f} seconds."
                 )
             await asyncio.sleep(GRACE_SECONDS / 4)
+        await lease.confirm()
         yield lease
     finally:
         # One task, shielded: however often the caller is cancelled, the lease outlasts any write under way.

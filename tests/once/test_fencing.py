@@ -313,6 +313,26 @@ def test_a_checkpointer_and_a_store_elsewhere_are_not_written_after_a_stall(
         assert (list(connection.iterdump()), store.list_namespaces()) == (stored, [])
 
 
+@pytest.mark.parametrize("lost", ["before it starts", "in its model call"])
+def test_a_run_that_a_stale_holders_tool_starts_does_not_act(lost, sqlite):
+    def reach(here, value=None):
+        if here == lost:
+            connect(sqlite).query("DELETE FROM planloom_leases WHERE thread_id = 't'")
+        return value
+
+    pay, paid = payments(approval=False)
+    inner = react(
+        ScriptedModel(lambda sent: reach("in its model call", call("pay", to="ann"))), [pay], db=sqlite
+    )
+
+    def hand_over():
+        return reach("before it starts") or inner.run("Pay.").answer
+
+    with pytest.raises(LeaseLostError):
+        react(one_call_model("hand_over"), [hand_over], db=sqlite).run("Go.", thread_id="t")
+    assert paid == []
+
+
 def read_and_die(db):
     runs.end = lambda *args: signal.raise_signal(signal.SIGKILL)
     react(ScriptedModel(), db=db).resume("t")

@@ -86,10 +86,12 @@ def test_a_node_leaves_its_parents_keys_alone(kind, wrapped, compiled):
 
 def test_a_parent_that_leaves_room_for_the_outcome_gets_each_one_and_a_nodes_code_gets_everything():
     first, second = (react(ScriptedModel(lambda sent, said=said: said)) for said in ("One.", "Two."))
-    graph = parent_of(first).add_node("second", second).add_edge("agent", "second").compile()
+    state = TypedDict("State", {"messages": list, "outcome": dict})  # noqa: UP013
+    graph = parent_of(first, state).add_node("second", second).add_edge("agent", "second").compile()
     calling = parent_of(lambda state: {"plan": first.invoke(state)["outcome"]["answer"]}).compile()
 
     assert graph.invoke(ask())["outcome"]["answer"] == "Two."
+    assert "outcome" not in parent_of(first).compile().invoke(ask())  # it is text there
     assert calling.invoke(ask() | OWN)["plan"] == "One."
 
 
