@@ -172,7 +172,9 @@ def audit(desk, runs):
         trail = desk.inbox.audit(thread_id=thread_id)
         approved = [e.at.timestamp() for e in trail if e.event == "approve" and e.request_id in approvals]
         paid = [payment["at"] for payment in desk.bank(thread_id).payments]
-        tally["paid twice"] += len(paid) > 1
+        if len(paid) > 1:
+            tally["paid twice"] += 1
+            print(f"Thread {thread_id} ({shape_of(thread_id)}) paid {desk.bank(thread_id).payments}: {trail}")
         tally["paid without approval"] += bool(paid) and not (approved and approved[0] < paid[0])
         # A plan whose payment is rejected in every replan rightly ends incomplete.
         desk.advance(thread_id)

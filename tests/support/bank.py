@@ -23,17 +23,20 @@ class Bank:
 
     def pay(self, to, key=None):
         """Like a real payment service, it ignores a key that it has seen."""
-        if key is None or all(payment["key"] != key for payment in self.payments):
-            line = json.dumps({"to": to, "key": key, "at": time.time()}) + "\n"
-            descriptor = os.open(self.file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-            os.write(descriptor, line.encode())
-            os.close(descriptor)
+        line = json.dumps({"to": to, "key": key, "at": time.time()}) + "\n"
+        descriptor = os.open(self.file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.write(descriptor, line.encode())
+        os.close(descriptor)
         return f"paid {to}"
 
     @property
     def payments(self):
+        """Repeated keys are dropped here, since a payer could freeze between a check and its write."""
         lines = self.file.read_text().splitlines(keepends=True) if self.file.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("\n")]
+        first = {}
+        for number, order in enumerate(json.loads(line) for line in lines if line.endswith("\n")):
+            first.setdefault(number if order["key"] is None else order["key"], order)
+        return list(first.values())
 
     def tool(self, keyed=False):
         def with_key(to: str, idempotency_key: str):
