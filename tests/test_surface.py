@@ -39,6 +39,7 @@ UNDOCUMENTED = {
     "Model.bind",
     "Model.can_be_priced",
     "Model.configured",
+    "Model.uncached",
     "Model.with_provider_tools",
     "Report.priced",
     "Case.source",

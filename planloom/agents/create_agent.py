@@ -23,7 +23,9 @@ from planloom.errors import ConfigError, StorageError
 from planloom.models import wrappers
 from planloom.models.calling import Prompt, require_unbroken
 from planloom.models.model import Model, ModelLike
-from planloom.models.streams import StreamCheck
+from planloom.models.prices import TIERS
+from planloom.models.providers.base import Provider
+from planloom.models.streams import StreamCheck, is_from_a_cache
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import plain
 from planloom.runtime.approvals import gate
@@ -35,6 +37,7 @@ from planloom.runtime.run import T
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, counting_direct_calls
 from planloom.state.budget import Usage
+from planloom.state.messages import BROKEN, ending_words
 from planloom.tools.tool import ToolLike
 from planloom.tools.toolbox import listed
 
@@ -192,14 +195,21 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
         model, stream = _facts_of(task.scope, request)
         answered: list[ModelResponse[Any] | StructuredOutputError] = []
 
-        async def call() -> tuple[AIMessage, Usage]:
+        async def ask(request: ModelRequest[Any]) -> AIMessage:
             try:
                 with stream.listening():
-                    answered.append(response := await handler(request))
-                reply = cast(AIMessage, response.result[0])
+                    answered[:] = [response := await handler(request)]
+                return cast(AIMessage, response.result[0])
             except StructuredOutputError as error:  # the model has replied, and that is paid for
-                answered.append(error)
-                reply = error.ai_message
+                answered[:] = [error]
+                return error.ai_message
+
+        async def call() -> tuple[AIMessage, Usage]:
+            reply = await ask(request)
+            if BROKEN in ending_words(reply) and is_from_a_cache(reply):
+                reply = await ask(
+                    request.override(model=cast(BaseChatModel, wrappers.uncached(request.model)))
+                )
             require_unbroken(reply)
             reply.tool_calls = plain(reply.tool_calls)
             return reply, cost_of(task.scope, model.tariff, prompt, reply)
@@ -218,10 +228,13 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
 
 def _facts_of(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelFacts, StreamCheck]:
     model = wrappers.unwrap(wrappers.configured(wrappers.alternatives(request.model)[0], get_config()))
-    chat = model.core if isinstance(model.core, BaseChatModel) else None
-    labels = pregel.model_labels(chat, **model.settings | request.model_settings) if chat else {}
-    facts = ModelFacts.of(scope, labels)
-    return facts, StreamCheck(facts.tariff.provider, chat.require_finish_signal if chat else None)
+    if not isinstance(chat := model.core, BaseChatModel):
+        return ModelFacts.of(scope, {}), StreamCheck(Provider, None)
+    settings = model.settings | request.model_settings
+    facts = ModelFacts.of(scope, pregel.model_labels(chat, **settings))
+    if tiers := {key: tier for key in TIERS if (tier := settings.get(key, getattr(chat, key, None)))}:
+        facts = replace(facts, tariff=replace(facts.tariff, tiers=tiers))
+    return facts, StreamCheck.of(facts.tariff.provider, chat)
 
 
 def _as_sent(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], Prompt]:

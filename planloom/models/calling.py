@@ -23,13 +23,13 @@ from langgraph.errors import GraphBubbleUp
 from planloom.errors import ConfigError, ModelCallError, PlanloomError
 from planloom.models import providers
 from planloom.models.history import accepted_by, without_tools_media
-from planloom.models.model import Binding, Model, Specs
+from planloom.models.model import RETRIES, Binding, Model, Specs
 from planloom.models.providers.base import Provider, Settings, status_of
 from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import plain, shorten
 from planloom.plumbing.failures import LONGEST_WAIT, wait_before_retry
-from planloom.state.messages import EndingKind, ending_words, has_media, message_tokens, text_tokens
+from planloom.state.messages import BROKEN, EndingKind, ending_words, has_media, message_tokens, text_tokens
 from planloom.state.structured import json_values
 
 _WRAPPERS = ("invoke", "generate_prompt", "generate", "ainvoke", "agenerate_prompt", "agenerate")
@@ -86,25 +86,29 @@ def bad_ending(reply: AIMessage) -> Ending | None:
     """None if the reply is whole, or comes from a model that reports no ending."""
     if not (metadata := reply.response_metadata):
         return None
-    if blocked := (metadata.get("prompt_feedback") or {}).get("block_reason"):  # Gemini then gives no ending
-        return Ending("refused", str(getattr(blocked, "value", blocked)))
-    detail = (metadata.get("incomplete_details") or {}).get("reason")
-    langchains = _kind_of(str(metadata.get("normalized_finish_reason")))
+    blocked = _word_in(metadata.get("prompt_feedback"), "block_reason")  # Gemini then gives no ending
+    if blocked and not blocked.endswith("UNSPECIFIED"):
+        return Ending("refused", blocked)
+    detail = _word_in(metadata.get("incomplete_details"), "reason")
+    langchains = _kind_of(_word_in(metadata, "normalized_finish_reason"))
     words = [detail] if detail else ending_words(reply)
     endings = [Ending(_kind_of(word) or langchains or "unknown", word) for word in words]
     # A refusal, or a gateway's cut-off, may come with a plain "stop".
-    besides = (
-        str(metadata.get(key)) for key in ("native_finish_reason", "normalized_finish_reason", "status")
-    )
+    besides = [_word_in(metadata, key) for key in ("native_finish_reason", "normalized_finish_reason")]
+    besides += ["incomplete"] * (metadata.get("status") == "incomplete")
     endings += [Ending(kind, word) for word in besides if (kind := _kind_of(word))]
     return next((ending for ending in endings if ending.kind != "whole"), None)
 
 
+def _word_in(details: object, key: str) -> str:
+    word = details.get(key) if isinstance(details, dict) else None
+    return str(getattr(word, "value", word) or "")
+
+
 def _kind_of(word: str) -> EndingKind | None:
     """LangChain joins the words of a stream that gives its ending twice."""
-    return providers.ENDINGS.get(word.lower()) or providers.ENDINGS.get(
-        re.sub(r"^(.+?)\1+$", r"\1", word.lower())
-    )
+    word = providers.spelling(word)
+    return providers.ENDINGS.get(word) or providers.ENDINGS.get(re.sub(r"^(.+?)\1+$", r"\1", word))
 
 
 def require_unbroken(reply: AIMessage) -> None:
@@ -130,7 +134,7 @@ async def call_model(model: Model, prompt: Prompt, seconds: float) -> tuple[AIMe
 
 
 async def _with_retries(model: Model, prompt: Prompt, seconds: float) -> AIMessage:
-    rules, failures = model.rules, 0
+    rules, failures, has_learnt = model.rules, 0, False
     while True:
         key = id(prompt.tools), prompt.may_call
         binding = model.bindings.get(key) or model.bind(prompt.tools, may_call=prompt.may_call)
@@ -141,28 +145,33 @@ async def _with_retries(model: Model, prompt: Prompt, seconds: float) -> AIMessa
             if reported := rules.reply_in(error):
                 return reported
             kind = rules.failure_kind(error)
-            if rules.learns_from(error):
+            if not has_learnt and (has_learnt := rules.learns_from(error)):
                 model.bindings = {}
-            elif kind == "lasting" and status_of(error) and (plainer := _plainer(prompt, is_held=bool(held))):
+            elif kind == "lasting" and (plainer := _plainer(prompt, error, is_held=bool(held))):
                 prompt = plainer
             else:
                 failures += 1
-                wait = wait_before_retry(failures, error)
-                if (
-                    kind != "passing"
-                    or failures > model.retries
-                    or wait > LONGEST_WAIT
-                    or rules.has_retried(error)
-                ):
+                if kind != "passing" or (wait := _wait_to_retry(model, error, failures)) is None:
                     raise
+                if BROKEN in str(error) and has_cache(model.chat):
+                    model = model.uncached()  # or it would be given the same broken reply
                 await asyncio.sleep(wait)
         else:
             return reply
 
 
-def _plainer(prompt: Prompt, *, is_held: bool) -> Prompt | None:
+def _wait_to_retry(model: Model, error: Exception, failures: int) -> float | None:
+    """A reply is found to be broken only after it has left any `with_retry()`."""
+    is_ours = isinstance(error, IncompleteStreamError) and "retries" not in model.options_given
+    wait, most = wait_before_retry(failures, error), RETRIES if is_ours else model.retries
+    return None if failures > most or wait > LONGEST_WAIT or model.rules.has_retried(error) else wait
+
+
+def _plainer(prompt: Prompt, error: Exception, *, is_held: bool) -> Prompt | None:
     """A refused request without what may be the cause, and can be done without."""
-    if is_held:  # not every server takes every schema, and the text gives it too
+    if not (status_of(error) or isinstance(error, TypeError)):
+        return None
+    if is_held:  # not every server or subclass takes every schema, and the text gives it too
         return replace(prompt, schema=None)
     if any(message.type == "tool" and has_media(message.content) for message in prompt.messages):
         return replace(prompt, messages=without_tools_media(prompt.messages))  # or no later turn would pass
@@ -178,7 +187,7 @@ async def _invoke(
         messages = accepted_by(rules, messages)
         # Hang up soon after the deadline, as a sync call that is merely abandoned goes on being billed.
         # A cache's key has every setting in it, and this one is never the same twice.
-        timeout = {} if math.isinf(seconds) or _has_cache(model.chat) else rules.timeout(seconds + 1)
+        timeout = {} if math.isinf(seconds) or has_cache(model.chat) else rules.timeout(seconds + 1)
         settings = _merged(timeout, settings, rules.for_history(messages))
     # An async HTTP client belongs to one event loop, so sync callers keep to the sync client.
     use_async = _has_async_client(type(model.chat)) and not threads.CALLER_IS_SYNC.get()
@@ -190,7 +199,7 @@ async def _invoke(
     config: RunnableConfig = {} if prompt.streamed else {"tags": [TAG_NOSTREAM]}
     if not isinstance(chat, BaseChatModel):  # its own callbacks would take the place of the run's
         config = merge_configs(get_config(), config)
-    with StreamCheck(type(rules), model.chat.require_finish_signal).listening():
+    with StreamCheck.of(type(rules), model.chat).listening():
         invoke = chat.ainvoke if use_async else chat.invoke
         return cast(AIMessage, await threads.call(invoke, messages, config or None, **settings))
 
@@ -227,12 +236,12 @@ def _explained(failures: list[tuple[Model, Exception]]) -> PlanloomError:
 
 def _is_watched(chat: BaseChatModel) -> bool:
     """Whether a callback, a cache, a mock or a subclass would notice if the wrappers were skipped."""
-    if getattr(chat, "streaming", False) or chat.callbacks or chat.verbose or _has_cache(chat):
+    if getattr(chat, "streaming", False) or chat.callbacks or chat.verbose or has_cache(chat):
         return True
     return any(getattr(getattr(chat, name), "__func__", None) is not stock for name, stock in _STOCK.items())
 
 
-def _has_cache(chat: BaseChatModel) -> bool:
+def has_cache(chat: BaseChatModel) -> bool:
     return bool(chat.cache or get_llm_cache())
 
 

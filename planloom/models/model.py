@@ -15,6 +15,7 @@ from planloom.models.wrappers import Chat
 
 Specs: TypeAlias = Sequence[dict[str, Any]]
 
+RETRIES = 2
 MOST_BINDINGS = 256
 _DESCRIBES_A_FUNCTION = ("function", "parameters", "input_schema", "function_declarations", "toolSpec")
 
@@ -63,7 +64,7 @@ class Model:
         self._unwrapped = unwrapped = wrappers.unwrap(self.chat_as_given)
         _check(unwrapped, self.options_given)
         self.fallbacks = [as_model(fallback) for fallback in self.options_given.get("fallbacks", ())]
-        self.retries: int = options.get("retries", 0 if unwrapped.has_retries else 2)
+        self.retries: int = options.get("retries", 0 if unwrapped.has_retries else RETRIES)
         self.window: int | None = options.get("window")
         self.text_calls: bool = options.get("text_calls", False)
         self.bindings: dict[tuple[int, bool], Binding] = {}
@@ -94,6 +95,9 @@ class Model:
 
     def configured(self, config: RunnableConfig) -> "Model":
         return Model(wrappers.configured(self.chat_as_given, config), **self.options_given)
+
+    def uncached(self) -> "Model":
+        return Model(wrappers.uncached(self.chat_as_given), **self.options_given)
 
     def with_provider_tools(self, tools: Sequence[dict[str, Any]]) -> "Model":
         """Those that the provider runs itself, such as its web search."""

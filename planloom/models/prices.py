@@ -11,7 +11,7 @@ from langchain_core.messages import UsageMetadata
 from planloom.errors import ConfigError
 from planloom.models.providers.base import Provider
 
-_TIERS = ("service_tier", "speed")
+TIERS = ("service_tier", "speed")
 
 
 class Price(TypedDict):
@@ -34,7 +34,7 @@ class Tariff:
 
     @classmethod
     def of(cls, provider: Provider, stated: Price | None) -> "Tariff":
-        tiers = {key: provider.setting(key) for key in _TIERS}
+        tiers = {key: provider.setting(key) for key in TIERS}
         return cls(type(provider), provider.traced_as, provider.name, stated, tiers)
 
     @functools.cached_property
@@ -55,15 +55,14 @@ class Tariff:
             return None
         reported = {**metadata, **_as_dict(metadata.get("usage"))}
         tiers = {
-            key: tier for key in _TIERS if isinstance(tier := reported.get(key) or self.tiers.get(key), str)
+            key: tier for key in TIERS if isinstance(tier := reported.get(key) or self.tiers.get(key), str)
         }
         searches = _as_dict(reported.get("server_tool_use")).get("web_search_requests")
         return _at_listed_price(*listing, usage, tiers, searches)
 
     def _listing(self, name: object) -> tuple[str, str | None] | None:
-        if not (name and isinstance(name, str)):
-            return None
-        return _find(self.provider.listed_name(name), self.provider.price_list or self.label)
+        listed = self.provider.listed_name(name) if isinstance(name, str) else ""
+        return _find(listed, self.provider.price_list or self.label) if listed else None
 
 
 def no_price(name: str) -> str:

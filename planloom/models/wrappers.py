@@ -68,3 +68,9 @@ def configured(model: Chat, config: RunnableConfig) -> Chat:
         inner = configured(model.prepare(config)[0], config)
         return RunnableBinding(bound=inner, config=model.config) if model.config else inner
     return choose(config) if (choose := pregel.model_chooser(model)) else model
+
+
+def uncached(model: Chat) -> Chat:
+    if isinstance(model, RunnableBindingBase):
+        return model.model_copy(update={"bound": uncached(model.bound)})
+    return model.model_copy(update={"cache": False}) if isinstance(model, BaseChatModel) else model

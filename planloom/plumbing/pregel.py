@@ -441,8 +441,8 @@ def has_async_code(tool: BaseTool) -> bool:
     return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
 
 
-def llm_type(chat: BaseChatModel) -> str:
-    return chat._llm_type
+def stream_method(chat: BaseChatModel) -> object:
+    return chat._stream
 
 
 def model_labels(chat: BaseChatModel, **settings: Any) -> Mapping[str, Any]:

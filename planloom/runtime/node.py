@@ -12,6 +12,7 @@ from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
 
 from planloom.errors import BlockedError
+from planloom.models.calling import bad_ending
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import as_text, plain
 from planloom.plumbing.failures import causes
@@ -23,6 +24,7 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.state.agent import RESERVED_CHANNELS, Update
 from planloom.state.budget import Halt
+from planloom.state.messages import without_calls
 
 SYNC_NODES_AT_ONCE = 32  # or `concurrency`, if that is more
 
@@ -184,12 +186,25 @@ async def _read_updates(task: Task, updates: list[Update]) -> None:
     """Act on what `RunContext.end` put in them, and guard any answer before it reaches the state."""
     scope, has_ended = task.scope, bool(task.scope.outcome)
     for update in updates:
+        _drop_refused_calls(update.get("messages"))
         if (ending := update.get(RESERVED_CHANNELS.outcome)) and not scope.outcome:
             await guards.screen_outcome(scope, scope.end(**ending))
         if any(guard.answer for guard in scope.config.guards):
             await _screen_answers(scope, update)
     if scope.outcome and not (has_ended or task.is_top):
         await task.note_at_the_top(RESERVED_CHANNELS.outcome, scope.outcome)
+
+
+def _drop_refused_calls(written: object) -> None:
+    """A tool node would refuse them, and the loop would then ask for the same refusal without end."""
+    reply = written[-1] if isinstance(written, list) and written else written
+    if (
+        isinstance(reply, AIMessage)
+        and reply.tool_calls
+        and (ending := bad_ending(reply))
+        and ending.is_final
+    ):
+        vars(reply).update(vars(without_calls(reply)))
 
 
 async def _screen_answers(scope: Scope, update: Update) -> None:

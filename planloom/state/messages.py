@@ -53,6 +53,11 @@ def failure_in(result: Result) -> Failure:
     return cast(Failure, result["value"])
 
 
+def is_a_persons_reply(result: Result) -> bool:
+    """To a request for approval. It is `ok`, though the tool did not run."""
+    return PERSON_REPLIED in result.get("note", "")
+
+
 def success(value: object) -> Result:
     return {"ok": True, "value": value}
 

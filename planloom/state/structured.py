@@ -21,8 +21,9 @@ Shape: TypeAlias = TypeForm[Any]
 
 _MOST_JSON_STARTS = 200
 _THINKING = "(?:think|thinking|thought|reasoning)"  # the tags of models that reason in their text
-_JSON_OR_TAG = re.compile(rf"[{{\[]|<(/?){_THINKING}>", re.IGNORECASE)
-_END_OF_THINKING = re.compile(rf"</{_THINKING}>|\Z", re.IGNORECASE)
+_START_OF_THINKING = re.compile(rf"\s*<{_THINKING}>", re.IGNORECASE)
+_END_OF_THINKING = re.compile(rf"</{_THINKING}>", re.IGNORECASE)
+_JSON_OR_END = re.compile(rf"[{{\[]|</{_THINKING}>", re.IGNORECASE)
 
 
 class UnreadableError(ValueError):
@@ -151,23 +152,23 @@ def json_values(text: str) -> list[Any]:
 
 
 def _after_thinking(text: str) -> tuple[list[Any], str]:
-    """The JSON values outside the reasoning, and the text after it. A tag inside a JSON string is text."""
+    """The JSON values after the reasoning, and the text there. A tag inside a JSON string is text."""
     decoder, values = json.JSONDecoder(strict=False), list[Any]()
-    position = said_from = 0
-    for _ in range(_MOST_JSON_STARTS):
-        if not (found := _JSON_OR_TAG.search(text, position)):
-            break
-        if found[1]:  # the template opened it, so all before this was reasoning
-            values, position = [], (said_from := found.end())
-        elif found[1] == "":
-            position = said_from = next(_END_OF_THINKING.finditer(text, found.end())).end()
-        else:
-            try:
-                value, position = decoder.raw_decode(text, found.start())
-                values.append(value)
-            except (ValueError, RecursionError):
-                position = _end_of_broken(text, found.start())
-    return values, text[said_from:]
+    position = said_from = starts = 0
+    while found := (_JSON_OR_END if starts < _MOST_JSON_STARTS else _END_OF_THINKING).search(text, position):
+        if found[0] not in "{[":  # the chat template may have opened it, so all before this is reasoning
+            values, starts, position = [], 0, (said_from := found.end())
+            continue
+        starts += 1
+        try:
+            value, position = decoder.raw_decode(text, found.start())
+            values.append(value)
+        except (ValueError, RecursionError):
+            position = _end_of_broken(text, found.start())
+            if closing := _END_OF_THINKING.search(text, found.start(), position):
+                position = closing.start()
+    is_still_thinking = _START_OF_THINKING.match(text, said_from)
+    return ([], "") if is_still_thinking else (values, text[said_from:])
 
 
 def _scalars(text: str) -> Iterator[object]:

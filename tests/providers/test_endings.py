@@ -1,10 +1,17 @@
 """A reply that is not whole is not acted on, whoever made the call."""
 
+import copy
+from unittest.mock import patch
+
 import pytest
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
+from pydantic import BaseModel
 
 from planloom import Model, create_agent, from_graph, react, tool_node
 from planloom.testing import ScriptedModel, call
@@ -53,7 +60,7 @@ def test_the_event_protocol_passes_no_unfinished_call_either(make, reply):
 
 
 @OWN
-@pytest.mark.parametrize(("client", "ending"), [("anthropic", "refusal"), ("ollama", "length")])
+@pytest.mark.parametrize(("client", "ending"), [("anthropic", "max_tokens"), ("ollama", "length")])
 def test_a_tool_node_runs_no_call_of_a_bad_reply(make, client, ending, streamed):
     with serve(client, Reply(calls=PAY, ending=ending), Reply(calls=PAY), Reply("Done.")) as server:
         agent, paid = payer(server.chat(), build=make)
@@ -68,6 +75,7 @@ def test_a_tool_node_runs_no_call_of_a_bad_reply(make, client, ending, streamed)
     ("client", "reply"),
     [
         ("gemini", Reply("Half", ending="SAFETY")),
+        ("anthropic", Reply(calls=PAY, ending="refusal")),
         ("anthropic", Reply("Half", ending="pause_turn")),
         ("openai", Reply("I will pay.", calls=[("pay", '{"dollars": 24')])),
     ],
@@ -104,6 +112,8 @@ def test_no_pattern_completes_on_refusals_or_sends_one_again(pattern):
         ({}, True),
         ({"model_name": "mine", "status": 200}, True),
         ({"finish_reason": "COMPLETE"}, True),
+        ({"finish_reason": "FinishReason.TOOL_CALLS", "prompt_feedback": "ok"}, True),
+        ({"stopReason": "toolUse"}, True),
         ({"finish_reason": "tool_callstool_calls"}, True),
         ({"finish_reason": "a word of next year's"}, False),
         ({"finish_reason": "tool_calls", "native_finish_reason": "MAX_TOKENS"}, False),
@@ -124,3 +134,47 @@ def test_a_call_that_is_only_thought_of_does_not_run():
     agent.run("Pay.")
 
     assert paid == [249]
+
+
+class Refund(BaseModel):
+    dollars: int
+
+
+@pytest.mark.parametrize("ending", ["max_tokens", "refusal"])
+def test_a_structured_response_from_a_bad_reply_is_no_answer(ending):
+    with serve("anthropic", Reply(calls=[("Refund", {"dollars": 24})], ending=ending)) as server:
+        run = create_agent(server.chat(), response_format=ToolStrategy(Refund)).run("How much?")
+
+    assert (run.status, run.answer) == ("incomplete", None)
+
+
+class CacheOnDisk(InMemoryCache):
+    def update(self, prompt, llm_string, return_val):
+        super().update(prompt, llm_string, copy.deepcopy(return_val))
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+def test_a_cache_does_not_pass_off_unfinished_arguments(make):
+    with serve("openai", Reply(calls=[("pay", '{"dollars": 24')]), Reply("No."), Reply("No.")) as server:
+        agent, paid = payer(server.chat(cache=CacheOnDisk()), build=make)
+        for _ in range(2):
+            outcome(agent, streamed=True)
+
+    assert paid == []
+
+
+@pytest.mark.parametrize("client", ["gemini", "ollama", "groq"])
+def test_a_broken_reply_is_asked_for_again_past_a_cache_and_a_retry_wrapper(client):
+    with serve(client, Reply("Half", broken=True), *[Reply("Whole.")] * 2) as server:
+        chat = server.chat(cache=CacheOnDisk())
+        answers = [outcome(agent, streamed=True).answer for agent in [react(chat.with_retry())] * 2]
+
+    assert answers == ["Whole."] * 2
+
+
+def test_a_stream_that_a_test_has_put_in_a_real_client_needs_no_ending():
+    def stream(*args, **kwargs):
+        yield ChatGenerationChunk(message=AIMessageChunk("Hello."))
+
+    with serve("groq") as server, patch.object(type(chat := server.chat()), "_stream", stream):
+        assert outcome(react(chat), streamed=True).status == "completed"

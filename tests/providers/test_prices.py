@@ -87,3 +87,16 @@ def test_no_price_is_one_warning_under_the_default_limit_and_an_error_under_the_
     [warning] = [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
     assert "in-house-7b" in warning and "Model(model, price=" in warning
     assert priced.usage.usd * 1e6 == pytest.approx(110)
+
+
+@pytest.mark.parametrize("build", [react, create_agent])
+def test_a_tier_that_was_asked_for_holds_when_the_reply_names_none(build):
+    with serve("openai", Reply("Hello.")) as server:
+        run = build(server.chat(model="gpt-5").bind(service_tier="priority")).run("Hi.")
+
+    assert run.usage.usd * 1e6 == pytest.approx(2 * GPT_5)
+
+
+def test_a_local_model_is_not_charged_at_its_hosted_namesakes_price():
+    with serve("ollama", Reply("Hello.")) as server:
+        assert react(server.chat(model="deepseek-r1")).run("Hi.").usage.usd == 0

@@ -1,6 +1,7 @@
 """Effort, caching, and models as LangChain lets users wrap them."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.chat_models import init_chat_model
@@ -186,3 +187,18 @@ def test_a_paused_turn_is_sent_back_as_it_is_and_answers_as_one():
 
     assert (run.status, run.answer, run.usage.steps, server.refusals) == ("completed", "It is 5%.", 2, [])
     assert server.requests[1]["messages"][-1] == {"role": "assistant", "content": searching}
+
+
+def test_runs_that_are_refused_side_by_side_all_move_to_the_responses_api(monkeypatch):
+    monkeypatch.setattr("tests.providers.completions.Azure.deployed", "gpt-5.4-2026-03-05")
+    with serve("azure", *[Reply("Hello.")] * 4) as server, ThreadPoolExecutor(4) as pool:
+        agent, _ = payer(Model(server.chat(), effort="low"))
+
+        assert [run.answer for run in pool.map(agent.run, "abcd")] == ["Hello."] * 4
+
+
+def test_a_gateways_error_inside_a_reply_is_retried():
+    with serve(
+        "openai", Reply(extra={"error": {"message": "Busy.", "code": 429}}), Reply("Hello.")
+    ) as server:
+        assert react(server.chat()).run("Hi.").answer == "Hello."

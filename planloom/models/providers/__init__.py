@@ -1,6 +1,7 @@
 """The table of providers. docs/models.md shows what each supports."""
 
 import os
+import re
 import sys
 from typing import Any
 
@@ -24,9 +25,15 @@ from planloom.state.messages import EndingKind
 # A client that extends another comes before it.
 PROVIDERS = (Azure, DeepSeek, OpenAI, Anthropic, Gemini, Bedrock, Ollama, Mistral, Groq, OpenRouter)
 
+
+def spelling(word: str) -> str:
+    """The same for "end_turn", "endTurn" and "FinishReason.END_TURN"."""
+    return re.sub(r"^\w+\.|[\W_]", "", word.lower())
+
+
 # All in one, since gateways pass on the words of whichever provider is behind them.
 ENDINGS: dict[str, EndingKind] = {
-    word.lower(): kind
+    spelling(word): kind
     for provider in (Provider, *PROVIDERS)
     for kind, words in provider.endings.items()
     for word in words.split()

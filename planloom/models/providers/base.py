@@ -19,6 +19,7 @@ Schema: TypeAlias = dict[str, Any]
 FailureKind = Literal["passing", "lasting", "too_long", "bad_key", "no_such_model", "no_credit"]
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+LOW_TO_HIGH = ("low", "medium", "high")
 THINKING_TOKENS = {"low": 1_024, "medium": 4_096, "high": 16_384}
 _BY_TYPE: dict[type[Exception], FailureKind] = {
     ContextOverflowError: "too_long",
@@ -40,7 +41,7 @@ class Provider:
     # The words that end a reply. One that no provider lists is not known to be whole.
     endings: ClassVar[Mapping[EndingKind, str]] = {
         "whole": "stop complete completed done end end_of_turn eos eos_token finish finished normal "
-        "stop_criteria_met success tool_call",
+        "none null ok stop_criteria_met stop_token success tool_call",
         "cut_off": "length context_exceeded",
         "refused": "refusal content_filter",
         "failed": BROKEN,

@@ -22,6 +22,7 @@ class Bedrock(Provider):
         "malformed": "malformed_model_output malformed_tool_use",
     }
     errors = {
+        "too_long": "Input is too long",
         "no_credit": "INVALID_PAYMENT_INSTRUMENT",
         "bad_key": "UnrecognizedClientException|ExpiredTokenException|Unable to locate credentials",
         "no_such_model": "model identifier is invalid|ResourceNotFoundException",

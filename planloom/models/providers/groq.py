@@ -1,7 +1,7 @@
 """Groq."""
 
 from planloom.models.providers.base import (
-    THINKING_TOKENS,
+    LOW_TO_HIGH,
     Provider,
     Schema,
     Settings,
@@ -22,7 +22,7 @@ class Groq(Provider):
     media = ("image",)
 
     def effort(self, effort: str) -> Settings:
-        levels = ("none", "default") if "qwen" in str(self.name) else THINKING_TOKENS
+        levels = ("none", "default") if "qwen" in str(self.name) else LOW_TO_HIGH
         return {"reasoning_effort": self.checked_effort(effort, levels)}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:

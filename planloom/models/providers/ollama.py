@@ -1,6 +1,6 @@
 """Ollama."""
 
-from planloom.models.providers.base import EFFORTS, THINKING_TOKENS, Provider, Schema, Settings
+from planloom.models.providers.base import EFFORTS, LOW_TO_HIGH, Provider, Schema, Settings
 
 
 class Ollama(Provider):
@@ -17,9 +17,13 @@ class Ollama(Provider):
 
     def effort(self, effort: str) -> Settings:
         if "gpt-oss" in str(self.name):
-            return {"reasoning": self.checked_effort(effort, THINKING_TOKENS)}
+            return {"reasoning": self.checked_effort(effort, LOW_TO_HIGH)}
         return {"reasoning": self.checked_effort(effort, EFFORTS) != "none"}  # the others have no levels
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         """It holds the whole reply to the schema, which leaves no way to think or to call a tool."""
         return {} if has_tools or self.setting("reasoning") else {"format": schema}
+
+    @classmethod
+    def listed_name(cls, name: str) -> str:
+        return ""  # its models share their names with hosted ones, but not their prices

@@ -24,6 +24,8 @@ class OpenAI(Provider):
     errors = {
         "no_credit": "insufficient_quota|billing_hard_limit_reached|billing_not_active",
         "no_such_model": "model_not_found",
+        # Inside a stream or a reply, these have no status.
+        "passing": r"rate_limit_exceeded|Rate limit reached|server_error|'code': (408|429|5\d\d)\b",
     }
     repeats_usage = True
     media: ClassVar[Collection[str]] = ("image", "pdf", "audio")
@@ -57,16 +59,16 @@ class OpenAI(Provider):
             return {}
         held = json_schema_format(schema, strict=False)
         # As a keyword it would go through the SDK's parser, which refuses tools that are not strict.
-        return held if self.keeps_own_blocks or not held else self._in_the_body(held)
+        return held if self.setting("use_responses_api") or not held else self._in_the_body(held)
 
     def timeout(self, seconds: float) -> Settings:
         return {} if self.setting("request_timeout") else {"timeout": seconds}
 
     def learns_from(self, error: Exception) -> bool:
         """The name of an Azure deployment does not say which model it is."""
-        is_news = "/v1/responses" in str(error) and not (self._tools_need_responses or self.keeps_own_blocks)
-        self._tools_need_responses |= is_news
-        return is_news
+        is_sent_there = "/v1/responses" in str(error) and self.setting("use_responses_api") is not False
+        self._tools_need_responses |= is_sent_there
+        return is_sent_there
 
     @classmethod
     def billed(cls, metadata: Mapping[str, Any]) -> float | None:

@@ -152,7 +152,8 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
 def _ending(scope: Scope, state: Mapping[str, Any], output: object) -> tuple[Status, str, object]:
     """Its answer is its structured response, else the last thing said since the task, else its output."""
     said, halt, shape = _since(scope.task, state.get("messages")), scope.halt, scope.config.output
-    if not halt and said and isinstance(said[0], AIMessage) and (flaw := _flaw_of(said[0])):
+    if not halt and (flaw := _flaw_in(said)):
+        scope.answer = None
         return "incomplete", f"The model's reply {flaw}.", None
     answer = next(
         (str(m.text) for m in said if isinstance(m, AIMessage) and m.text.strip()), None if halt else output
@@ -183,5 +184,10 @@ def _since(task: str, messages: object) -> list[object]:
     return list(takewhile(lambda m: not (isinstance(m, HumanMessage) and m.text == task), newest))
 
 
-def _flaw_of(reply: AIMessage) -> object:
-    return bad_ending(reply) or ("held a malformed call" if reply.invalid_tool_calls else None)
+def _flaw_in(said: list[object]) -> object:
+    """Of the last reply, which a structured response or a tool's direct answer may follow."""
+    if not (reply := next((m for m in said if isinstance(m, AIMessage)), None)):
+        return None
+    return bad_ending(reply) or (
+        "held a malformed call" if reply is said[0] and reply.invalid_tool_calls else None
+    )
