@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from planloom.plumbing.data import choices, explain, plain
 from planloom.state.agent import PLAN_STEPS, AgentState, deltas, merge_entries
-from planloom.state.messages import Result
+from planloom.state.messages import Result, is_a_persons_reply
 from planloom.state.references import is_well_formed, references
 
 
@@ -36,6 +36,9 @@ class StepResult(Result):
     round: int
     work: NotRequired[str]  # a digest of the step with its references filled in
     written: NotRequired[Result]  # what a write returned, even if `done_when` then failed the step
+    follows_a_reply: NotRequired[
+        str
+    ]  # the step among its inputs, or theirs, for which a person's reply stands in
 
 
 class PlanState(AgentState):
@@ -86,7 +89,9 @@ def unfinished(plan: list[Step], results: Mapping[str, StepResult]) -> list[Step
     to_do: dict[str, Step] = {}
     for step in in_order(plan):
         result = results.get(step["id"])
-        stands = result is not None and result["ok"] and result["step"] == step
+        stands = (
+            result is not None and result["ok"] and result["step"] == step and not is_a_persons_reply(result)
+        )
         if not stands or any(needed in to_do for needed in dependencies(step)):
             to_do[step["id"]] = step
     return list(to_do.values())

@@ -137,11 +137,12 @@ def _direct_answer(run: PatternRun, state: LoopState) -> str | None:
     """As in LangChain, it takes every call of the turn to be of a `return_direct` tool."""
     results = _last_results(state)
     is_direct = (
-        m.status == "success" and getattr(run.toolbox.get(m.name or ""), "return_direct", False)
+        m.status == "success"
+        and getattr(run.toolbox.get(m.name or ""), "return_direct", False)
+        and PERSON_REPLIED not in m.text
         for m in results
     )
-    said = (m.text.removesuffix(f"\n\n[{PERSON_REPLIED}]") for m in reversed(results))
-    return "\n\n".join(said) if results and all(is_direct) else None
+    return "\n\n".join(m.text for m in reversed(results)) if results and all(is_direct) else None
 
 
 def partial_answer(state: LoopState) -> Any:

@@ -8,7 +8,7 @@ from planloom.nodes.conversation import so_far
 from planloom.nodes.plan.progress import failures, halted_by, partial_answer, report
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import Status
-from planloom.state.messages import failure_in, note_kind, without_calls
+from planloom.state.messages import failure_in, is_a_persons_reply, note_kind, without_calls
 from planloom.state.plan import PlanState, in_order
 
 
@@ -32,7 +32,11 @@ async def answer(run: PatternRun, state: PlanState, *, most_replans: int) -> Upd
         if status == "completed" and state["plan"]
         else None
     )
-    if last and getattr(run.toolbox.get(last["step"].get("tool", "")), "return_direct", False):
+    if (
+        last
+        and not is_a_persons_reply(last)
+        and getattr(run.toolbox.get(last["step"].get("tool", "")), "return_direct", False)
+    ):
         direct = await reshape(run, as_text(await run.whole(last)), may_ask=False)
         if direct is not None:
             return run.end(direct)

@@ -9,7 +9,7 @@ from planloom.errors import ModelCallError
 from planloom.nodes.checks import judge
 from planloom.nodes.plan.progress import runnable
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.messages import failure, result_text
+from planloom.state.messages import failure, is_a_persons_reply, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
 
@@ -85,6 +85,13 @@ class _Work:
                 raise Halt("budget", given["halted"])
             if not given["ok"]:
                 return failure("skipped", f"It needs step {needed}, which did not finish.", "")
+            if is_a_persons_reply(given) or "follows_a_reply" in given:
+                self.record["follows_a_reply"] = given.get("follows_a_reply", needed)
+        replied, name = self.record.get("follows_a_reply"), self.step.get("tool")
+        if replied and name and self.run.toolbox.is_write(name):
+            return failure(
+                "not_run", f"It rests on step {replied}, which did not run: a person replied instead.", ""
+            )
         await self.run.check(refresh=True)
         if "tool" in self.step:
             values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
@@ -115,7 +122,7 @@ class _Work:
             if continues := self._halted_child():
                 action["continues"] = continues
             result = await self.run.act(action)
-        if result["ok"] and tool and tool.writes:
+        if result["ok"] and tool and tool.writes and not is_a_persons_reply(result):
             self.record["written"] = result
         return result
 
@@ -142,7 +149,8 @@ class _Work:
         """Finished work that a replan repeats: the same write under any id, or this step if still fresh."""
         self.record["work"] = work
         for step_id, result in self.earlier.items():
-            if result.get("work") == work and result["round"] < self.record["round"]:
+            is_earlier = result["round"] < self.record["round"] and not is_a_persons_reply(result)
+            if is_earlier and result.get("work") == work:
                 if "written" in result:
                     return result["written"]
                 if (
