@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import explain
-from planloom.plumbing.files import read_text
+from planloom.plumbing.files import read_text, unique_keys
 
 LARGEST_EVENT = 64 * 2**20  # bytes; the SDK's own limit is less than a screenshot
 
@@ -209,12 +209,7 @@ def _read_jsonc(path: str | os.PathLike[str]) -> object:
             return []
 
         def end_object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
-            keys = [key for key, _ in pairs]
-            if len(parsed := dict(pairs)) < len(keys):
-                repeated = next(key for key in parsed if keys.count(key) > 1)
-                line = 1 + text.count("\n", 0, max(text.rfind(json.dumps(repeated, ensure_ascii=False)), 0))
-                raise ConfigError(f"{path}, line {line}: {repeated!r} is given twice. Remove or rename one.")
-            return parsed
+            return unique_keys(text, path, 1, pairs)
 
     try:
         return Decoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)

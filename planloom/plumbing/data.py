@@ -7,14 +7,14 @@ import json
 import math
 import re
 from collections import UserString
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from itertools import islice
-from types import MemberDescriptorType
 from typing import Any
 
+from langchain_core.messages.tool import ToolOutputMixin
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -23,10 +23,8 @@ MORE_ITEMS = f"<only the first {MOST_ITEMS} items were read>"
 _MOST_DEPTH = 128  # pydantic reads JSON to 200 levels, and our own records add some
 _WIDEST_INTEGER = 10**4000  # Python reads and writes 4,300 digits
 _MOST_BITS_SPELT = 400_000  # the time that it takes grows with their square
-# An object's attributes were not written to be read by a model, and a client's hold its credentials.
-_NOT_FOR_SHOWING = re.compile(
-    r"^_|secret|passw|credential|(api|access|private)_?key|token$|^auth$|authorization|headers|cookie", re.I
-)
+_ONLY_AN_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
+_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 _sorted_json = json.JSONEncoder(sort_keys=True).encode
 
@@ -46,18 +44,58 @@ def text_of(value: object) -> str:
 
 def plain(value: object) -> Any:
     """Return `value` as JSON data that a checkpoint can hold. What cannot be shown is named in its place."""
-    return clean(value) if type(value) is str else _Conversion().of(value)
+    return clean(value) if type(value) is str else _Conversion({}).of(value)
 
 
-def first_items(items: Iterable[object]) -> list[object]:
+def _first_items(items: Iterable[object]) -> list[object]:
     taken = list(islice(items, MOST_ITEMS + 1))
     return taken if len(taken) <= MOST_ITEMS else [*taken[:-1], MORE_ITEMS]
+
+
+class Reading:
+    """Finds the iterators in a value, for a caller that must read them itself and see them fail."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+        self._items: dict[int, list[object]] = {}
+
+    def iterators(self) -> Iterator[Iterator[object] | AsyncIterator[object]]:
+        """`keep` each before asking for the next, since its items may hold more."""
+        level, seen = [self._value], set[int]()
+        for _ in range(_MOST_DEPTH):
+            below: list[object] = []
+            for each in level:
+                if type(each) not in _SCALARS and id(each) not in seen:
+                    seen.add(id(each))
+                    if isinstance(each, Iterator | AsyncIterator):
+                        yield each
+                    below += _parts_of(self._items.get(id(each), each))
+            if not (level := below):
+                return
+
+    def keep(self, iterator: object, items: Iterable[object]) -> None:
+        self._items[id(iterator)] = _first_items(items)
+
+    def value(self) -> object:
+        """With lists for its iterators. If any was nested, it is plain data."""
+        if self._items.keys() <= {id(self._value)}:
+            return self._items.get(id(self._value), self._value)
+        return _Conversion(self._items).of(self._value)
+
+
+def _parts_of(value: Any) -> Iterable[object]:
+    if isinstance(value, dict | list | tuple):
+        return value.values() if isinstance(value, dict) else value
+    if dataclasses.is_dataclass(type(value)) and not isinstance(value, ToolOutputMixin):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return ()
 
 
 class _Conversion:
     """It never raises, since the value may be the result of a write that has happened."""
 
-    def __init__(self) -> None:
+    def __init__(self, already_read: Mapping[int, list[object]]) -> None:
+        self._already_read = already_read
         self._above = set[int]()
         self._seen: dict[int, object] = {}  # holding each keeps its id from being reused
         self._repeats = 0  # a list that holds another twice, forty times over, has a trillion items
@@ -82,9 +120,9 @@ class _Conversion:
                 if self._repeats > MOST_ITEMS and value:
                     return "<repeated too often to show>"
             self._seen[key] = value
-            return self._of_object(value)
+            return self._of_object(self._already_read.get(key, value))
         except Exception:
-            return text_of(value)
+            return _described(value)
         finally:
             self._above.remove(key)
 
@@ -127,12 +165,10 @@ class _Conversion:
                 )
             )
         if isinstance(value, Iterator | Sequence | ValuesView):
-            return list(map(self.of, first_items(value)))
+            return list(map(self.of, _first_items(value)))
         with suppress(Exception):
             return self.of(to_jsonable_python(value))
-        if (text := text_of(value)) == object.__repr__(value):  # which is only an address
-            return self._of_pairs(_public_attributes(value)) or f"<{kind.__name__}>"
-        return text
+        return _described(value)
 
     def _of_pairs(self, pairs: Iterable[tuple[object, object]]) -> object:
         """As pairs if two keys read alike, as the columns of a join may."""
@@ -151,16 +187,11 @@ def _spelt(number: int) -> str:
     return f"<{'a negative' if number < 0 else 'an'} integer of about {round(bits * math.log10(2))} digits>"
 
 
-def _public_attributes(value: object) -> list[tuple[object, object]]:
-    slots = (
-        name
-        for kind in type(value).__mro__
-        for name, member in vars(kind).items()
-        if isinstance(member, MemberDescriptorType) and hasattr(value, name)
-    )
-    names = (*getattr(value, "__dict__", ()), *slots)
-    held = ((name, getattr(value, name)) for name in names if not _NOT_FOR_SHOWING.search(name))
-    return [(name, item) for name, item in held if not (callable(item) or isinstance(item, Iterator))]
+def _described(value: object) -> str:
+    """Never by its attributes: they were not written to be read by a model, and may hold credentials."""
+    if _ONLY_AN_ADDRESS.fullmatch(text := text_of(value)):
+        return f"<{type(value).__name__} object: to show its data, return a dict, a dataclass or text>"
+    return text
 
 
 def as_text(value: Any) -> str:

@@ -78,7 +78,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 def http_status(error: BaseException) -> int | None:
     response = _field(error, "response")
     for holder in (error, response, _field(response, "ResponseMetadata")):
-        for name in ("status_code", "status", "http_status", "HTTPStatusCode", "code"):
+        for name in ("status_code", "status", "http_status", "HTTPStatusCode", "code", "errcode"):
             if isinstance(status := _field(holder, name), int) and 400 <= status < 600:
                 return status
     return None

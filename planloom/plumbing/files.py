@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,19 +52,21 @@ def write_text(path: str | os.PathLike[str], text: str, encoding: str = "utf-8")
         ) from None
 
 
+def unique_keys(
+    text: str, path: str | os.PathLike[str], first_line: int, pairs: list[tuple[str, Any]]
+) -> dict[str, Any]:
+    """One object of a JSON text. A repeated key is refused, since JSON would keep only the last."""
+    if len(parsed := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        repeated = next(key for key in parsed if keys.count(key) > 1)
+        line = first_line + text.count("\n", 0, max(text.rfind(json.dumps(repeated, ensure_ascii=False)), 0))
+        raise ConfigError(f"{path}, line {line}: {repeated!r} is given twice. Remove or rename one.")
+    return parsed
+
+
 def parse_json(text: str, path: str | os.PathLike[str], first_line: int = 1) -> Any:
-    """A repeated key is refused, since JSON would keep only the last."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(parsed := dict(pairs)) < len(pairs):
-            keys = [key for key, _ in pairs]
-            repeated = next(key for key in parsed if keys.count(key) > 1)
-            line = first_line + text.count("\n", 0, max(text.rfind(json.dumps(repeated)), 0))
-            raise ConfigError(f"{path}, line {line}: {repeated!r} is given twice. Remove or rename one.")
-        return parsed
-
     try:
-        return json.loads(text, object_pairs_hook=unique)
+        return json.loads(text, object_pairs_hook=partial(unique_keys, text, path, first_line))
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise ConfigError(

@@ -12,7 +12,7 @@ from langgraph.prebuilt import ToolRuntime
 from pydantic import BaseModel, ValidationError
 
 from planloom.plumbing import threads
-from planloom.plumbing.data import MOST_ITEMS, as_text, explain, first_items, plain, shorten, text_of
+from planloom.plumbing.data import MOST_ITEMS, Reading, as_text, explain, plain, shorten, text_of
 from planloom.state.schemas import schema_faults
 from planloom.tools.context import ToolContext
 from planloom.tools.json_text import without_json_text
@@ -20,6 +20,7 @@ from planloom.tools.json_text import without_json_text
 KEY = "idempotency_key"
 MOST_DEPTH = 100  # less than `plain` keeps, so that arguments which it has cut never run
 _NAN = re.compile(r"\s*[+-]?nan\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"\s*[+-]?(\d[\d_]*(\.\d*)?|\.\d+)(e[+-]?\d{1,15})?\s*", re.IGNORECASE)
 
 Injector: TypeAlias = Callable[[ToolRuntime[Any, Any]], object]
 
@@ -36,7 +37,15 @@ class Parameters:
     context_names: list[str] = field(default_factory=list)
     injected: dict[str, Injector] = field(default_factory=dict)  # LangChain's hidden parameters
     bound: Set[str] = frozenset()  # by a partial
+    bound_values: Mapping[str, object] = field(default_factory=dict, repr=False)
     key_was_listed: bool = False  # in the JSON schema that the tool came with
+    is_from_signature: bool = False
+    takes_any_name: bool = False  # for its one input
+
+    @property
+    def was_shown_otherwise(self) -> bool:
+        """By the first release, whose exports must still replay."""
+        return bool(self.bound or self.key_was_listed or self.takes_any_name)
 
     def hidden(self, key: str, context: ToolContext) -> dict[str, Any]:
         return dict.fromkeys(self.context_names, context) | ({KEY: key} if self.keyed else {})
@@ -56,8 +65,10 @@ class Parameters:
 
     def _validated(self, args: dict[str, Any]) -> dict[str, Any]:
         for name in self.bound & args.keys():
-            raise InvalidArgumentsError(f"{name}: Extra inputs are not permitted")
-        validated = self.validate(copied(args))
+            # A stored call may repeat a bound value, which the first release showed as a default.
+            if name not in self.bound_values or plain(self.bound_values[name]) != args[name]:
+                raise InvalidArgumentsError(f"{name}: Extra inputs are not permitted")
+        validated = self.validate(copied({name: args[name] for name in args if name not in self.bound}))
         _require_the_numbers_as_sent(args, validated)
         return validated
 
@@ -71,7 +82,7 @@ def copied(value: Any, depth: int = 0) -> Any:
     return [copied(item, depth + 1) for item in value] if type(value) is list else value
 
 
-def _leaves(value: object) -> Iterator[object]:
+def _leaves(value: object) -> Iterator[str | float]:
     waiting, seen = [value], set[int]()  # what a validator has looked up may be circular
     for each in waiting:
         if isinstance(each, str | int | float):
@@ -86,18 +97,21 @@ def _leaves(value: object) -> Iterator[object]:
 
 def _require_the_numbers_as_sent(args: dict[str, Any], validated: dict[str, Any]) -> None:
     """A float rounds a long integer, and NaN would slip past an approval rule such as `amount > 100`."""
-    doubtful = [
-        leaf
-        for leaf in _leaves(args)
-        if (isinstance(leaf, int) and 2**53 < abs(leaf) < 1e308)
-        or (isinstance(leaf, str) and _NAN.fullmatch(leaf))
-    ]
-    got = {leaf for leaf in _leaves(validated) if isinstance(leaf, int | float)} if doubtful else set()
+    doubtful = list(filter(_is_doubtful, _leaves(args)))
+    got = set(_leaves(validated)) if doubtful else set()
     if any(isinstance(number, float) and math.isnan(number) for number in got):
         raise InvalidArgumentsError("NaN is not a finite number")
-    for number in (leaf for leaf in doubtful if isinstance(leaf, int) and leaf not in got):
-        if (rounded := float(number)) in got and Decimal(repr(rounded)) != number:
-            raise InvalidArgumentsError(f"{number} has more digits than a float holds: it would be {rounded}")
+    for sent in doubtful:
+        rounded = float(number := Decimal(sent))
+        if rounded in got and got.isdisjoint([sent, number]) and Decimal(repr(rounded)) != number:
+            said = shorten(str(sent), 100)
+            raise InvalidArgumentsError(f"{said} has more digits than a float holds: it would be {rounded}")
+
+
+def _is_doubtful(leaf: str | float) -> bool:
+    if isinstance(leaf, str):
+        return bool(_NAN.fullmatch(leaf) or (_NUMBER.fullmatch(leaf) and Decimal(leaf).copy_abs() > 2**53))
+    return isinstance(leaf, int) and abs(leaf) > 2**53
 
 
 def is_strict(model: type[BaseModel]) -> bool:
@@ -167,15 +181,25 @@ async def call_with_validated(
 
 def read_out(result: object) -> object:
     """As part of the call: a generator works as it is read, and a cursor only on its own thread."""
-    return first_items(result) if isinstance(result, Iterator) else result
+    if isinstance(result, AsyncIterator):
+        return result
+    reading = Reading(result)
+    for each in reading.iterators():
+        reading.keep(each, each if isinstance(each, Iterator) else threads.run_sync(_items_of(each)))
+    return reading.value()
 
 
 async def read_out_async(result: object) -> object:
-    if not isinstance(result, AsyncIterator):
-        return read_out(result)
+    reading = Reading(result)
+    for each in reading.iterators():
+        reading.keep(each, each if isinstance(each, Iterator) else await _items_of(each))
+    return reading.value()
+
+
+async def _items_of(iterator: AsyncIterator[object]) -> list[object]:
     items = []
-    async for item in result:
+    async for item in iterator:
         items.append(item)
         if len(items) > MOST_ITEMS:
             break
-    return first_items(items)
+    return items

@@ -114,20 +114,16 @@ def _declare(target: Any, name: str | None, schema: dict[str, Any] | None) -> To
         # Not its repr, which shows what a partial has bound.
         kind = "A lambda" if name else f"An instance of {type(labelled).__name__}"
         raise ConfigError(f"{kind} has no name to show the model. Use tool(function, name=...).")
-    declared = Tool(
+    inner = signatures.declared_in(target)  # wrapping a tool must not shed its approval
+    return Tool(
         name=name,
-        description=inspect.getdoc(labelled) or name,
+        description=inner.description if inner and inner is labelled else inspect.getdoc(labelled) or name,
         parameters=parameters.of_function(target, name, schema),
-        conduct=Conduct(),
+        conduct=inner.conduct if inner else Conduct(),
         function=target,
         run=functools.partial(call_with_validated, target),
+        return_direct=bool(inner and inner.return_direct),
     )
-    inner = next((each for each in signatures.layers(target) if isinstance(each, Tool)), None)
-    if inner and isinstance(target, functools.partial):  # binding an argument must not shed its approval
-        declared = dataclasses.replace(
-            declared, description=inner.description, conduct=inner.conduct, return_direct=inner.return_direct
-        )
-    return declared
 
 
 def _makes_tools(function: Any) -> bool:
@@ -138,11 +134,12 @@ def _makes_tools(function: Any) -> bool:
 
 
 def _from_langchain(target: BaseTool) -> Tool[..., Any]:
+    inner = signatures.declared_in(*parameters.functions_of(target))
     return Tool(
         name=target.name,
         description=target.description or target.name,
         parameters=langchain_tools.parameters_of(target),
-        conduct=Conduct(),
+        conduct=inner.conduct if inner else Conduct(),
         function=lambda **args: target.invoke(args),
         run=langchain_tools.Invoker(target),
         return_direct=target.return_direct,

@@ -1,8 +1,10 @@
 """Models often send a list or an object as JSON text. Where the schema wants no text, that is undone."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from planloom.plumbing.data import plain
@@ -16,8 +18,12 @@ def without_json_text(value: Any, schemas: list[Any], root: Schema) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         kinds = {kind for option in options for kind in _kinds(option)}
         if "string" not in kinds and kinds & {"array", "object"}:
-            with suppress(ValueError, RecursionError):
-                value = plain(json.loads(value))
+            with suppress(ValueError, RecursionError, ArithmeticError):
+                return plain(without_json_text(json.loads(value, parse_float=Decimal), schemas, root))
+    if isinstance(value, Decimal):  # digits that a float would lose are kept as text, where text will do
+        takes_text = any("type" in option and "string" in _kinds(option) for option in options)
+        is_kept = Decimal(repr(number := float(value))) == value
+        return number if is_kept or (math.isfinite(number) and not takes_text) else str(value)
     if isinstance(value, dict):
         inside = [option for option in options if "object" in _kinds(option)]
         return {

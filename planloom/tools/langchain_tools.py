@@ -2,14 +2,14 @@
 
 import functools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
 from langchain_core.tools import Tool as SingleInputTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, PydanticUserError, ValidationError, create_model
@@ -18,7 +18,8 @@ from pydantic.json_schema import SkipJsonSchema
 from planloom.errors import ConfigError
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import plain
-from planloom.tools import parameters
+from planloom.plumbing.failures import got_no_answer
+from planloom.tools import parameters, signatures
 from planloom.tools.arguments import (
     KEY,
     InvalidArgumentsError,
@@ -31,6 +32,8 @@ from planloom.tools.arguments import (
 
 # Among a LangChain tool's hidden arguments: it wants a whole tool call, with this id.
 CALL_ID = "tool call id"
+# Among them too: it is a write, so a lost answer must be raised even if the tool has handled it.
+RAISES_LOST_ANSWER = "raises a lost answer"
 _ONE_INPUT = "__arg1"  # what LangChain calls it for a model
 
 
@@ -49,7 +52,8 @@ def parameters_of(tool: BaseTool) -> Parameters:
         )
     if tool.response_format == "content_and_artifact" or _call_id_names(tool):
         shown.injected[CALL_ID] = lambda runtime: runtime.tool_call_id
-    return shown
+    func, coroutine = map(signatures.bound_values, parameters.functions_of(tool))
+    return replace(shown, bound_values=func | coroutine)
 
 
 def as_it_comes(tool: BaseTool) -> Parameters:
@@ -80,7 +84,8 @@ class Invoker:
 
     async def __call__(self, sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]) -> Any:
         others = dict(hidden)
-        return await self.invoke(sent, others, call_id=others.pop(CALL_ID, None))
+        call_id, raises = others.pop(CALL_ID, None), others.pop(RAISES_LOST_ANSWER, False)
+        return await self.invoke(sent, others, call_id=call_id, raises_lost_answer=raises)
 
     async def invoke(
         self,
@@ -90,6 +95,7 @@ class Invoker:
         call_id: str | None,
         config: RunnableConfig | None = None,
         prefers_sync: bool = False,
+        raises_lost_answer: bool = False,
     ) -> Any:
         tool, args = self._readable(), copied(sent) | hidden
         # LangChain would pass a bound parameter's default, and holds JSON to a strict model's Python types.
@@ -101,7 +107,9 @@ class Invoker:
             args = {"type": "tool_call", "name": tool.name, "id": call_id, "args": args}
         has_sync_code = getattr(tool, "func", True) is not None
         is_async = pregel.has_async_code(tool) and not (prefers_sync and has_sync_code)
-        return await threads.call(tool.ainvoke if is_async else tool.invoke, args, *filter(None, [config]))
+        is_watched = raises_lost_answer and tool.handle_tool_error
+        with _raising_a_lost_answer(tool) if is_watched else nullcontext(tool) as run:
+            return await threads.call(run.ainvoke if is_async else run.invoke, args, *filter(None, [config]))
 
     @functools.cached_property
     def _parameters(self) -> Parameters:
@@ -126,13 +134,35 @@ class Invoker:
         return self._copy[1]
 
 
+@contextmanager
+def _raising_a_lost_answer(tool: BaseTool) -> Iterator[BaseTool]:
+    """`handle_tool_error` would make a timeout into text, and the model would send the write again."""
+    handler, handled = tool.handle_tool_error, list[ToolException]()
+
+    def handle(error: ToolException) -> object:
+        handled.append(error)
+        if callable(handler):
+            return handler(error)
+        return handler if isinstance(handler, str) else next(iter(error.args), "Tool execution error")
+
+    watched = tool.model_copy(update={"handle_tool_error": handle})
+    watched.__pydantic_private__ = tool.__pydantic_private__
+    before = dict(vars(watched))
+    try:
+        yield watched
+    finally:  # a subclass may keep state on itself
+        vars(tool).update({name: now for name, now in vars(watched).items() if now is not before.get(name)})
+    for error in filter(got_no_answer, handled):
+        raise error
+
+
 def _with_readable_result(function: Callable[..., object], has_artifact: bool) -> Callable[..., object]:
     @functools.wraps(function)
     def call(*args: object, **kwargs: object) -> object:
-        result = read_out(function(*args, **kwargs))
-        if isinstance(result, AsyncIterator):
-            result = threads.run_sync(read_out_async(result))
-        return _readable(result, has_artifact)
+        content, *artifact = _split(function(*args, **kwargs), has_artifact)
+        if isinstance(content := read_out(content), AsyncIterator):
+            content = threads.run_sync(read_out_async(content))
+        return (_readable(content), *artifact) if artifact else _readable(content)
 
     return call
 
@@ -142,15 +172,19 @@ def _with_readable_result_async(
 ) -> Callable[..., Awaitable[object]]:
     @functools.wraps(function)
     async def call(*args: object, **kwargs: object) -> object:
-        return _readable(await read_out_async(await function(*args, **kwargs)), has_artifact)
+        content, *artifact = _split(await function(*args, **kwargs), has_artifact)
+        content = _readable(await read_out_async(content))
+        return (content, *artifact) if artifact else content
 
     return call
 
 
-def _readable(result: object, has_artifact: bool = False) -> object:
+def _split(result: object, has_artifact: bool) -> tuple[object, ...]:
+    return result if has_artifact and isinstance(result, tuple) and len(result) == 2 else (result,)
+
+
+def _readable(result: object) -> object:
     """LangChain writes a result as JSON, or else by `str`. That can fail, or show only an address."""
-    if has_artifact and isinstance(result, tuple) and len(result) == 2:
-        return _readable(result[0]), result[1]
     parts = result if isinstance(result, list) else [result]
     if all(isinstance(part, str | ToolOutputMixin | Awaitable) for part in parts):
         return result
@@ -192,7 +226,7 @@ def _one_input() -> Parameters:
             raise InvalidArgumentsError(f"it takes one argument, and got {len(args)}")
         return named.validate(dict(zip([_ONE_INPUT], args.values(), strict=False)))
 
-    return replace(named, validate=validate)
+    return replace(named, validate=validate, takes_any_name=True)
 
 
 def _shown_by(tool: BaseTool, filled: set[str]) -> Parameters:

@@ -31,6 +31,7 @@ from planloom.tools.arguments import (
     validator,
 )
 from planloom.tools.context import ToolContext
+from planloom.tools.tool import Tool
 
 
 def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] | None) -> Parameters:
@@ -39,10 +40,13 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
     keyed = any(p.name == KEY for p in parameters)
     context_names = [p.name for p in parameters if is_context(p.annotation)]
     injected = injectors({p.name: p.annotation for p in parameters})
+    values, inner = signatures.bound_values(function), signatures.declared_in(function)
+    if schema is None and inner and not inner.parameters.is_from_signature:
+        schema = _with_its_key(inner.parameters)
     if schema is not None:
         keyed |= open_ended and KEY not in bound and _takes_our_key(schema)
         checked = of_schema(_hide(schema, list(bound)), keyed, context_names)
-        return replace(checked, injected=injected, bound=bound)
+        return replace(checked, injected=injected, bound=bound, bound_values=values)
     shown = [
         p for p in parameters if p.name not in (KEY, *context_names, *injected) and p.kind != p.VAR_KEYWORD
     ]
@@ -67,7 +71,14 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
         ) from error
     names = {p.name: each for p, each in zip(shown, fields, strict=True)}
     validate = by_parameter(model, names)
-    return Parameters(shown_schema, validate, keyed, context_names, injected, bound)
+    return Parameters(
+        shown_schema, validate, keyed, context_names, injected, bound, values, is_from_signature=True
+    )
+
+
+def _with_its_key(parameters: Parameters) -> dict[str, Any]:
+    key = {KEY: {"type": "string"}} if parameters.keyed else {}
+    return parameters.schema | {"properties": parameters.schema["properties"] | key}
 
 
 def _takes_our_key(schema: dict[str, Any]) -> bool:
@@ -135,16 +146,18 @@ def of_model(model: type[BaseModel]) -> Parameters:
 
 
 def asks_for_the_runtime(tool: object) -> bool:
-    """Whether a tool has a parameter that we must hide, or is a callable that LangChain refuses."""
+    """Whether it wraps a declared tool, has a parameter to hide, or is a callable that LangChain refuses."""
     hints: dict[str, Any] = {}
     if isinstance(tool, BaseTool):
         given = tool.args_schema.get("properties", {}) if isinstance(tool.args_schema, dict) else {}
         hints = hints_of(tool) | dict.fromkeys(given)
-        if bound_in(tool):
+        functions = functions_of(tool)
+        is_refused = any(isinstance(each, partial) and not hasattr(each, "__name__") for each in functions)
+        if is_refused or bound_in(tool) or signatures.declared_in(*functions):
             return True
     elif callable(tool):
         if not hasattr(tool, "__name__") or any(
-            isinstance(each, partial) for each in signatures.layers(tool)
+            isinstance(each, partial | Tool) for each in signatures.layers(tool)
         ):
             return not hasattr(tool, "invoke")
         with suppress(NameError, ValueError):
@@ -152,10 +165,13 @@ def asks_for_the_runtime(tool: object) -> bool:
     return KEY in hints or any(map(is_context, hints.values()))
 
 
+def functions_of(tool: BaseTool) -> list[object]:
+    return [getattr(tool, name, None) for name in ("func", "coroutine")]
+
+
 def bound_in(tool: BaseTool) -> frozenset[str]:
     """What a partial has filled, and the tool's schema would let a model see or set."""
-    functions = (getattr(tool, name, None) for name in ("func", "coroutine"))
-    bound = frozenset(name for function in functions for name in signatures.bound_names(function))
+    bound = frozenset(name for function in functions_of(tool) for name in signatures.bound_names(function))
     model = tool.args_schema
     is_closed = isinstance(model, type) and issubclass(model, BaseModel)
     return bound & frozenset(tool.args) if bound and (is_closed or not model) else bound

@@ -7,6 +7,8 @@ from functools import partial, partialmethod
 from inspect import Parameter, Signature
 from typing import Any
 
+from planloom.tools.tool import Tool
+
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 # Every function that these two decorate shares its code with the others.
 _CONTEXT_MANAGERS = [decorate(print).__code__ for decorate in (contextmanager, asynccontextmanager)]  # type: ignore[arg-type]
@@ -27,15 +29,35 @@ def layers(function: object) -> Iterator[Any]:
         yield from layers(function.__call__)
 
 
+def declared_in(*functions: object) -> Tool[..., Any] | None:
+    """The outermost declared tool that they hand the call on to."""
+    return next((layer for each in functions for layer in layers(each) if isinstance(layer, Tool)), None)
+
+
 def bound_names(function: object) -> frozenset[str]:
     """The parameters that a partial has filled. They may hold secrets, so no model sees or sets one."""
     names = set[str]()
     for layer in layers(function):
+        if isinstance(layer, Tool):
+            names |= layer.parameters.bound
         if isinstance(layer, partial | partialmethod):
             names |= layer.keywords.keys()
         if isinstance(layer, partial) and layer.args:
-            names |= _filled_by_position(layer)
+            names |= set(_filled_by_position(layer))
     return frozenset(names)
+
+
+def bound_values(function: object) -> dict[str, object]:
+    """The keywords that are bound; and for a declared tool, whose rule knows them by name, the rest too."""
+    values: dict[str, object] = {}
+    for layer in layers(function):
+        if isinstance(layer, Tool):
+            values = {**layer.parameters.bound_values, **values}
+        if isinstance(layer, partial | partialmethod):
+            values = layer.keywords | values
+        if isinstance(layer, partial) and declared_in(layer):
+            values = _filled_by_position(layer) | values
+    return values
 
 
 def open_parameters(function: Callable[..., object]) -> list[Parameter]:
@@ -47,6 +69,15 @@ def open_parameters(function: Callable[..., object]) -> list[Parameter]:
 
 def makes_a_context_manager(function: object) -> bool:
     return any(getattr(layer, "__code__", None) in _CONTEXT_MANAGERS for layer in layers(function))
+
+
+def lacks_its_object(function: object) -> bool:
+    """Whether it is a method as its class holds it, with `self` or `cls` still to fill."""
+    if not inspect.isfunction(function):
+        return False
+    owner = function.__qualname__.rpartition(".")[0]
+    first = next(iter(_signature(function).parameters), None)
+    return first in ("self", "cls") and bool(owner) and not owner.endswith("<locals>")
 
 
 def labelled(function: object) -> object:
@@ -76,9 +107,10 @@ def _has_own_signature(function: object) -> bool:
     return inspect.ismethod(function) or hasattr(function, "__signature__")
 
 
-def _filled_by_position(layer: "partial[object]") -> set[str]:
+def _filled_by_position(layer: "partial[object]") -> dict[str, object]:
     try:
         parameters = _signature(layer.func).parameters.values()
     except ValueError:  # a builtin that does not say
-        return set()
-    return {p.name for p in list(parameters)[: len(layer.args)] if p.kind < Parameter.VAR_POSITIONAL}
+        return {}
+    given = zip(parameters, layer.args, strict=False)
+    return {p.name: value for p, value in given if p.kind < Parameter.VAR_POSITIONAL}

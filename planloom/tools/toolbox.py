@@ -20,6 +20,7 @@ from planloom.state.messages import Result, failure
 from planloom.tools.arguments import KEY, InvalidArgumentsError
 from planloom.tools.builtin import read_result
 from planloom.tools.declare import DeclaredTool, tool
+from planloom.tools.signatures import lacks_its_object
 from planloom.tools.tool import Tool
 
 T = TypeVar("T")
@@ -43,6 +44,11 @@ class Call:
         shown = plain(self.validated)
         has_secret = "**********" in str(shown)  # as pydantic shows every `SecretStr`
         return digest(self.tool.name, shown, *[self.args] * has_secret)
+
+    @property
+    def with_bound(self) -> dict[str, Any]:
+        """The arguments for the tool's approval rule and its undo. They are never shown or stored."""
+        return {**self.tool.parameters.bound_values, **self.validated}
 
     def has_args(self, sent: dict[str, Any]) -> bool:
         """Whether it is the call that these arguments make. A key is the runtime's to set."""
@@ -91,6 +97,11 @@ class Toolbox:
         for declared in (item if isinstance(item, Tool) else tool(item) for item in listed(tools)):
             if self._tools.setdefault(declared.name, declared) is not declared:
                 raise ConfigError(f"Two tools are named {declared.name!r}. Rename one with tool(..., name=).")
+            if declared.parameters.is_from_signature and lacks_its_object(declared.function):
+                raise ConfigError(
+                    f"Tool {declared.name!r} is a method with no object. Take @tool off it, and pass "
+                    f"tool(instance.{declared.function.__name__}, ...); or bind one with functools.partial."
+                )
         self._by_wire_name: dict[str, Tool[..., Any]] = {}
         for declared in self:
             self._by_wire_name[self._wire_name(declared.name)] = declared

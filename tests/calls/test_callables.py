@@ -335,3 +335,103 @@ def test_a_langchain_tool_that_is_mocked_after_the_agent_is_built_runs_the_mock(
 
     monkeypatch.setattr(theirs, "func", lambda **args: "mocked")
     assert results(agent.run("Go.").state) == ["mocked"]
+
+
+def pay(account: str, amount: int, live: bool = False) -> str:
+    """Pay."""
+    return "paid"
+
+
+class PayArgs(BaseModel):
+    amount: int
+
+
+def is_live(args):
+    return args.get("live", False) or args.get("account") == "real"
+
+
+def paying_in_langchain(function):
+    return StructuredTool(name="pay", description="Pay.", func=function, args_schema=PayArgs)
+
+
+@both_agents
+@pytest.mark.parametrize(
+    "given",
+    [
+        tool(partial(pay, account="a", live=True), approval=is_live),
+        tool(paying_in_langchain(partial(pay, account="a", live=True)), approval=is_live),
+        partial(tool(pay, approval=is_live), "real"),
+        partial(tool(partial(pay, live=True), approval=is_live), account="a"),
+        paying_in_langchain(partial(tool(pay, approval=is_live), account="a", live=True)),
+        paying_in_langchain(partial(tool(pay, effect="irreversible"), account="a")),
+        decorated(tool(partial(pay, "a"), effect="irreversible")),
+        StructuredTool.from_function(decorated(tool(partial(pay, "a"), effect="irreversible"))),
+    ],
+)
+def test_no_binding_or_wrapping_sheds_an_approval(given, build, sqlite):
+    run = build(one_call_model("pay", amount=5), [given], db=sqlite).run("Go.")
+
+    assert [request.args for request in run.pending] == [{"amount": 5}]
+
+
+def test_undo_gets_the_bound_keywords(sqlite):
+    undone = []
+    declared = tool(partial(pay, "a", live=True), undo=lambda args, _: undone.append(args))
+    agent = react(one_call_model("pay", amount=5), [declared], db=sqlite)
+    agent.run("Go.", thread_id="t")
+    agent.rollback("t")
+
+    assert undone == [{"amount": 5, "live": True}]
+
+
+def capped(account: str, idempotency_key: str, amount: int = Field(le=100)):
+    """Pay."""
+    return f"{account} {amount} {len(idempotency_key)}"
+
+
+CAPPED = {
+    "properties": {
+        "account": {"type": "string"},
+        "amount": {"type": "integer", "maximum": 100},
+        "idempotency_key": {"type": "string"},
+    },
+    "required": ["account", "amount"],
+}
+
+
+@both_agents
+@pytest.mark.parametrize("wrap", [lambda bound: bound, lambda bound: decorated(tool(bound))])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        tool(lambda **args: capped(**args), name="capped", schema=CAPPED),
+        tool(StructuredTool.from_function(capped)),
+    ],
+)
+def test_a_wrapped_tool_keeps_its_schema_and_its_key(inner, wrap, build):
+    calls = [call("capped", amount=5000), call("capped", amount=5, account="b"), call("capped", amount=5)]
+    agent = build(ScriptedModel([*calls, "ok"]), [wrap(partial(inner, account="a"))])
+    too_much, replaced, paid = results(agent.run("Go.").state)
+
+    assert (too_much["type"], replaced["type"], paid) == ("invalid_arguments", "invalid_arguments", "a 5 32")
+
+
+@both_agents
+def test_a_langchain_tool_may_bind_what_its_schema_leaves_out(build):
+    agent = build(one_call_model("pay", amount=5), [paying_in_langchain(partial(pay, account=SECRET))])
+
+    assert results(agent.run("Go.").state) == ["paid"]
+
+
+@both_agents
+def test_a_method_that_was_declared_in_its_class_is_refused_until_it_is_bound(build):
+    class Bank:
+        @tool
+        def pay(self, amount: int):
+            return "paid"
+
+    with pytest.raises(ConfigError, match="is a method"):
+        build(ScriptedModel(), [Bank().pay])
+
+    agent = build(one_call_model("pay", amount=5), [partial(Bank.pay, Bank())])
+    assert results(agent.run("Go.").state) == ["paid"]

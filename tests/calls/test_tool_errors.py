@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+import xmlrpc.client
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -24,6 +25,7 @@ import psycopg
 import pytest
 import requests
 import urllib3
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from planloom import ToolError, create_agent, react, tool
 from planloom.plumbing.failures import got_no_answer, http_status, is_transient, wait_before_retry
@@ -258,3 +260,76 @@ def test_the_tools_own_mistake_is_an_error_result_and_never_opens_the_breaker(er
 
     assert [results(agent.run("Go.").state)[0]["type"] for _ in range(4)] == [type(error).__name__] * 4
     assert len(calls) == 4
+
+
+def test_a_gateways_timeout_over_xml_rpc_is_no_answer():
+    assert got_no_answer(xmlrpc.client.ProtocolError("erp/xmlrpc", 504, "Gateway Timeout", {}))
+
+
+def time_out(*_):
+    """Pay."""
+    raise ToolException("It failed.") from TimeoutError()
+
+
+class Pay(BaseTool):
+    name: str = "pay"
+    description: str = "Pay."
+    calls: int = 0
+
+    def _run(self):
+        self.calls += 1
+        time_out()
+
+
+@pytest.mark.parametrize("handler", [True, "It failed.", str])
+def test_a_langchain_tools_own_handler_hides_a_lost_answer_only_where_nothing_is_at_stake(handler, sqlite):
+    theirs = StructuredTool.from_function(
+        lambda: time_out(), name="pay", description="Pay.", handle_tool_error=handler
+    )
+    run = react(one_call_model("pay"), [theirs], db=sqlite).run("Go.")
+    assert [request.type for request in run.pending] == ["unknown_outcome"]
+
+    agent = create_agent(one_call_model("pay"), [theirs], db=sqlite)
+    with pytest.raises(ToolException):
+        agent.run("Go.", thread_id="t")
+    assert [request.type for request in agent.resume("t").pending] == ["unknown_outcome"]
+
+    read = react(one_call_model("pay"), [tool(theirs, effect="read")], db=sqlite)
+    for agent in (read, create_agent(one_call_model("pay"), [theirs])):
+        assert agent.run("Go.").state["messages"][2].text == "It failed."
+
+
+@pytest.mark.parametrize(("handler", "said"), [(True, "Declined."), ("No.", "No."), (lambda _: "Oh.", "Oh.")])
+def test_that_handler_still_answers_for_a_write_that_was_refused(handler, said, sqlite):
+    def pay():
+        """Pay."""
+        raise ToolException("Declined.")
+
+    agent = react(
+        one_call_model("pay"), [StructuredTool.from_function(pay, handle_tool_error=handler)], db=sqlite
+    )
+
+    assert results(agent.run("Go.").state) == [said]
+
+
+def test_a_subclass_with_a_handler_goes_to_a_person_and_keeps_its_state(sqlite):
+    run = react(one_call_model("pay"), [pay := Pay(handle_tool_error=True)], db=sqlite).run("Go.")
+
+    assert ([r.type for r in run.pending], pay.calls, pay.handle_tool_error) == (["unknown_outcome"], 1, True)
+
+
+def lazily():
+    """Pay."""
+    return {"sent": [map(time_out, "ab")]}
+
+
+async def lazily_async():
+    """Pay."""
+    return lazily()
+
+
+@pytest.mark.parametrize("given", [lazily, lazily_async, StructuredTool.from_function(lazily)])
+def test_a_lost_answer_in_a_generator_inside_the_result_goes_to_a_person(given, sqlite):
+    run = react(one_call_model("pay"), [tool(given, name="pay")], db=sqlite).run("Go.")
+
+    assert [request.type for request in run.pending] == ["unknown_outcome"]

@@ -152,6 +152,9 @@ def nested(depth):
         ({"amount": float("nan")}, "finite"),
         ({"line": {"price": "NaN"}}, "finite"),
         ({"line": {"price": 2**64 + 1}}, "more digits than a float holds"),
+        ({"amount": str(2**53 + 1)}, "more digits than a float holds"),
+        ({"line": {"price": "1e999"}}, "more digits than a float holds"),
+        ({"line": '{"price": 1e999}'}, "more digits than a float holds"),
         ({"ids": "[1, 2"}, "valid list"),
         ({"anything": nested(150)}, "more than 100 levels"),
         ({"word": 5}, "TypeError"),
@@ -228,11 +231,8 @@ class Page:
 
 
 class Account:
-    __slots__ = ("__dict__", "owner")
-
     def __init__(self):
-        self.owner, self.balance, self._token = "Ann", Decimal("1.10"), "private"
-        self.api_key, self.stream = "private", itertools.count()
+        self.dsn = "postgresql://ann:private@db"
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,6 @@ class Account:
         (lambda: [Decimal("1.10"), datetime.date(2030, 1, 2), Speed.FAST], ["1.10", "2030-01-02", "fast"]),
         (lambda: [numpy.int64(2**60), numpy.bool_(True), array.array("i", [1])], [2**60, True, [1]]),
         (lambda: numpy.arange(2000), list(range(2000))),
-        (lambda: [Account(), object()], [{"balance": "1.10", "owner": "Ann"}, "<object>"]),
         (lambda: [2**80, -0.0, 1e22, float("inf")], [2**80, -0.0, 1e22, "inf"]),
         (lambda: [[1]] * 2, [[1], [1]]),
     ],
@@ -324,3 +323,36 @@ def test_an_error_that_cannot_be_printed_is_still_an_error_result():
         raise Unprintable
 
     assert results(react(one_call_model("pay"), [pay]).run("Go.").state)[0]["type"] == "Unprintable"
+
+
+@every_way
+def test_a_plain_object_is_named_and_its_attributes_stay_private(build):
+    def fetch():
+        return {"account": Account()}
+
+    assert results(build(fetch, one_call_model("fetch")).run("Go.").state) == [
+        '{"account": "<Account object: to show its data, return a dict, a dataclass or text>"}'
+    ]
+
+
+@every_way
+def test_json_text_keeps_a_decimals_digits(build):
+    def pay(exact: list[Decimal], rough: list[float]):
+        return f"{exact[0]} {rough[0]}"
+
+    model = one_call_model("pay", exact="[1.000000000000000001]", rough="[1.000000000000000001]")
+
+    assert results(build(pay, model).run("Go.").state) == ["1.000000000000000001 1.0"]
+
+
+@every_way
+def test_a_cursor_or_a_generator_inside_a_result_gives_its_values(build):
+    async def numbers():
+        yield 1
+
+    def fetch():
+        return {"pages": (Page(rows()) for _ in range(1)), "more": (numbers(),)}
+
+    assert results(build(fetch, one_call_model("fetch")).run("Go.").state) == [
+        '{"pages": [{"rows": [{"id": 1, "name": "Ann"}]}], "more": [[1]]}'
+    ]

@@ -33,6 +33,8 @@ from planloom.state.messages import (
     unknown_outcome,
 )
 from planloom.storage import ledger
+from planloom.tools.arguments import KEY
+from planloom.tools.langchain_tools import RAISES_LOST_ANSWER
 from planloom.tools.tool import DEFAULT_TIMEOUT, Tool
 from planloom.tools.toolbox import COOLDOWN, Call, checked_call
 
@@ -182,9 +184,11 @@ async def _claim_and_run(
         return claimed, None
     await session.lease.confirm()  # the process may have been frozen just after the claim
     session.claimed.add(entry.id)
+    # The first release sent the model's own key, and the other side knows the action by that.
+    key = entry.id if entry.keyed else entry.args.get(KEY) or entry.id
     try:
         ending = await _attempt(
-            invocation, call, key=entry.id, in_doubt=entry.keyed and entry.attempt > 0 and not entry.result
+            invocation, call, key=key, in_doubt=entry.keyed and entry.attempt > 0 and not entry.result
         )
     except Halt as halt:
         if not scope.config.graph.is_pattern:
@@ -242,8 +246,9 @@ def _refusal(invocation: Invocation, call: Call) -> Result | None:
 
 async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bool = False) -> _Ending:
     """`in_doubt`: an earlier attempt got no answer, so no error now can vouch for the action."""
-    call_id = invocation.action["tool_call_id"] or key
-    facts: Facts = {"tool_call_id": call_id, "action_id": key, "arguments": call.args}
+    action_id = invocation.action["id"]
+    call_id = invocation.action["tool_call_id"] or action_id
+    facts: Facts = {"tool_call_id": call_id, "action_id": action_id, "arguments": call.args}
     with invocation.scope.span("execute_tool", call.tool.name, facts):
         invocation.scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
         ending = await _with_retries(invocation, call, key, in_doubt)
@@ -308,6 +313,8 @@ async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
     if injected := tool.parameters.injected:
         runtime = invocation.runtime or tool_runtime(task, invocation.action["tool_call_id"])
         hidden |= {name: fill(runtime) for name, fill in injected.items()}
+    if tool.source and tool.writes and invocation.is_protected(tool):
+        hidden[RAISES_LOST_ANSWER] = True
     is_unasked = tool.conduct.timeout is DEFAULT_TIMEOUT and not scope.config.graph.is_pattern
     # A write that has begun is worth seeing through, so a cancel does not cut it off.
     async with (

@@ -69,7 +69,7 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
     happened: bool | None
     try:
         async with asyncio.timeout(call.tool.conduct.timeout):
-            await threads.call(call.tool.conduct.undo, call.validated, value)
+            await threads.call(call.tool.conduct.undo, call.with_bound, value)
         result, happened = success(None), True
     except Exception as error:
         result = failure(type(error).__name__, text_of(error), "")

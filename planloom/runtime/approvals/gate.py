@@ -242,7 +242,7 @@ async def _rule_asks(scope: Scope, call: Call, reasons: list[str]) -> bool:
         implied = conduct.approval is None and conduct.approvers > 1
         return bool(conduct.approval) or implied or conduct.effect == "irreversible"
     try:
-        return bool(await call_hook(scope, "approval", conduct.approval, dict(call.validated)))
+        return bool(await call_hook(scope, "approval", conduct.approval, call.with_bound))
     except HookError as error:
         reasons.append(f"The approval rule failed ({error.__cause__!r}), so a person must decide.")
         return True

@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import cast
 
 from planloom.errors import ConfigError, ModelCallError
 from planloom.plumbing import pregel
@@ -23,7 +22,7 @@ from planloom.state.budget import Halt
 from planloom.state.messages import Result, failure
 from planloom.storage import ledger
 from planloom.tools.builtin import read_result
-from planloom.tools.toolbox import Call, checked_call
+from planloom.tools.toolbox import Call
 
 
 async def call_tool(invocation: Invocation) -> Result:
@@ -95,11 +94,9 @@ async def _resumed(invocation: Invocation) -> Result | None:
 async def _fresh(invocation: Invocation) -> Result:
     scope, action = invocation.scope, invocation.action
     scope.check()
-    if not isinstance(proposed := invocation.check(action["name"], action["args"]), Call):
+    older = tape.as_first_checked(scope, action, invocation.find(action["name"]))
+    if not isinstance(proposed := older or invocation.check(action["name"], action["args"]), Call):
         return proposed
-    if proposed.args is not action["args"] and tape.was_invalid(scope, action):
-        # The first release did not read a list or an object that was sent as JSON text.
-        return cast(Result, checked_call(proposed.tool, action["args"], action["name"], decodes=False))
     if not isinstance(cleared := await gate.clear(invocation, action, proposed), gate.Cleared):
         return cleared
     call = cleared.call

@@ -30,7 +30,7 @@ from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, result_message
 from planloom.tools.context import ToolContext
 from planloom.tools.declare import DeclaredTool, undeclared
-from planloom.tools.langchain_tools import Invoker
+from planloom.tools.langchain_tools import RAISES_LOST_ANSWER, Invoker
 from planloom.tools.tool import Tool
 
 _TURN = ContextVar["_Turn"]("planloom_turn")
@@ -251,7 +251,13 @@ class _Gate:
         return returned_by(turn.task.scope, result, action, invocation.returned)
 
     async def _run(
-        self, call: ToolCall, proposed: dict[str, Any], is_blocking: bool, args: dict[str, Any], *_: object
+        self,
+        call: ToolCall,
+        proposed: dict[str, Any],
+        is_blocking: bool,
+        args: dict[str, Any],
+        _validated: object,
+        hidden: dict[str, Any],
     ) -> Any:
         """Just as `ToolNode` would have, unless a person has edited the arguments."""
         invoker = self._tool.run
@@ -263,6 +269,7 @@ class _Gate:
             call_id=call["id"],
             config=pregel.running_config(),
             prefers_sync=is_blocking,
+            raises_lost_answer=RAISES_LOST_ANSWER in hidden,
         )
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Protocol, TypeVar, cast
 
 from langchain_core.messages import AIMessage
 from langgraph.errors import GraphBubbleUp
+from pydantic import BaseModel
 
 from planloom.errors import ModelCallError, PlanloomError
 from planloom.models.calling import Prompt, PromptTooLongError
@@ -22,6 +23,9 @@ from planloom.runtime.task import Task
 from planloom.state.budget import Usage
 from planloom.state.messages import PERSON_REPLIED, Action, Result, failure_in, has_media, note_kind
 from planloom.state.tape import PARTLY_HIDDEN, Entry, Kind
+from planloom.tools.parameters import of_model
+from planloom.tools.tool import Tool
+from planloom.tools.toolbox import Call, checked_call
 
 
 class Playback(Protocol):
@@ -202,14 +206,24 @@ def tool_ended(scope: Scope, action: Action, result: Result) -> None:
     cue.keep({"ok": result["ok"], "value": quoted(value)})
 
 
-def was_invalid(scope: Scope, action: Action) -> bool:
-    """Whether the recording that is being played refused this call's arguments."""
-    if not (scope.session.tape and (playback := scope.session.tape.playback)):
-        return False
-    recorded = playback.peek(
-        Cue.of(scope, scope.session.tape, "tool", action["name"], action.get("nth", 0)).entry
-    )
-    return bool(recorded and recorded["asked"].get("outcome") == "invalid_arguments")
+def as_first_checked(scope: Scope, action: Action, tool: Tool[..., Any] | None) -> Call | Result | None:
+    """What the first release made of this call's arguments, if that is what the recording in play holds."""
+    if not (tool and (tape := scope.session.tape) and tape.playback):
+        return None
+    cue = Cue.of(scope, tape, "tool", action["name"], action.get("nth", 0))
+    if not (recorded := tape.playback.peek(cue.entry)):
+        return None
+    was_invalid = recorded["asked"].get("outcome") == "invalid_arguments"
+    if tool.parameters.takes_any_name and tool.source:  # it asked for the parameters of LangChain's `_run`
+        older = replace(tool, parameters=of_model(cast(type[BaseModel], tool.source.get_input_schema())))
+        then = checked_call(older, action["args"], action["name"], decodes=False)
+        if isinstance(then, Call):
+            return None if was_invalid else then
+        return then if was_invalid and recorded["got"]["value"] == quoted(then["value"]) else None
+    # It did not read a list or an object that was sent as JSON text.
+    if was_invalid and isinstance(checked_call(tool, action["args"], action["name"]), Call):
+        return checked_call(tool, action["args"], action["name"], decodes=False)
+    return None
 
 
 def played_decision(scope: Scope, kind: RequestType, action: Action, terms: DecisionRules) -> Decision | None:
@@ -244,7 +258,7 @@ async def fact(
 def _tools(scope: Scope, tape: Tape, prompt: Prompt) -> str:
     def line(spec: dict[str, Any]) -> str:
         tool = scope.config.toolbox.get(name := spec.get("function", spec).get("name", ""))
-        is_partly_hidden = tool and (tool.parameters.bound or tool.parameters.key_was_listed)
+        is_partly_hidden = tool and tool.parameters.was_shown_otherwise
         return f"{name} {digest(plain(spec))[:6]}{PARTLY_HIDDEN if is_partly_hidden else ''}"
 
     if id(prompt.tools) not in tape.tool_lists:
