@@ -114,8 +114,10 @@ def _declare(server: "Server", remote: BaseTool, believes_hints: bool, labels: T
     async def call_with_key(idempotency_key: str = "", _run: ToolContext | None = None, **args: Any) -> Any:
         return await call(_run, **args, idempotency_key=as_key(idempotency_key) if idempotency_key else None)
 
-    def as_key(ours: str) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, ours)) if "uuid" in str(key_schema).lower() else ours
+    def as_key(key: str) -> str:
+        """Ours is bare hex. A stored call may hold the model's own, which the server has seen as it is."""
+        must_convert = key.isalnum() and "uuid" in str(key_schema).lower()
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, key)) if must_convert else key
 
     key_schema = schema.get("properties", {}).get(KEY)
     is_keyed = key_schema is not None and takes(KEY, as_key(digest()))

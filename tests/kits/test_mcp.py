@@ -201,6 +201,12 @@ def test_the_key_takes_the_form_that_the_server_asks_for_or_else_stays_the_model
     assert told(shop, "shop_number", idempotency_key=7).text == "7"
 
 
+def test_a_key_that_the_server_has_already_seen_as_a_uuid_is_sent_unchanged(shop):
+    [ship] = [each for each in shop if each.name == "shop_ship"]
+
+    assert (key := str(uuid.uuid4())) in str(asyncio.run(ship(idempotency_key=key)))
+
+
 def text(words):
     return {"type": "text", "text": words}
 
