@@ -6,7 +6,8 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 EXPORT_VERSION = 1
-# Marks, in a list of tools, one with bound arguments or its own key. The first release showed those.
+# Marks, in a list of tools, one with bound arguments, its own key or one unnamed input.
+# The first release showed such tools differently.
 PARTLY_HIDDEN = " (partly hidden)"
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from langchain_core.messages import AIMessage
 from langchain_core.tools import Tool
 
 from planloom import Inbox, Threads, react, tool
@@ -50,6 +51,9 @@ CASES = {
         tool(lambda **args: "Paid.", name="pay", schema=KEYED),
         [call("pay", to="ann", idempotency_key="k1")],
     ),
+    "filtered": (tool(total), [AIMessage("Done.", response_metadata={"finish_reason": "content_filter"})]),
+    "ollama-length": (tool(total), [AIMessage("Done.", response_metadata={"done_reason": "length"})]),
+    "cut-off": (tool(total), [AIMessage("Do", response_metadata={"finish_reason": "length"})]),
 }
 
 
@@ -64,6 +68,12 @@ def test_a_new_export_still_notices_a_change_to_a_partly_hidden_tool(sqlite, tmp
 
     with pytest.raises(ReplayError, match="other tools"):
         replay(file, react(ScriptedModel(), [reworded]))
+
+
+def test_a_new_export_of_a_filtered_reply_replays_as_incomplete(sqlite, tmp_path):
+    export("filtered", sqlite, file := tmp_path / "run.json")
+
+    assert replay(file, react(ScriptedModel(), [total])).status == "incomplete"
 
 
 @pytest.fixture

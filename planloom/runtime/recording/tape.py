@@ -11,7 +11,7 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import BaseModel
 
 from planloom.errors import ModelCallError, PlanloomError
-from planloom.models.calling import Prompt, PromptTooLongError
+from planloom.models.calling import Prompt, PromptTooLongError, bad_ending
 from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.failures import pack_error, unpack_error
 from planloom.runtime.approvals.requests import Decision, DecisionRules, RequestType
@@ -21,7 +21,14 @@ from planloom.runtime.lifecycle.saving import Outbox
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
 from planloom.state.budget import Usage
-from planloom.state.messages import PERSON_REPLIED, Action, Result, failure_in, has_media, note_kind
+from planloom.state.messages import (
+    PERSON_REPLIED,
+    Action,
+    Result,
+    failure_in,
+    has_media,
+    note_kind,
+)
 from planloom.state.tape import PARTLY_HIDDEN, Entry, Kind
 from planloom.tools.parameters import of_model
 from planloom.tools.tool import Tool
@@ -65,6 +72,8 @@ T = TypeVar("T")
 _LONGEST_INPUT = 1500  # characters; of a longer one, and of tool results, only a digest is kept
 _WORTH_SHARING = 100
 _LONGEST_QUOTE = 160
+# The only bad endings that the first release knew.
+_FIRST_CUT_OFFS = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
 
 
 @dataclass
@@ -150,7 +159,8 @@ async def model_call(
 def keep_reply(cue: Cue | None, reply: AIMessage, cost: Usage) -> None:
     if cue:
         spent = [cost.input_tokens, cost.output_tokens, cost.usd, cost.estimated]
-        cue.keep({"reply": reply_as_data(reply), "cost": spent})
+        unfinished = {"ending": ending.kind} if (ending := bad_ending(reply)) else {}
+        cue.keep({"reply": reply_as_data(reply), "cost": spent, **unfinished})
 
 
 def keep_failure(cue: Cue | None, error: Exception) -> None:
@@ -285,7 +295,11 @@ def played_reply(got: dict[str, Any]) -> tuple[AIMessage, Usage]:
         raise error
     tokens_in, tokens_out, usd, estimated = got["cost"]
     cost = Usage(input_tokens=tokens_in, output_tokens=tokens_out, usd=usd, estimated=estimated)
-    return AIMessage(**plain(got["reply"])), cost
+    reply = AIMessage(**plain(got["reply"]))
+    then = (str(reply.response_metadata.get(key)) for key in ("finish_reason", "stop_reason", "status"))
+    if "ending" not in got and bad_ending(reply) and _FIRST_CUT_OFFS.isdisjoint(then):
+        reply.response_metadata = {}  # it was taken to be whole when it was recorded
+    return reply, cost
 
 
 async def _play_result(scope: Scope, got: dict[str, Any]) -> Result:
