@@ -35,6 +35,10 @@ class UnknownThreadError(PlanloomError, LookupError):
     """Nothing is stored under this thread id."""
 
 
+class ThreadAccessError(PlanloomError):
+    """The thread is not the caller's. Nothing was read or changed."""
+
+
 class IncompatibleThreadError(PlanloomError):
     """What is stored comes from a newer Planloom, or from a graph of another shape."""
 

@@ -41,7 +41,8 @@ def test_approvals_budget_streaming_and_cancel_reach_the_child(pattern, place, d
     run = agent.resume("t")
     assert (run.status, run.answer, looked) == ("completed", "done", ["ann"])
     assert run.usage.steps == len(model.calls) + PARENT_STEPS[place]
-    assert {"event": "tool_started", "name": "pay", "args": {"to": "ann"}, "agent": "child"} in events
+    started = next(event for event in events if event["event"] == "tool_started")
+    assert (started["name"], started["args"], started["agent"]) == ("pay", {"to": "ann"}, "child")
 
     calls_before_cancel = agent.run("Again.", thread_id="t").pending and len(model.calls)
     agent.cancel("t")

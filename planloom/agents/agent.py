@@ -1,18 +1,19 @@
 """`Agent`: a compiled graph whose every way in passes through the runtime."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import StateSnapshot, StateUpdate
+from langgraph.types import StateSnapshot
 from pydantic import BaseModel, JsonValue
 
 from planloom.agents.export import recording_of
+from planloom.agents.following import events_of
 from planloom.agents.nesting import parents_own_keys
+from planloom.agents.state_access import StateAccess
 from planloom.agents.threads import cancel_thread
 from planloom.errors import (
     ConfigError,
@@ -24,13 +25,14 @@ from planloom.errors import (
 from planloom.models.model import ModelLike, as_model
 from planloom.plumbing import pregel
 from planloom.plumbing.threads import in_thread, iterate_sync, run_sync
+from planloom.runtime import guards
 from planloom.runtime.actions.undo import Rollback, undo_writes
-from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals import gate, inbox
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.child import started_as_child
-from planloom.runtime.lifecycle.finish import read_run
-from planloom.runtime.lifecycle.inputs import TaskInput
+from planloom.runtime.lifecycle.finish import ended_event, read_run
+from planloom.runtime.lifecycle.inputs import Content, TaskInput
 from planloom.runtime.lifecycle.saving import RunSaver, Saver
 from planloom.runtime.lifecycle.start import Admission, Started, started
 from planloom.runtime.lifecycle.users_graph import going_on_at_once
@@ -39,15 +41,18 @@ from planloom.runtime.run import Run, T
 from planloom.runtime.scope import RunOptions
 from planloom.state.agent import AgentInput
 from planloom.state.budget import Budget, stated
+from planloom.state.events import Event
+from planloom.state.messages import is_note
 from planloom.state.tape import Recording
-from planloom.storage import queue, runs
+from planloom.storage import owners, queue, runs, steering
 from planloom.storage.checkpoints import OwnSaver
-from planloom.storage.leases import holding, writing_for
+from planloom.storage.leases import holding
+from planloom.storage.owners import Caller
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
 
-class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
+class Agent(StateAccess, Generic[T]):
     """A compiled graph. LangGraph's own calls work on it, with every guarantee of the library."""
 
     _admission = Admission
@@ -88,17 +93,32 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         )
 
     async def aresume(
-        self, thread_id: str, *, budget: Budget | None = None, context: object = None
+        self,
+        thread_id: str,
+        *,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        budget: Budget | None = None,
+        context: object = None,
     ) -> Run[T]:
         """The async form of `resume`."""
-        return await self._drive(None, thread_id, RunOptions(limits=stated(budget), context=context))
+        options = RunOptions(limits=stated(budget), context=context, caller={"user": user, "tenant": tenant})
+        return await self._drive(None, thread_id, options)
 
-    def resume(self, thread_id: str, *, budget: Budget | None = None, context: object = None) -> Run[T]:
+    def resume(
+        self,
+        thread_id: str,
+        *,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
+        budget: Budget | None = None,
+        context: object = None,
+    ) -> Run[T]:
         """Carry on after a crash, after decisions in the inbox, or with a larger budget.
 
-        `context` is for a run whose context could not be saved.
+        `user` and `tenant` say who asks. `context` is for a run whose context could not be saved.
         """
-        return run_sync(self.aresume(thread_id, budget=budget, context=context))
+        return run_sync(self.aresume(thread_id, user=user, tenant=tenant, budget=budget, context=context))
 
     def submit(
         self,
@@ -116,6 +136,8 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             inputs.queued_run(config, task, {"user": user, "tenant": tenant, "context": context})
         )
         config.require_prices(stated(budget))
+        asker = Caller.of(tenant, user)
+        owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
         caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
         message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}
         queue.submit(db, thread_id, queue.Submission(run["id"], config.name, message))
@@ -136,11 +158,57 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             self.submit, task, thread_id=thread_id, user=user, tenant=tenant, context=context, budget=budget
         )
 
+    async def ajoin_stream(
+        self, thread_id: str, *, after: int | None = None, user: JsonValue = None, tenant: JsonValue = None
+    ) -> AsyncGenerator[Event, None]:
+        """The async form of `join_stream`."""
+        db, thread_id = await self._reach("join_stream", thread_id, user, tenant)
+        async with aclosing(events_of(db, thread_id, after)) as events:
+            async for event in events:
+                yield cast(Event, event)
+
+    def join_stream(
+        self, thread_id: str, *, after: int | None = None, user: JsonValue = None, tenant: JsonValue = None
+    ) -> Iterator[Event]:
+        """The events of the thread's latest run, from any process, until it ends or waits for a person.
+
+        With `after`, an event's `seq`, it gives all that have come since. To leave does not affect the run.
+        """
+        return iterate_sync(self.ajoin_stream(thread_id, after=after, user=user, tenant=tenant))
+
+    async def asteer(
+        self, thread_id: str, message: Content, *, user: JsonValue = None, tenant: JsonValue = None
+    ) -> None:
+        """The async form of `steer`."""
+        db, thread_id = await self._reach("steer", thread_id, user, tenant)
+        [said] = await guards.screen_messages(
+            self.agent_config, inputs.read_messages({"messages": [("user", message)]})
+        )
+        if not await db.call(
+            steering.add, db, thread_id, steering.Steer(id=str(said.id), content=said.content)
+        ):
+            raise UnknownThreadError(
+                f"Thread {thread_id!r} has no run under way. Send this with run() or submit()."
+            )
+
+    def steer(
+        self, thread_id: str, message: Content, *, user: JsonValue = None, tenant: JsonValue = None
+    ) -> None:
+        """Add to what the user has said. The thread's run reads it before its next model call."""
+        run_sync(self.asteer(thread_id, message, user=user, tenant=tenant))
+
     async def afork(
-        self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
+        self,
+        thread_id: str,
+        *,
+        step: int,
+        message: str | None = None,
+        model: ModelLike | None = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
     ) -> Run[T]:
         """The async form of `fork`."""
-        db = self._db("fork")
+        db, thread_id = await self._reach("fork", thread_id, user, tenant)
         recording = await db.call(recording_of, db, thread_id)
         if recording.pattern != self.agent_config.pattern:
             raise IncompatibleThreadError(
@@ -151,33 +219,48 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             playback=Prefix(recording, step),
             model=None if model is None else as_model(model),
         )
-        return await self._play(recording, inputs.checked_thread_id(None), options, message)
+        if user is not None:  # a colleague has memories of her own
+            recording.start.caller["user"] = user
+        fork_id = inputs.checked_thread_id(None)
+        await db.call(owners.inherit, db, fork_id, thread_id, Caller.of(tenant, user))
+        return await self._play(recording, fork_id, options, message)
 
     def fork(
-        self, thread_id: str, *, step: int, message: str | None = None, model: ModelLike | None = None
+        self,
+        thread_id: str,
+        *,
+        step: int,
+        message: str | None = None,
+        model: ModelLike | None = None,
+        user: JsonValue = None,
+        tenant: JsonValue = None,
     ) -> Run[T]:
         """Start a new thread that plays the last run of this one up to a step, and goes on for real from it.
 
         `message` replaces the run's task. `model` replaces the agent's own, until the fork ends or pauses.
         """
-        return run_sync(self.afork(thread_id, step=step, message=message, model=model))
+        return run_sync(
+            self.afork(thread_id, step=step, message=message, model=model, user=user, tenant=tenant)
+        )
 
-    async def acancel(self, thread_id: str) -> None:
+    async def acancel(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> None:
         """The async form of `cancel`."""
-        db = self._db("cancel")
-        if await db.call(cancel_thread, db, thread_id := inputs.checked_thread_id(thread_id)):
+        db, thread_id = await self._reach("cancel", thread_id, user, tenant)
+        if await db.call(cancel_thread, db, thread_id):
             # If someone is running it, they will stop. If not, write its outcome from here.
             with suppress(ThreadBusyError, UnknownThreadError, IncompatibleThreadError):
                 await self._drive(None, thread_id, RunOptions(needs_no_context=True))
 
-    def cancel(self, thread_id: str) -> None:
+    def cancel(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> None:
         """Stop the thread's run, wherever it is, and close its requests. A write under way finishes."""
-        run_sync(self.acancel(thread_id))
+        run_sync(self.acancel(thread_id, user=user, tenant=tenant))
 
-    async def arollback(self, thread_id: str) -> Rollback:
+    async def arollback(
+        self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None
+    ) -> Rollback:
         """The async form of `rollback`."""
-        db = self._db("rollback")
-        async with holding(db, inputs.checked_thread_id(thread_id)) as lease:
+        db, thread_id = await self._reach("rollback", thread_id, user, tenant)
+        async with holding(db, thread_id) as lease:
             if not (last := await db.call(runs.latest, db, lease.thread_id, self.agent_config.name)):
                 raise UnknownThreadError(f"{self.name} has no run on thread {thread_id!r} in {db.label}.")
             if last.status in runs.UNFINISHED_STATUSES:
@@ -186,9 +269,9 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
                 )
             return await undo_writes(self.agent_config, lease, last.id)
 
-    def rollback(self, thread_id: str) -> Rollback:
+    def rollback(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> Rollback:
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""
-        return run_sync(self.arollback(thread_id))
+        return run_sync(self.arollback(thread_id, user=user, tenant=tenant))
 
     async def _astream(
         self, input: object, config: RunnableConfig | None = None, **options: object
@@ -205,15 +288,21 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
             options["output_keys"] = [key for key in self.output_channels if key not in theirs]
         async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
             passing: Started | None = start
+            scope = start.scope
+            if scope.session.requests and not scope.parent:
+                for chunk in pregel.as_chunks("custom", await gate.announce_decisions(scope), options):
+                    yield chunk
             while passing:
                 pause.clear()
                 async with aclosing(self._chunks(passing, config or {}, options)) as chunks:
                     async for chunk in chunks:
-                        if is_nested or not pause.keeps(chunk):
+                        if not pause.is_a_note(chunk) and (is_nested or not pause.keeps(chunk)):
                             yield chunk
                 passing = (
                     going_on_at_once(start) if start.scope.session.interrupted_by and not is_nested else None
                 )
+        if not is_nested and (scope.config.graph.is_pattern or scope.session.db.durable):
+            pause += pregel.as_chunks("custom", [ended_event(scope)], options)
         for chunk in pause:
             yield chunk
 
@@ -227,22 +316,6 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
 
     if not TYPE_CHECKING:  # a caller's type checker goes on seeing LangGraph's own overloads
         astream, stream, invoke = _astream, _stream, _invoke
-
-    async def abulk_update_state(
-        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> RunnableConfig:
-        db, saver = self.agent_config.db, self.checkpointer
-        async with holding(db, str(config["configurable"]["thread_id"])) if db else nullcontext() as lease:
-            lent = self.copy(
-                {"checkpointer": RunSaver(saver, lease) if isinstance(saver, BaseCheckpointSaver) else saver}
-            )
-            with writing_for(lease):
-                return await super(Agent, lent).abulk_update_state(config, supersteps)
-
-    def bulk_update_state(
-        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> RunnableConfig:
-        return run_sync(self.abulk_update_state(config, supersteps))
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         pregel.carry_over(self, copied := super().copy(update))
@@ -303,6 +376,14 @@ class Agent(CompiledStateGraph[Any, Any, Any, Any], Generic[T]):
         options.caller = recording.start.caller
         return await self._drive(given, thread_id, options)
 
+    async def _reach(
+        self, verb: str, thread_id: str, user: JsonValue, tenant: JsonValue
+    ) -> tuple[Postgres | Sqlite, str]:
+        """The database and the thread's id, once the caller is known to have access."""
+        db, thread_id = self._db(verb), inputs.checked_thread_id(thread_id)
+        await db.call(owners.admit, db, thread_id, Caller.of(tenant, user), None)
+        return db, thread_id
+
     def _db(self, verb: str) -> Postgres | Sqlite:
         if not self.agent_config.db:
             raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
@@ -328,6 +409,11 @@ class _PauseBuffer(list[Any]):
             return False
         self.append(chunk)
         return True
+
+    def is_a_note(self, chunk: Any) -> bool:
+        """Ours to the model, which a chat window would show as the user's."""
+        mode, payload = self._unpack(chunk)
+        return mode == "messages" and is_note(payload[0])
 
     def _unpack(self, chunk: Any) -> tuple[Any, Any]:
         if self._version == "v2":

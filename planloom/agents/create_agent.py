@@ -10,7 +10,7 @@ from langchain.agents import factory
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
 from langchain.agents.structured_output import ResponseFormat, StructuredOutputError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
@@ -28,6 +28,7 @@ from planloom.models.providers.base import Provider
 from planloom.models.streams import StreamCheck, is_from_a_cache
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import plain
+from planloom.runtime import steering
 from planloom.runtime.approvals import gate
 from planloom.runtime.calls.direct import ModelFacts
 from planloom.runtime.calls.middleware import NODE_HOOKS, hook_of
@@ -37,7 +38,7 @@ from planloom.runtime.run import T
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, counting_direct_calls
 from planloom.state.budget import Usage
-from planloom.state.messages import BROKEN, ending_words
+from planloom.state.messages import BROKEN, STEERED, ending_words
 from planloom.tools.tool import ToolLike
 from planloom.tools.toolbox import listed
 
@@ -204,26 +205,29 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
                 answered[:] = [error]
                 return error.ai_message
 
-        async def call() -> tuple[AIMessage, Usage]:
-            reply = await ask(request)
+        async def call(sent: Prompt) -> tuple[AIMessage, Usage]:
+            steered = cast(list[AnyMessage], sent.messages[len(prompt.messages) :])
+            reply = await ask(
+                asked := request.override(messages=[*request.messages, *steered]) if steered else request
+            )
             if BROKEN in ending_words(reply) and is_from_a_cache(reply):
-                reply = await ask(
-                    request.override(model=cast(BaseChatModel, wrappers.uncached(request.model)))
-                )
+                reply = await ask(asked.override(model=cast(BaseChatModel, wrappers.uncached(request.model))))
             require_unbroken(reply)
             reply.tool_calls = plain(reply.tool_calls)
             return reply, cost_of(task.scope, model.tariff, prompt, reply)
 
         with task.calling(StorageError):
-            reply = await as_a_step(task.scope, model, prompt, "model", call)
+            reply = await as_a_step(task.scope, model, prompt, "model", call, chat=request.model)
             if self._is_wrapped:
                 await Journal.of(task).save_now()
         if not answered:
             with counting_direct_calls(False):
-                return await handler(request.override(model=_Recorded.like(request.model, reply)))
-        if isinstance(answered[0], StructuredOutputError):
-            raise answered[0]
-        return answered[0]
+                answered.append(await handler(request.override(model=_Recorded.like(request.model, reply))))
+        if isinstance(response := answered[0], StructuredOutputError):
+            raise response
+        if STEERED in reply.response_metadata:
+            response.result[:0] = steering.take_from(task.scope, reply)
+        return response
 
 
 def _facts_of(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelFacts, StreamCheck]:

@@ -234,12 +234,9 @@ class GraphAgent(Agent[T]):
             else {key: state[key] for key in channels if key in state}
         )
         await conclude(scope, state, output)
-        if (
-            scope.halt
-            and self._has_room_for_an_outcome(output)
-            and (last := _values_chunk({**output, "outcome": scope.outcome}, options))
-        ):
-            yield last
+        if scope.halt and self._has_room_for_an_outcome(output):
+            for chunk in pregel.as_chunks("values", [{**output, "outcome": scope.outcome}], options):
+                yield chunk
 
     async def _final_state(self, start: Started, options: dict[str, Any]) -> dict[str, Any] | None:
         """None if the graph stands at a static breakpoint."""
@@ -279,17 +276,6 @@ def _has_stopped(scope: Scope) -> bool:
     """A request that is open comes before a spent budget, since deciding it may let a write through."""
     halt = scope.halt
     return bool(scope.outcome or (halt and (halt.status == "cancelled" or not scope.session.waiting_on)))
-
-
-def _values_chunk(values: dict[str, Any], options: dict[str, Any]) -> Any:
-    """In the form that the caller has asked for, if that includes the values."""
-    modes = options.get("stream_mode") or ()
-    if "values" not in modes:
-        return None
-    if options.get("version") == "v2":
-        return {"type": "values", "ns": (), "data": values, "interrupts": ()}
-    labels = [*[()] * options.get("subgraphs", False), *["values"] * isinstance(modes, list)]
-    return (*labels, values) if labels else values
 
 
 def _copy_of(builder: StateGraph[Any, Any, Any, Any]) -> StateGraph[Any, Any, Any, Any]:

@@ -15,7 +15,7 @@ from planloom.kits.remembering import Remembering
 from planloom.models.model import ModelLike, as_model
 from planloom.plumbing.arguments import optional_function, whole_number
 from planloom.plumbing.data import choices, clean
-from planloom.runtime.approvals.requests import Request
+from planloom.runtime.approvals.requests import Decision, Request
 from planloom.runtime.config import ROLES, AgentConfig
 from planloom.runtime.run import T
 from planloom.runtime.tracing import Telemetry
@@ -23,6 +23,7 @@ from planloom.state.budget import Budget, stated
 from planloom.state.guard import Guard
 from planloom.state.structured import check_shape
 from planloom.storage.connect import connect, saver_for
+from planloom.storage.owners import PrivateTo
 from planloom.storage.store import store_for
 from planloom.tools.declare import tool
 from planloom.tools.policy import Policy, Ruling
@@ -49,6 +50,7 @@ class Options(TypedDict, Generic[T], total=False):
     daily: Budget | None
     concurrency: int
     on_request: Callable[[Request], object] | None
+    on_decision: Callable[[Request, Decision], object] | None
     telemetry: Telemetry | None
     judge: ModelLike | None
     summariser: ModelLike | None
@@ -58,6 +60,7 @@ class Options(TypedDict, Generic[T], total=False):
     guards: Sequence[Guard]
     memory: Memory | None
     deps: object
+    private_to: PrivateTo
 
 
 class PatternOptions(Options[T], total=False):
@@ -67,11 +70,12 @@ class PatternOptions(Options[T], total=False):
 def checked_options(
     constructor: Callable[..., Any], options: Mapping[str, Any], known: type
 ) -> dict[str, Any]:
-    """Those that were given, and are not None."""
+    """Those that were given. None leaves one out, except for `private_to`, where it means nobody."""
     for name in options.keys() - known.__annotations__.keys():
         valid = [*known.__annotations__, *(constructor.__kwdefaults__ or ())]
         raise ConfigError(f"{constructor.__name__}() has no option {name!r}. {choices(name, valid)}")
-    _check(given := {name: value for name, value in options.items() if value is not None})
+    given = {name: value for name, value in options.items() if value is not None or name == "private_to"}
+    _check(given)
     return given
 
 
@@ -100,11 +104,13 @@ def make_config(
         concurrency=whole_number("concurrency", given.get("concurrency", 16)),
         telemetry=given.get("telemetry"),
         on_request=optional_function("on_request", given.get("on_request")),
+        on_decision=optional_function("on_decision", given.get("on_decision")),
         policy=Policy(given["policy"]) if "policy" in given else None,
         rule_of_two=given.get("rule_of_two"),
         guards=list(given.get("guards", ())),
         memory=Remembering(given["memory"]) if "memory" in given else None,
         deps=given.get("deps"),
+        private_to=given.get("private_to", "tenant"),
         adopt=adopt,
         is_taped=bool(db) and "checkpointer" not in given,
     )
@@ -142,6 +148,8 @@ def _check(given: Mapping[str, Any]) -> None:
             raise ConfigError(f"{name}= must be text; got a {type(given[name]).__name__}.")
     if "name" in given and not (given["name"].strip() and given["name"].isprintable()):
         raise ConfigError(f"name={given['name']!r} must be printable text, and not blank.")
+    if given.get("private_to") not in ("tenant", "user", None):
+        raise ConfigError(f"private_to={given['private_to']!r} must be 'tenant', 'user' or None.")
     if "output" in given:
         check_shape(given["output"])
     if "checkpointer" in given and not isinstance(given["checkpointer"], BaseCheckpointSaver | bool):

@@ -9,7 +9,7 @@ from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import checked_thread_id
-from planloom.storage import listings, queue, retention, runs
+from planloom.storage import listings, queue, retention, runs, steering
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
@@ -48,6 +48,7 @@ class Threads:
 def cancel_thread(db: Database, thread_id: str) -> bool:
     """Cancel the thread's unfinished and queued runs, and close its requests. False if none had begun."""
     withdrawn = queue.withdraw(db, thread_id)
+    steering.remove(db, thread_id)
     if not (cancelled := runs.cancel(db, thread_id)):
         if not (withdrawn or runs.latest(db, thread_id)):
             raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")

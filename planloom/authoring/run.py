@@ -23,7 +23,7 @@ from planloom.models.calling import Prompt
 from planloom.models.model import Model, Specs
 from planloom.plumbing import pregel
 from planloom.plumbing.data import digest
-from planloom.runtime import guards
+from planloom.runtime import guards, steering
 from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.actions.undo import Rollback, undo_writes
 from planloom.runtime.approvals import gate
@@ -41,7 +41,7 @@ from planloom.state.agent import AgentState, Status, Update
 from planloom.state.brief import Brief
 from planloom.state.budget import Halt, Meter
 from planloom.state.events import Event
-from planloom.state.messages import Action, Result
+from planloom.state.messages import STEERED, Action, Result
 from planloom.state.plan import Step, plan_faults
 from planloom.state.structured import Shape, UnreadableError, as_written
 from planloom.tools.tool import Tool
@@ -178,6 +178,10 @@ class PatternRun(RunContext):
         reading = await ask_json(self._scope, "model", self.output, instructions, question)
         return cast(JsonValue, as_written(reading.as_data()))
 
+    def steering_before(self, reply: AIMessage) -> list[AnyMessage]:
+        """What the user sent meanwhile, and the model read last. Keep it just before the reply."""
+        return steering.take_from(self._scope, reply) if STEERED in reply.response_metadata else []
+
     def shown_tools(self, found: Sequence[str] = ()) -> list[Tool[..., object]]:
         """Those that the policy permits, with any hidden ones that a search has `found`."""
         return gate.shown_tools(self._scope, found)
@@ -224,10 +228,20 @@ class PatternRun(RunContext):
         reserve: int = 1,
         escalated: bool = False,
         continues: str | None = None,
+        speaks: bool = False,
     ) -> Report:
-        """Run a child. It `continues` from the `ns` of an earlier report, if the budget cut that short."""
+        """Run a child. It `continues` from the `ns` of an earlier report, if the budget cut that short.
+
+        One that `speaks` has its tokens streamed to the user, as this agent's own are.
+        """
         return await delegate(
-            self._scope, member.agent, work, reserve=reserve, escalated=escalated, continues=continues
+            self._scope,
+            member.agent,
+            work,
+            reserve=reserve,
+            escalated=escalated,
+            continues=continues,
+            speaks=speaks,
         )
 
     async def review(

@@ -42,7 +42,14 @@ class Runner:
     variables: Mapping[str, Any]
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
-        scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
+        scope.emit(
+            {
+                "event": "tool_started",
+                "tool_call_id": action["tool_call_id"],
+                "name": call.tool.name,
+                "args": call.args,
+            }
+        )
         facts: Facts = {
             "tool_call_id": action["tool_call_id"] or action["id"],
             "action_id": action["id"],

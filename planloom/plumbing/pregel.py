@@ -441,8 +441,9 @@ def has_async_code(tool: BaseTool) -> bool:
     return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
 
 
-def stream_method(chat: BaseChatModel) -> object:
-    return chat._stream
+def reply_methods(chat: BaseChatModel) -> tuple[object, object]:
+    """The one that gives a reply whole, and the one that streams it."""
+    return chat._generate, chat._stream
 
 
 def model_labels(chat: BaseChatModel, **settings: Any) -> Mapping[str, Any]:
@@ -522,3 +523,15 @@ def undraw_edge(graph: Pregel[Any, Any, Any, Any], source: str, target: str) -> 
     for writer in graph.nodes[source].writers:
         if isinstance(drawn := getattr(writer, "_is_channel_writer", None), list):
             drawn[:] = [(entry, label) for entry, label in drawn if entry.channel != trigger_of(target)]
+
+
+def as_chunks(mode: str, payloads: Sequence[object], options: Mapping[str, object]) -> list[object]:
+    """As `stream` would give them with these options: not at all, unless that mode is asked for."""
+    modes = options.get("stream_mode")
+    if mode not in (modes if isinstance(modes, list | tuple) else [modes]):
+        return []
+    if options.get("version") == "v2":
+        extra = {"interrupts": ()} if mode == "values" else {}
+        return [{"type": mode, "ns": (), "data": payload, **extra} for payload in payloads]
+    labels = [*[()] * bool(options.get("subgraphs")), *[mode] * isinstance(modes, list)]
+    return [(*labels, payload) if labels else payload for payload in payloads]

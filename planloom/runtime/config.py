@@ -9,13 +9,14 @@ from langgraph.store.base import BaseStore
 from planloom.errors import ConfigError
 from planloom.models.model import Model
 from planloom.models.prices import no_price
-from planloom.runtime.approvals.requests import Request
+from planloom.runtime.approvals.requests import Decision, Request
 from planloom.runtime.tracing import Telemetry
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Limits
 from planloom.state.guard import Guard
 from planloom.state.structured import Shape
 from planloom.storage.checkpoints import TypeNames
+from planloom.storage.owners import PrivateTo
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 from planloom.tools.policy import Policy
@@ -79,12 +80,14 @@ class AgentConfig:
     states_usd: bool  # the user has set a dollar limit, and not just left the default
     concurrency: int
     on_request: Callable[[Request], object] | None
+    on_decision: Callable[[Request, Decision], object] | None
     telemetry: Telemetry | None
     policy: Policy | None
     rule_of_two: bool | None  # None: as the agent above, and on at the top
     guards: list[Guard]
     memory: RunMemory | None
     deps: object
+    private_to: PrivateTo
     adopt: Callable[[AnyGraph], Any]  # makes an `Agent` of any compiled graph
     is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
     is_dry_run: bool = False

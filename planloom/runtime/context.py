@@ -287,7 +287,7 @@ class RunContext:
             )
         for name in fields.keys() & _RESERVED_FIELDS:
             raise ConfigError(f"The field {name!r} is filled in for every event. Give yours another name.")
-        self._scope.send({"event": event, **fields})
+        self._scope.send({"event": event, **fields}, is_plain=False)
 
     def end(self, answer: object, *, status: Status = "completed", reason: str = "") -> Update:
         """The state update that ends the run. Return it from a node, alone or among your own keys."""

@@ -17,9 +17,10 @@ from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import as_text, plain
 from planloom.plumbing.failures import causes
 from planloom.plumbing.pregel import PregelNode
-from planloom.runtime import guards
+from planloom.runtime import guards, steering
 from planloom.runtime.approvals import interrupts
 from planloom.runtime.calls import direct  # noqa: F401 (importing it puts its watchers in place)
+from planloom.runtime.calls.text import wanting_tokens
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.state.agent import RESERVED_CHANNELS, Update
@@ -42,6 +43,9 @@ async def run_pattern_node(node: PregelNode, value: Any, config: RunnableConfig)
             raise GraphInterrupt(_interrupts(task)) from None
         if update.get("outcome"):
             update = await _with_screened_answer(scope, update)
+            scope.say_the_answer(update["messages"][-1].id if update.get("messages") else None)
+            if scope.session.steering and not scope.parent:
+                update = steering.with_all_that_was_read(scope, update)
             if memory := scope.config.memory:
                 await scope.session.lease.confirm()  # its store may be someone else's
                 await memory.at_end(scope, update["outcome"])
@@ -102,7 +106,8 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
     config = pregel.with_the_first_attempts_subgraphs(config)
     if guards.withholds_tokens(scope):
         config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
-    with counting_direct_calls(), pregel.running_under(config):
+    is_followed = scope.session.lease.is_followed and scope.config.pattern == "graph" and scope.speaks
+    with counting_direct_calls(), wanting_tokens(is_followed), pregel.running_under(config):
         value = await _invoke(scope, node.bound, value, config, is_async)
         await _require_no_swallowed_stop(task)
         value = [*task.commands, *(value if isinstance(value, list) else [value])] if task.commands else value

@@ -25,7 +25,7 @@ from pydantic import ValidationError
 from planloom.errors import ConfigError
 from planloom.models.model import Model
 from planloom.plumbing import pregel
-from planloom.plumbing.data import as_text, digest
+from planloom.plumbing.data import as_text, digest, plain
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.saving import Outbox, RunSaver
@@ -35,9 +35,10 @@ from planloom.state.budget import RESOURCES, Halt, Limits, Meter, Resource
 from planloom.state.events import Event
 from planloom.state.messages import BYTES_PER_TOKEN
 from planloom.state.structured import Answered, Reading, as_json_data, validated
-from planloom.storage import runs
+from planloom.storage import runs, tapes
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import Lease
+from planloom.storage.steering import Steer
 from planloom.tools.context import ToolContext
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class RunOptions:
     needs_no_context: bool = False  # it is entered only to be stopped, or has its parent graph's
     playback: "Playback | None" = None
     model: Model | None = None  # in a fork, in place of the top agent's own
+    speaks: bool = False  # a child whose words go to the user, as its parent's would
     scope: "Scope | None" = None
 
 
@@ -85,6 +87,7 @@ class Session:
     exposure: Exposure
     context: object
     cancelled: bool
+    follows_a_crash: bool
 
     def __post_init__(self) -> None:
         self.db, self.thread_id, self.loop = self.lease.db, self.lease.thread_id, asyncio.get_running_loop()
@@ -102,7 +105,10 @@ class Session:
         self.lineage: dict[str, str] | None = None
         self.timers: set[asyncio.Timeout] = set()
         self._protected: set[asyncio.Task[Any]] = set()
+        self.last_said: str | None = None  # to the user
+        self.steering: list[Steer] = []  # that a model has read
         self.lease.on_stop = partial(self.call_soon, self._stop)
+        self.lease.on_followed = partial(self.call_soon, self._send_events_soon)
         if self.saver:
             self.saver.attach(self.outbox)
 
@@ -127,6 +133,13 @@ class Session:
         else:
             await self.sync()
 
+    def keep(self, event: Mapping[str, object]) -> None:
+        """For `join_stream`, from any thread. Unless someone follows, it waits for the run's next save."""
+        if self.db.durable:
+            self.outbox.tape.append({tapes.SENT: event})
+            if self.lease.is_followed:
+                self.call_soon(self._send_events_soon)
+
     def call_soon(self, function: Callable[[], object]) -> None:
         """From any thread."""
         with suppress(RuntimeError):  # the run is over, and its loop closed
@@ -141,6 +154,10 @@ class Session:
 
     async def drain(self) -> None:
         await asyncio.gather(*self._protected, return_exceptions=True)
+
+    def _send_events_soon(self) -> None:
+        if self.outbox.tape and not self.lease.is_given_back:
+            self.outbox.send_soon()
 
     def _stop(self) -> None:
         self.cancelled = True
@@ -163,8 +180,10 @@ class Scope:
     parent: "Scope | None" = None
     path: str = ""  # the tasks that led to this child
     escalated: bool = False
+    speaks: bool = True  # to the user
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
     outcome: Outcome | None = None
+    kept_steering: frozenset[str | None] = frozenset()  # ids that are in its conversation, or its summary
     turn_width: int = 1  # how many results will share the next prompt
     facts: Facts = field(default_factory=dict)  # for this agent's span
     _memo: dict[Any, Any] = field(default_factory=dict)
@@ -230,8 +249,22 @@ class Scope:
         if self.session.config.graph.is_pattern or self.session.db.durable:
             self.send(event)
 
-    def send(self, event: Mapping[str, object]) -> None:
-        (self.send_event or get_stream_writer())({**event, "agent": self.config.name})
+    def send(self, event: Mapping[str, object], *, is_plain: bool = True) -> None:
+        signed = {**event, "agent": self.config.name}
+        self.session.keep(signed if is_plain else plain(signed))
+        (self.send_event or get_stream_writer())(signed)
+
+    def say(self, message_id: str, text: str) -> None:
+        if text:
+            self.session.keep(
+                {"event": "text", "message_id": message_id, "text": text, "agent": self.config.name}
+            )
+
+    def say_the_answer(self, message_id: str | None = None) -> None:
+        """Unless it has just been said, as it has not after a search, a team's work or a guard's check."""
+        answer = self.outcome and self.outcome["answer"]
+        if not self.parent and isinstance(answer, str) and answer != self.session.last_said:
+            self.say(message_id or str(uuid.uuid4()), answer)
 
     def span(self, operation: str, name: str, facts: Facts) -> AbstractContextManager[None]:
         telemetry = self.session.config.telemetry

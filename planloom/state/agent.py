@@ -69,6 +69,14 @@ def delta_channel(name: str, kind: str) -> DeltaChannel[Any]:
     return channel
 
 
+class Ownership(TypedDict):
+    """Who started a thread, as JSON, and which of the two it is private to."""
+
+    tenant: str
+    user_id: str
+    private_to: str
+
+
 class RunInfo(TypedDict):
     """What a run needs in order to go on in another process."""
 
@@ -85,6 +93,7 @@ class RunInfo(TypedDict):
     shape: str
     called_at: NotRequired[str]  # the task that called it, for a subgraph that keeps one state across calls
     needs_context: NotRequired[bool]  # its context could not be saved
+    owner: NotRequired[Ownership]  # the thread's, where there is no database to keep it
 
 
 class Outcome(Answered):

@@ -1,4 +1,4 @@
-"""Progress events, sent on LangGraph's `custom` stream. Each says which agent sent it."""
+"""A run's events, on LangGraph's `custom` stream and from `join_stream`. Each says which agent sent it."""
 
 from typing import Any, Literal, NotRequired, TypeAlias
 
@@ -9,6 +9,8 @@ from planloom.state.plan import Step
 
 class _Sent(TypedDict):
     agent: NotRequired[str]  # filled in as it is sent
+    seq: NotRequired[int]  # these two, by `join_stream`
+    run_id: NotRequired[str]
 
 
 class ModelCalled(_Sent):
@@ -19,12 +21,14 @@ class ModelCalled(_Sent):
 
 class ToolStarted(_Sent):
     event: Literal["tool_started"]
+    tool_call_id: str
     name: str
     args: dict[str, Any]
 
 
 class ToolFinished(_Sent):
     event: Literal["tool_finished"]
+    tool_call_id: str
     name: str
     ok: bool
     preview: str
@@ -58,6 +62,42 @@ class LessonLearned(_Sent):
     lesson: str
 
 
+class Text(_Sent):
+    """More of a message to the user. Only `join_stream` has these; `stream` has its `messages` mode."""
+
+    event: Literal["text"]
+    message_id: str
+    text: str
+
+
+class TextDiscarded(_Sent):
+    """That message broke off or was not whole. Take back what was shown of it."""
+
+    event: Literal["text_discarded"]
+    message_id: str
+
+
+class RequestOpened(_Sent):
+    event: Literal["request_opened"]
+    request: dict[str, Any]  # a `Request`, as plain data
+
+
+class RequestDecided(_Sent):
+    event: Literal["request_decided"]
+    request_id: str
+    tool_call_id: str
+    decision: dict[str, Any]  # a `Decision`, as plain data
+
+
+class RunEnded(_Sent):
+    """The last event. A run that waits, or has failed, has more once it is resumed."""
+
+    event: Literal["run_ended"]
+    status: str
+    reason: str
+    answer: Any
+
+
 Event: TypeAlias = (
     ModelCalled
     | ToolStarted
@@ -67,4 +107,9 @@ Event: TypeAlias = (
     | ThoughtScored
     | AnswerChecked
     | LessonLearned
+    | Text
+    | TextDiscarded
+    | RequestOpened
+    | RequestDecided
+    | RunEnded
 )

@@ -70,6 +70,7 @@ def failure(kind: str, error: str, hint: str) -> Result:
 EndingKind = Literal["whole", "cut_off", "refused", "paused", "malformed", "failed", "unknown"]
 BROKEN = "broken_stream"  # our word for the ending of a stream that gave none
 TRIMMED = "planloom_trimmed"  # in the metadata of a reply whose calls we took out
+STEERED = "planloom_steered"  # in the metadata of a message that was sent to a run under way
 NO_REPLY = "(no reply)"  # providers refuse an empty message in the history
 
 _ENDING_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -84,17 +85,23 @@ _MEDIA = ("image", "image_url", "audio", "file")
 
 def note(kind: str, text: str) -> HumanMessage:
     """The runtime's word to the model. It is a user message, as providers refuse a late system message."""
-    return HumanMessage(text, id=str(uuid.uuid4()), response_metadata={"planloom": kind})
+    # LangChain's Agent Chat UI hides a message whose id starts so.
+    return HumanMessage(text, id=f"do-not-render-{uuid.uuid4()}", response_metadata={"planloom": kind})
 
 
 def note_kind(message: BaseMessage) -> str | None:
     return message.response_metadata.get("planloom")
 
 
+def is_note(message: object) -> bool:
+    """Whether it only looks like the user's."""
+    return isinstance(message, HumanMessage) and note_kind(message) is not None
+
+
 def this_run(messages: Sequence[AnyMessage]) -> Iterator[AnyMessage]:
     """The messages since the user last spoke, newest first."""
     for message in reversed(messages):
-        if message.type == "human" and not note_kind(message):
+        if message.type == "human" and not (note_kind(message) or STEERED in message.response_metadata):
             return
         yield message
 

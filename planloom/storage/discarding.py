@@ -15,7 +15,13 @@ CloseRequests = Callable[[Database, str, str, str], None]  # of this thread's ru
 
 def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
     def work(sql: Sql) -> None:
-        for table in (*saver.tables, "planloom_results", "planloom_tapes", "planloom_runs"):
+        for table in (
+            *saver.tables,
+            "planloom_results",
+            "planloom_tapes",
+            "planloom_steering",
+            "planloom_runs",
+        ):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
 
     queue.withdraw(db := fenced(saver.db), thread_id)

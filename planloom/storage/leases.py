@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from planloom.errors import LeaseLostError, StorageError, ThreadBusyError
-from planloom.storage.database import Database, Rows, Sql, T
+from planloom.storage.database import Database, Row, Rows, Sql, T
 
 LEASE_SECONDS = 10.0
 HEARTBEAT_SECONDS = 1.0
@@ -25,6 +25,11 @@ GRACE_SECONDS = 0.2
 
 # For savers and stores, whose callers cannot pass a lease.
 WRITING_FOR = ContextVar["Lease | None"]("planloom_writing_for", default=None)
+# What others have left for a run, read from its row whenever it is written.
+NOTICES = """cancelled,
+    EXISTS (SELECT 1 FROM planloom_steering s WHERE s.thread_id = planloom_runs.thread_id) AS steered,
+    EXISTS (SELECT 1 FROM planloom_followers f
+        WHERE f.thread_id = planloom_runs.thread_id AND f.until > planloom_now()) AS followed"""
 _LAPSED = "planloom_leases WHERE thread_id = ? AND ns <> ? AND expires_at < planloom_now()"
 
 log = logging.getLogger("planloom")
@@ -38,6 +43,9 @@ class Lease:
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
     # Called from another thread when the run was cancelled, or the lease lost.
     on_stop: Callable[[], None] = lambda: None
+    on_followed: Callable[[], None] = lambda: None
+    is_followed: bool = False  # someone reads its events from the database
+    is_steered: bool = False
     before_release: Callable[[], Awaitable[None]] | None = None
     outer: "Lease | None" = field(default_factory=WRITING_FOR.get)  # of a run whose code started this one
     lost: bool = False
@@ -88,6 +96,14 @@ class Lease:
         while outer and not outer.is_given_back:
             await outer.db.call(outer.db.require_lease, outer.unfenced.query)
             outer = outer.outer
+
+    def heed(self, notices: Row) -> bool:
+        """Take in a row of `NOTICES`, and say whether the run has been cancelled."""
+        self.is_steered = bool(notices["steered"])
+        if notices["followed"] and not self.is_followed:
+            self.is_followed = True
+            self.on_followed()
+        return bool(notices["cancelled"])
 
     def loss(self) -> LeaseLostError:
         self.lost = True
@@ -171,11 +187,14 @@ def fenced(db: Database) -> Database:
     return db
 
 
+def local_holders(thread_id: str, db: Database) -> list[Lease]:
+    return [lease for lease in _Heart.leases_on(db) if lease.thread_id == thread_id]
+
+
 def stop_local_holders(thread_id: str, db: Database) -> None:
     """Tell runs in this process now, rather than at their next heartbeat."""
-    for lease in _Heart.leases_on(db):
-        if lease.thread_id == thread_id:
-            lease.on_stop()
+    for lease in local_holders(thread_id, db):
+        lease.on_stop()
 
 
 class _Heart:
@@ -226,8 +245,8 @@ def _renew(db: Database, leases: dict[str, Lease]) -> None:
     renewal = f"UPDATE planloom_leases SET expires_at = planloom_now() + ? WHERE {ours} RETURNING holder"
     held = {row["holder"] for row in db.query(renewal, LEASE_SECONDS, *leases)}
     sighting = f"""UPDATE planloom_runs SET seen_at = planloom_now() WHERE {ours}
-        AND holder IN (SELECT holder FROM planloom_leases) RETURNING holder, cancelled"""
-    cancelled = {row["holder"] for row in db.query(sighting, *leases) if row["cancelled"]}
+        AND holder IN (SELECT holder FROM planloom_leases) RETURNING holder, {NOTICES}"""
+    cancelled = {row["holder"] for row in db.query(sighting, *leases) if leases[row["holder"]].heed(row)}
     for holder, lease in leases.items():
         lease.lost, lease.renewed_at = holder not in held, began
         if lease.lost or holder in cancelled:

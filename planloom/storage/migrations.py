@@ -1,9 +1,15 @@
 """The tables, as numbered migrations. A released migration is never edited: add another."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from planloom.errors import IncompatibleThreadError
+from planloom.state.agent import PATTERN_CHANNELS, RESERVED_CHANNELS
+from planloom.storage.checkpoints import OpaqueSerializer
 from planloom.storage.database import Sql
+from planloom.storage.owners import OPERATOR, Caller
 
 MIGRATIONS = [
     """
@@ -79,7 +85,23 @@ MIGRATIONS = [
     ALTER TABLE planloom_runs ADD COLUMN configurable TEXT;
     ALTER TABLE planloom_ledger ADD COLUMN tool_call_id TEXT
     """,
+    """
+    CREATE TABLE planloom_owners (
+        thread_id TEXT PRIMARY KEY, tenant TEXT NOT NULL, user_id TEXT NOT NULL, private_to TEXT NOT NULL
+    );
+    CREATE INDEX planloom_owners_by_name ON planloom_owners (tenant, user_id);
+    ALTER TABLE planloom_approvers ADD COLUMN tenant TEXT;
+    CREATE TABLE planloom_followers (thread_id TEXT PRIMARY KEY, until {time} NOT NULL);
+    CREATE TABLE planloom_steering (
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, message TEXT NOT NULL
+    );
+    CREATE INDEX planloom_steering_by_thread ON planloom_steering (thread_id);
+    DROP INDEX planloom_tapes_by_thread;
+    CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
+    """,
 ]
+_ADDS_OWNERS = 3
+_THREADS_AT_ONCE = 500
 
 
 def applied(sql: Sql) -> int:
@@ -92,14 +114,49 @@ def applied(sql: Sql) -> int:
     return version
 
 
-def migrate(sql: Sql, *, serial: str, blob: str) -> None:
-    """Apply what is missing. The caller holds a lock and a transaction."""
+def migrate(sql: Sql, *, serial: str, blob: str, writes: str) -> None:
+    """Apply what is missing, under the caller's lock. `writes` selects LangGraph's, as `type` and `blob`."""
     sql("CREATE TABLE IF NOT EXISTS planloom_migrations (version INTEGER PRIMARY KEY)")
     for version in range(applied(sql), len(MIGRATIONS)):
         script = MIGRATIONS[version].format(serial=serial, bytes=blob, time="DOUBLE PRECISION")
         for statement in script.split(";"):
             sql(statement)
+        if version + 1 == _ADDS_OWNERS:
+            _give_threads_their_owners(sql, writes)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
+
+
+def _give_threads_their_owners(sql: Sql, writes: str) -> None:
+    """A thread is its tenant's if every run that named anyone named that tenant."""
+    every = "SELECT thread_id FROM planloom_runs UNION SELECT thread_id FROM planloom_submissions"
+    thread_ids = [row["thread_id"] for row in sql(every)]
+    for at in range(0, len(thread_ids), _THREADS_AT_ONCE):
+        for thread_id, callers in _callers_on(sql, writes, thread_ids[at : at + _THREADS_AT_ONCE]).items():
+            named = [caller for caller in callers if caller != OPERATOR]
+            if len({caller.tenant for caller in named}) == 1 and (owner := named[0].as_owner("tenant")):
+                sql("INSERT INTO planloom_owners VALUES (?, ?, ?, ?)", thread_id, *owner.values())
+
+
+def _callers_on(sql: Sql, writes: str, thread_ids: list[str]) -> dict[str, list[Caller]]:
+    """Oldest first. Only a run's checkpoints, or its queued message, say who started it."""
+    among, serde = f"thread_id IN ({', '.join('?' * len(thread_ids))})", OpaqueSerializer()
+    channels = PATTERN_CHANNELS.run, RESERVED_CHANNELS.run
+    started = sql(
+        f"{writes} WHERE channel IN (?, ?) AND {among} ORDER BY checkpoint_id", *channels, *thread_ids
+    )
+    queued = sql(
+        f"SELECT thread_id, message FROM planloom_submissions WHERE {among} ORDER BY seq", *thread_ids
+    )
+    callers = defaultdict[str, list[Caller]](list)
+    for row in (*started, *queued):
+        with suppress(IncompatibleThreadError, LookupError, TypeError):  # a user's own channel of that name
+            run = (
+                json.loads(row["message"])["caller"]
+                if "message" in row
+                else serde.loads_typed((row["type"], row["blob"]))
+            )
+            callers[row["thread_id"]].append(Caller.of(run["tenant"], run["user"]))
+    return callers
 
 
 def migrate_library(sql: Sql, table: str, statements: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
 
-_OUR_TABLES = ("planloom_results", "planloom_tapes", "planloom_runs")
+_OUR_TABLES = ("planloom_results", "planloom_tapes", "planloom_steering", "planloom_runs")
 _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 

@@ -10,7 +10,7 @@ from planloom.plumbing.data import shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits
 from planloom.storage.database import Database, Row, Sql, to_json
-from planloom.storage.leases import Lease
+from planloom.storage.leases import NOTICES, Lease
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
 UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
@@ -81,11 +81,12 @@ def begin(lease: Lease, opening: Opening) -> bool:
             background = planloom_runs.background | excluded.background, configurable = excluded.configurable,
             saved_at = planloom_now(), seen_at = planloom_now()
         RETURNING (SELECT count(*) FROM planloom_runs WHERE thread_id = ? AND id <> ? AND {UNFINISHED})
-            AS others""",
+            AS others, {NOTICES}""",
         *(run_id, lease.thread_id, lease.ns, opening.parent, opening.agent, opening.pattern, task),
         *(to_json(opening.limits), to_json(opening.spent), lease.holder),
         *(opening.decided, int(opening.background), to_json(opening.configurable), lease.thread_id, run_id),
     )
+    lease.heed(rows[0])
     return bool(rows[0]["others"])
 
 
@@ -93,13 +94,13 @@ def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
     """Record the spending, and say whether the run has been cancelled."""
     rows = (sql or lease.db.query)(
         f"""UPDATE planloom_runs SET spent = ?, saved_at = planloom_now(), seen_at = planloom_now()
-        WHERE holder = ? AND {lease.db.fence} RETURNING cancelled""",
+        WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}""",
         to_json(spent),
         lease.holder,
     )
     if not rows:
         raise lease.loss()
-    return bool(rows[0]["cancelled"])
+    return lease.heed(rows[0])
 
 
 def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bool:
@@ -108,11 +109,11 @@ def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bo
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, holder = NULL,
             saved_at = planloom_now(), failures = (failures + 1) * ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
-        WHERE holder = ? AND {lease.db.fence} RETURNING cancelled""",
+        WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}""",
         *(to_json(reason), to_json(answer), to_json(spent), int(status == "failed")),
         *(status, status, lease.holder),
     )
-    return bool(rows and rows[0]["cancelled"])
+    return bool(rows) and lease.heed(rows[0])
 
 
 def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any) -> list[str]:

@@ -1,6 +1,4 @@
 import json
-import sqlite3
-import zlib
 
 import pytest
 from pydantic import BaseModel
@@ -12,6 +10,7 @@ from planloom.storage import queue
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import PATTERNS, ask, build, echo, one_call_model, payments, results
+from tests.support.stored import everything_stored
 
 KEY = "sk-" + "a1B2" * 8
 hide = redact().task
@@ -75,17 +74,6 @@ def test_redact_keeps_what_it_is_told_to():
     assert redact(on=["result"]).task is None
     with pytest.raises(ConfigError, match="Did you mean 'email'"):
         redact(keep=["emails"])
-
-
-def everything_stored(url):
-    with sqlite3.connect(url.removeprefix("sqlite:///")) as connection:
-        tables = [
-            name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-        ]
-        cells = [
-            cell for table in tables for row in connection.execute(f"SELECT * FROM {table}") for cell in row
-        ]
-    return " ".join(str(zlib.decompress(c) if isinstance(c, bytes) and c[:1] == b"x" else c) for c in cells)
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

@@ -110,7 +110,7 @@ async def _ask(
         reply = await run.ask(model, prompt, "model")
         if forced_by:
             reply.response_metadata = reply.response_metadata | {FORCED_BY: forced_by}
-        return reply, told
+        return reply, told + run.steering_before(reply)
 
     try:
         return await once()

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from langchain_core.messages import ToolMessage
 
 from planloom.authoring import Member, PatternRun, Update
-from planloom.nodes.checks import passed_on
-from planloom.nodes.team.member import assign, conclude, describe
+from planloom.nodes.team.member import assign, conclude_with, describe
 from planloom.state.brief import bullets
 from planloom.state.messages import conversation, with_addition
 from planloom.state.team import HandoffState
@@ -32,7 +31,7 @@ async def own(
     notes = state["handoffs"]
     said = f"\n\nThis conversation was handed to you:\n{bullets(notes)}" if notes else ""
     report, update = await assign(
-        run, str(len(notes)), agent, with_addition(conversation(state["messages"]), said)
+        run, str(len(notes)), agent, with_addition(conversation(state["messages"]), said), speaks=True
     )
     by_tool = {f"transfer_to_{name}": name for name in team}
     for message in report.messages if report.status == "completed" else ():
@@ -53,7 +52,7 @@ async def own(
             }
     if not can_hand_off(agent) and not report.halt:  # it could never give the conversation back
         update["owner"] = next(iter(team))
-    return update | await conclude(run, report.status, report.reason, passed_on(run, agent, report.answered))
+    return update | await conclude_with(run, agent, report)
 
 
 def _transfer_to(agent: Member) -> Callable[..., object]:

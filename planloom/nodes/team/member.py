@@ -8,7 +8,7 @@ from langchain_core.messages import AnyMessage
 
 from planloom.authoring import Brief, Halt, Member, PatternRun, Report, Update
 from planloom.errors import HookError, ModelCallError
-from planloom.nodes.checks import reshape
+from planloom.nodes.checks import passed_on, reshape
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Status
 from planloom.state.structured import Answered, as_written, validated
@@ -18,11 +18,13 @@ Work = Brief | Sequence[AnyMessage]
 
 
 async def assign(
-    run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int = 0
+    run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int = 0, speaks: bool = False
 ) -> tuple[Report, Update]:
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
     earlier = run.read(TeamState)["contributions"].get(key)
-    report = await run.delegate(agent, work, reserve=reserve, continues=earlier and earlier["resume_from"])
+    report = await run.delegate(
+        agent, work, reserve=reserve, continues=earlier and earlier["resume_from"], speaks=speaks
+    )
     if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
         report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")
     given: Contribution = {
@@ -75,6 +77,15 @@ async def conclude(run: PatternRun, status: Status, reason: str, answer: Any) ->
             None, status="incomplete", reason="the answer does not have the form that output= asks for"
         )
     return run.end(shaped, status=status, reason=reason)
+
+
+async def conclude_with(run: PatternRun, agent: Member, report: Report) -> Update:
+    """End as a member that spoke to the user did. Its last message keeps its id, so is not streamed twice."""
+    update = await conclude(run, report.status, report.reason, passed_on(run, agent, report.answered))
+    [closing] = update["messages"]
+    if report.messages and report.messages[-1].text == closing.text:
+        closing.id = report.messages[-1].id
+    return update
 
 
 def as_given(agent: Member, given: Answered) -> Any:

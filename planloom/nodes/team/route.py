@@ -5,9 +5,8 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from planloom.authoring import Member, PatternRun, UnreadableError, Update
-from planloom.nodes.checks import passed_on
 from planloom.nodes.conversation import condense, so_far
-from planloom.nodes.team.member import assign, conclude, describe
+from planloom.nodes.team.member import assign, conclude_with, describe
 from planloom.state.brief import bullets
 from planloom.state.team import RouteState
 
@@ -32,5 +31,7 @@ async def classify(run: PatternRun, state: RouteState, *, agents: dict[str, Memb
 
 
 async def hand_over(run: PatternRun, state: RouteState, *, agent: Member) -> Update:
-    report, update = await assign(run, agent.name, agent, so_far(state["messages"], state.get("summary")))
-    return update | await conclude(run, report.status, report.reason, passed_on(run, agent, report.answered))
+    report, update = await assign(
+        run, agent.name, agent, so_far(state["messages"], state.get("summary")), speaks=True
+    )
+    return update | await conclude_with(run, agent, report)

@@ -250,7 +250,14 @@ async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bo
     call_id = invocation.action["tool_call_id"] or action_id
     facts: Facts = {"tool_call_id": call_id, "action_id": action_id, "arguments": call.args}
     with invocation.scope.span("execute_tool", call.tool.name, facts):
-        invocation.scope.emit({"event": "tool_started", "name": call.tool.name, "args": call.args})
+        invocation.scope.emit(
+            {
+                "event": "tool_started",
+                "tool_call_id": invocation.action["tool_call_id"],
+                "name": call.tool.name,
+                "args": call.args,
+            }
+        )
         ending = await _with_retries(invocation, call, key, in_doubt)
         facts["result"] = ending.result["value"]
         if not ending.result["ok"]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from planloom.errors import ConfigError, HookError
 from planloom.models.model import Specs
-from planloom.plumbing import pregel
+from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.runtime import guards
 from planloom.runtime.approvals import inbox
@@ -26,6 +26,7 @@ from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
 from planloom.state.budget import Halt
+from planloom.state.events import Event
 from planloom.state.messages import (
     PERSON_REPLIED,
     Action,
@@ -211,6 +212,8 @@ async def announce(scope: Scope, stored: StoredRequest) -> None:
     """The run now waits for this."""
     session, request = scope.session, stored.shown
     session.requests[request.id] = stored
+    if request.id not in session.waiting_on:
+        scope.emit({"event": "request_opened", "request": stored.request.model_dump(mode="json")})
     session.waiting_on.add(request.id)
     hook = session.config.on_request or scope.config.on_request
     if hook and not (stored.announced or session.config.is_dry_run):
@@ -220,7 +223,42 @@ async def announce(scope: Scope, stored: StoredRequest) -> None:
             log.exception("on_request failed for request %s; the next resume tries again", request.id)
         else:
             stored.announced = True
-            await session.db.call(inbox.mark_announced, session.db, request.id)
+            await session.db.call(inbox.mark_announced, session.db, [request.id])
+
+
+async def announce_decisions(scope: Scope) -> list[Event]:
+    """As a run goes on: those made since it paused. If the hook fails, the next resume calls it again."""
+    session, events, told = scope.session, list[Event](), list[str]()
+    for stored in session.requests.values():
+        if not (decision := stored.decision) or stored.status != "decided":
+            continue
+        request, is_new = stored.shown, not stored.decision_announced
+        event: Event = {
+            "event": "request_decided",
+            "request_id": request.id,
+            "tool_call_id": request.tool_call_id,
+            "decision": decision.model_dump(mode="json", exclude_none=True),
+            "agent": request.agent,
+        }
+        if is_new or session.follows_a_crash:  # which may have lost it; a follower is given it once
+            session.keep(event)
+        if is_new:
+            events.append(event)
+            told += [request.id] if await _tell_of_decision(scope, request, decision) else []
+    await session.db.call(partial(inbox.mark_announced, session.db, told, of_its_decision=True))
+    return events
+
+
+async def _tell_of_decision(scope: Scope, request: Request, decision: Decision) -> bool:
+    if not (hook := scope.config.on_decision) and request.agent != scope.config.name:
+        hook = next((own.on_decision for own in scope.config.family() if own.name == request.agent), None)
+    if hook and not scope.config.is_dry_run:
+        try:
+            await threads.call(hook, request, decision)
+        except Exception:
+            log.exception("on_decision failed for request %s; the next resume tries again", request.id)
+            return False
+    return True
 
 
 async def _decision(scope: Scope, stored: StoredRequest) -> Decision:

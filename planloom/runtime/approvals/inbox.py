@@ -150,8 +150,9 @@ def reopen(db: Database, request_id: str, warning: str) -> StoredRequest:
     return _apply(db, {request_id: change})[0]
 
 
-def mark_announced(db: Database, request_id: str) -> None:
-    _apply(db, {request_id: lambda stored, now: setattr(stored, "announced", True)})
+def mark_announced(db: Database, request_ids: Collection[str], *, of_its_decision: bool = False) -> None:
+    flag = "decision_announced" if of_its_decision else "announced"
+    _apply(db, dict.fromkeys(request_ids, lambda stored, now: setattr(stored, flag, True)))
 
 
 def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Collection[str] = ()) -> None:

@@ -124,6 +124,7 @@ class StoredRequest(BaseModel):
     settled_at: datetime | None = None
     closed_because: str = ""
     announced: bool = False
+    decision_announced: bool = False
 
     @property
     def shown(self) -> Request:
@@ -190,6 +191,7 @@ class StoredRequest(BaseModel):
             self.terms.on_expiry = "reject"  # someone has objected to the call as it stands
             self.request = self.request.model_copy(update={"warnings": [*self.request.warnings, warning]})
         self.status, self.approvals, self.announced = "pending", [], False
+        self.decision_announced = False
         self.edit = self.decision = self.settled_at = None
 
     def require_pending(self) -> None:

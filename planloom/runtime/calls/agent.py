@@ -55,6 +55,7 @@ async def delegate(
     reserve: int = 1,
     escalated: bool = False,
     continues: str | None = None,
+    speaks: bool = False,
 ) -> Report:
     """Run a child on a brief, or on this agent's own task as a conversation, keeping `reserve` steps back."""
     messages = (
@@ -67,7 +68,7 @@ async def delegate(
     given = work if isinstance(work, Mapping) else {"messages": messages}
     task = task or (work.goal if isinstance(work, Brief) else scope.task)
     options = RunOptions(
-        task=task, reserve=reserve, escalated=escalated or scope.escalated, continues=continues
+        task=task, reserve=reserve, escalated=escalated or scope.escalated, continues=continues, speaks=speaks
     )
     try:
         state = await agent.ainvoke(given, {"configurable": {pregel.OPTIONS: options}})

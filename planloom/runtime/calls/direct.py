@@ -18,11 +18,13 @@ from planloom.models.calling import Prompt, require_unbroken
 from planloom.models.prices import Tariff
 from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel
-from planloom.runtime.calls.model import cost_of, save_cost, take_daily_step
+from planloom.runtime.calls.model import cost_of, save_cost, say_the_rest, speaks, take_daily_step
+from planloom.runtime.calls.text import TextFeed
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import WATCHERS, Task, counts_direct_calls
 from planloom.state.budget import Halt
+from planloom.state.messages import BROKEN, ending_words
 from planloom.state.tape import Entry
 from planloom.storage import runs
 
@@ -61,6 +63,7 @@ class _Call:
     stream: StreamCheck | None = (
         None  # of a chat model. A replay can answer no other, so no other is recorded
     )
+    feed: TextFeed | None = None  # if its words are for the user
     cue: tape.Cue | None = None
     recorded: Entry | None = None
 
@@ -94,6 +97,10 @@ class _Call:
         )
         scope.meter.charge(cost)
         tape.keep_reply(self.cue, reply, cost)
+        if self.feed and BROKEN in ending_words(reply):
+            self.feed.discard()
+        elif self.feed:
+            say_the_rest(scope, reply, self.feed)
         if self.task.managed.is_running:  # or else its node has gone, and the run may have
             session.call_soon(lambda: session.protect(save_cost(scope, cost)))
             scope.emit({"event": "model_called", "role": "model", "usage": session.meters[""].usage()})
@@ -118,15 +125,20 @@ class _ChatStart(_Handler):
         messages: list[list[BaseMessage]],
         *,
         run_id: UUID,
+        tags: list[str] | None = None,
         metadata: dict[str, Any] | None = None,
         **_: Any,
     ) -> None:
         if task := _calling_task():
+            # In a pattern or `create_agent`, such a call is a hook's or middleware's own affair.
+            feed = (
+                TextFeed(task.scope) if task.scope.config.pattern == "graph" and speaks(task, tags) else None
+            )
             model = ModelFacts.of(task.scope, metadata or {})
             stream = StreamCheck(
                 model.tariff.provider, serialized.get("kwargs", {}).get("require_finish_signal")
             )
-            _Call(task, model, Prompt(messages[0]), stream).begin(run_id)
+            _Call(task, model, Prompt(messages[0]), stream, feed).begin(run_id)
 
 
 class _Inline(_Handler):
@@ -147,8 +159,8 @@ class _Inline(_Handler):
             _Call(task, model, Prompt([HumanMessage(prompts[0])])).begin(run_id)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **facts: Any) -> None:
-        if (call := _calls.get(run_id)) and call.stream:
-            call.stream.on_llm_new_token(token, run_id=run_id, **facts)
+        for listener in filter(None, (call.stream, call.feed)) if (call := _calls.get(run_id)) else ():
+            listener.on_llm_new_token(token, run_id=run_id, **facts)
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **_: Any) -> None:
         if (call := _calls.get(run_id)) and call.stream:
@@ -163,7 +175,9 @@ class _Inline(_Handler):
             require_unbroken(reply)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        if (call := _ended(run_id)) and isinstance(error, Exception):
+        if (call := _ended(run_id)) and call.feed:
+            call.feed.discard()
+        if call and isinstance(error, Exception):
             tape.keep_failure(call.cue, error)
 
     def on_tool_start(

@@ -3,27 +3,33 @@
 import functools
 import logging
 import math
-from collections.abc import Awaitable, Callable
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeAlias
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langgraph.config import get_config
+from langgraph.constants import TAG_NOSTREAM
 
 from planloom.errors import ConfigError
 from planloom.models.calling import Prompt, bad_ending, call_model, estimate_usage, has_listeners
 from planloom.models.model import Model
 from planloom.models.prices import Tariff, no_price
-from planloom.plumbing.data import plain
-from planloom.runtime import guards
+from planloom.plumbing import pregel
+from planloom.plumbing.data import clean, plain
+from planloom.runtime import guards, steering
+from planloom.runtime.calls import text
 from planloom.runtime.recording import tape
 from planloom.runtime.recording.journal import Journal
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt, Usage
-from planloom.state.messages import ending_words, without_calls
+from planloom.state.messages import STEERED, ending_words, without_calls
 from planloom.state.structured import UnreadableError
 from planloom.storage import daily
 from planloom.storage.database import to_json
@@ -32,6 +38,9 @@ MOST_PAUSES = 10
 _GO_ON = "Go on from where you stopped."
 
 log = logging.getLogger("planloom")
+
+
+Call: TypeAlias = Callable[[Prompt], Awaitable[tuple[AIMessage, Usage]]]
 
 
 class Named(Protocol):
@@ -44,15 +53,13 @@ class Named(Protocol):
 async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:
     """Call a model under the run's budget, leaving `reserve` steps for later. May raise `Halt`."""
     session = scope.session
-    if guards.withholds_tokens(scope):
-        prompt = replace(prompt, streamed=False)
     if session.options.model and model is session.config.model:
         model = session.options.model
     if model.is_configurable:
         model = model.configured(get_config())
 
     def step(model: Model, prompt: Prompt) -> Awaitable[AIMessage]:
-        return as_a_step(scope, model, prompt, role, lambda: _call(scope, model, prompt), reserve)
+        return as_a_step(scope, model, prompt, role, partial(_call, scope, model), reserve, chat=model.chat)
 
     async def ask(model: Model, prompt: Prompt) -> AIMessage:
         reply = await step(model, prompt)
@@ -71,8 +78,6 @@ async def ask_model(scope: Scope, model: Model, prompt: Prompt, role: str, *, re
 
 
 async def _call(scope: Scope, model: Model, prompt: Prompt) -> tuple[AIMessage, Usage]:
-    if prompt.is_plain and scope.memo(has_listeners):
-        prompt = replace(prompt, is_plain=False)
     reply, model = await call_model(model, prompt, scope.meter.left("seconds"))
     return reply, cost_of(scope, model.tariff, prompt, reply, must_be_priced=True)
 
@@ -95,8 +100,10 @@ async def as_a_step(
     model: Named,
     prompt: Prompt,
     role: str,
-    call: Callable[[], Awaitable[tuple[AIMessage, Usage]]],
+    call: Call,
     reserve: int = 0,
+    *,
+    chat: object,
 ) -> AIMessage:
     """Count, time, trace and record one call; or give its reply again, from the journal or a recording."""
     task = Task.current()
@@ -111,7 +118,9 @@ async def as_a_step(
         with scope.span("chat", model.name, facts), counting_direct_calls(False):
             try:
                 async with scope.deadline():
-                    reply, cost = await tape.model_call(cue, recorded, call)
+                    reply, cost = await tape.model_call(
+                        cue, recorded, partial(_live, task, prompt, role, call, chat)
+                    )
             except Exception:
                 task.owner.keys.discard(key or 0)  # a retry is the same call
                 raise
@@ -123,6 +132,49 @@ async def as_a_step(
         await save_cost(scope, cost)
     scope.emit({"event": "model_called", "role": role, "usage": scope.session.meters[""].usage()})
     return reply
+
+
+async def _live(task: Task, prompt: Prompt, role: str, call: Call, chat: object) -> tuple[AIMessage, Usage]:
+    """The call, with what the user has sent meanwhile, and with its words passed on to the user."""
+    scope, session = task.scope, task.scope.session
+    is_steered = session.lease.is_steered and role != "summariser"
+    if steered := await steering.unread(scope, prompt.messages) if is_steered else []:
+        prompt = replace(
+            prompt, messages=[*prompt.messages, *map(steering.as_message, steered)], is_plain=False
+        )
+    if guards.withholds_tokens(scope):
+        prompt = replace(prompt, streamed=False)
+    is_heard = prompt.streamed and speaks(task, pregel.running_config().get("tags"))
+    # Whoever submits a run may join it a moment too late to ask for its first reply's tokens.
+    streams = is_heard and (
+        session.lease.is_followed or (session.options.background and text.can_stream(chat))
+    )
+    if prompt.is_plain and (streams or scope.memo(has_listeners)):
+        prompt = replace(prompt, is_plain=False)
+    with text.feeding(scope, streams=streams) if is_heard and not prompt.is_plain else nullcontext() as feed:
+        reply, cost = await call(prompt)
+    if is_heard:
+        say_the_rest(scope, reply, feed)
+    if steered:
+        reply.response_metadata = reply.response_metadata | {STEERED: steered}
+    return reply, cost
+
+
+def speaks(task: Task, tags: Sequence[str] | None) -> bool:
+    """Whether the words of this task's model are for the user."""
+    return task.scope.speaks and not task.is_in_tool and TAG_NOSTREAM not in (tags or ())
+
+
+def say_the_rest(scope: Scope, reply: AIMessage, feed: text.TextFeed | None) -> None:
+    """All of its text, if none was streamed. A pattern asks again for a reply that is not whole."""
+    if scope.config.graph.is_pattern and (ending := bad_ending(reply)) and ending.kind != "paused":
+        if feed:
+            feed.discard()
+        return
+    reply.id = reply.id or str(uuid.uuid4())
+    scope.session.last_said = clean(str(reply.text))
+    if not (feed and feed.message_id):
+        scope.say(reply.id, scope.session.last_said)
 
 
 async def ask_whole(scope: Scope, model: Model, prompt: Prompt, role: str, *, reserve: int = 0) -> AIMessage:

@@ -34,7 +34,15 @@ async def call_tool(invocation: Invocation) -> Result:
     result = await _resumed(invocation) or await _fresh(invocation)
     tape.tool_ended(scope, action, result)
     preview = shorten(as_text(result["value"]), 200)
-    scope.emit({"event": "tool_finished", "name": action["name"], "ok": result["ok"], "preview": preview})
+    scope.emit(
+        {
+            "event": "tool_finished",
+            "tool_call_id": action["tool_call_id"],
+            "name": action["name"],
+            "ok": result["ok"],
+            "preview": preview,
+        }
+    )
     return result
 
 

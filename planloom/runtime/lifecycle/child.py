@@ -72,6 +72,7 @@ async def started_as_child(
         ],
         daily=tighter(parent.daily, config.daily),
         escalated=options.escalated,
+        speaks=parent.speaks and options.speaks,
         send_event=parent.send_event or conf[keys.CONFIG_KEY_RUNTIME].stream_writer,
         outcome=outcome,
         run=run,

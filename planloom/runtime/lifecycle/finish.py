@@ -1,5 +1,6 @@
 """Leaving a run: its outcome, the record of how it stands, and the `Run` that its caller gets."""
 
+import asyncio
 import logging
 from typing import Any
 
@@ -7,12 +8,14 @@ from langgraph.errors import GraphBubbleUp, ParentCommand, is_invalid_resume
 
 from planloom.errors import LeaseLostError, StorageError
 from planloom.plumbing.data import clean, shorten
+from planloom.runtime import steering
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.saving import RunSaver, Saved
 from planloom.runtime.run import Run
 from planloom.runtime.scope import Scope
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
+from planloom.state.events import Event
 from planloom.state.structured import as_written, validated
 from planloom.storage import runs
 from planloom.storage.sqlite.database import Scratch
@@ -53,6 +56,8 @@ async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: 
     spent = session.all_spent() | ({"": outcome["usage"]} if outcome else {})
     status, reason = _standing(outcome, failure, is_waiting=bool(session.waiting_on))
     cancelled = await db.call(runs.end, session.lease, status, reason, outcome and outcome["answer"], spent)
+    if session.lease.is_steered and outcome and not cancelled:
+        await db.call(steering.settle, session)
     if cancelled or (session.requests and not is_cut_short):
         still_needed = () if cancelled or outcome else session.waiting_on
         await db.call(inbox.close, db, session.thread_id, run_id, "the run no longer needs it", still_needed)
@@ -66,7 +71,22 @@ def _standing(outcome: Outcome | None, failure: BaseException | None, *, is_wait
     # A caller that walks away from the stream of a run that has paused has not made it fail.
     if failure is None or (is_waiting and not isinstance(failure, Exception)):
         return "waiting", ""
+    if isinstance(failure, GeneratorExit | asyncio.CancelledError | KeyboardInterrupt):
+        return "failed", "Its caller left before it ended. Resume the thread to go on."
     return "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000)
+
+
+def ended_event(scope: Scope) -> Event:
+    outcome = scope.outcome
+    status, reason = _standing(outcome, None, is_waiting=True)
+    answer = outcome["answer"] if outcome else None
+    return {
+        "event": "run_ended",
+        "status": status,
+        "reason": reason,
+        "answer": answer,
+        "agent": scope.config.name,
+    }
 
 
 def read_run(scope: Scope, state: Any) -> Run[Any]:

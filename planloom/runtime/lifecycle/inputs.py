@@ -27,9 +27,10 @@ from planloom.state.agent import CONTEXT_CHARACTERS, FORMAT, INPUT_CHARACTERS, T
 from planloom.state.messages import note
 from planloom.storage.checkpoints import StrictSerializer, is_json
 from planloom.storage.leases import Lease
+from planloom.storage.owners import OPERATOR, Caller
 
-# Text, content blocks, or the graph's own input.
-TaskInput: TypeAlias = str | Sequence[str | Mapping[str, object]] | Mapping[str, object]
+Content: TypeAlias = str | Sequence[str | Mapping[str, object]]  # text, or content blocks
+TaskInput: TypeAlias = Content | Mapping[str, object]  # or the graph's own input
 
 CALLER_KEYS = ("user", "tenant", "context")
 # Under `configurable`, these are LangGraph's and its server's. It stores none that starts with "__".
@@ -195,6 +196,13 @@ def context_of(config: AgentConfig, run: RunInfo, options: RunOptions, lease: Le
 def caller_in(conf: Mapping[str, Any]) -> dict[str, Any]:
     """A user's graph may have its own use for these keys, and for objects under them."""
     return {key: conf[key] for key in ("user", "tenant") if key in conf and plain(conf[key]) == conf[key]}
+
+
+def caller_of(conf: Mapping[str, Any], options: RunOptions | None = None) -> Caller:
+    """Whom the call names."""
+    named = caller_in(conf) if options is None or options.caller is None else options.caller
+    is_operator = named.get("tenant") is None and named.get("user") is None
+    return OPERATOR if is_operator else Caller.of(named.get("tenant"), named.get("user"))
 
 
 def with_recalled(messages: list[BaseMessage], recalled: Recalled | None) -> list[BaseMessage]:

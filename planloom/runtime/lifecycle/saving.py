@@ -5,6 +5,7 @@ tasks' writes, the run's spending and its tape.
 """
 
 import asyncio
+import itertools
 import uuid
 import zlib
 from collections import deque
@@ -68,6 +69,7 @@ class Outbox:
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None  # the one that will take `batch`
         self._failure: Exception | None = None
+        self._rows = itertools.count()
 
     def send_soon(self) -> None:
         if self._timer is None:
@@ -111,12 +113,26 @@ class Outbox:
 
     def _save(self, batch: Batch, tape: list[Any], spent: runs.Spent) -> bool:
         """Says whether the run has been cancelled."""
-        batch.tape = zlib.compress(to_json(tape).encode(), 1) if tape else b""
+        batch.tape = _packed(tape, next(self._rows)) if tape else b""
         if self.saver:
             return self.saver.save(_without_spent_routing(batch), self.lease, spent)
         cancelled = runs.save_spent(self.lease, spent)
         tapes.append(self.lease.db, self.lease.thread_id, batch.run_id, batch.tape)
         return cancelled
+
+
+def _packed(lines: list[dict[str, Any]], number: int) -> bytes:
+    """One row. Its number tells it from a like one before it, so that a row that was sent twice is known."""
+    joined: list[dict[str, Any]] = []
+    for line in lines:
+        event, last = line.get(tapes.SENT, {}), joined[-1].get(tapes.SENT, {}) if joined else {}
+        if event.get("event") == last.get("event") == "text" and event["message_id"] == last["message_id"]:
+            joined[-1] = {tapes.SENT: last | {"text": last["text"] + event["text"]}}
+        else:
+            joined.append(line)
+    packer = zlib.compressobj(wbits=-zlib.MAX_WBITS, memLevel=4, zdict=tapes.VOCABULARY)  # quick to set up
+    text = to_json([*joined, {"row": number}]).encode()
+    return tapes.WITH_VOCABULARY + packer.compress(text) + packer.flush()
 
 
 def _without_spent_routing(batch: Batch) -> Batch:

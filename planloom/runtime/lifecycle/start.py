@@ -6,6 +6,7 @@ import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -27,7 +28,7 @@ from planloom.runtime.scope import RunOptions, Scope, Session
 from planloom.runtime.task import Task, counts_direct_calls
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
-from planloom.storage import queue, runs
+from planloom.storage import following, owners, queue, runs
 from planloom.storage.leases import Lease, holding, writing_for
 from planloom.storage.sqlite.database import Scratch
 
@@ -65,6 +66,11 @@ async def started(
         resuming.require_a_decision(given)
     called_at, ns = subgraph_namespace(config, conf) if pregel.is_nested(conf) else ("", "")
     db = config.db or _scratch(config, checkpointer)
+    caller = inputs.caller_of(conf, options)
+    # Before the lease, which would show a stranger that the thread is busy.
+    if db.durable and caller is not owners.OPERATOR:
+        claim = None if given is None or isinstance(given, Command) else caller.as_owner(config.private_to)
+        await db.call(partial(owners.admit, db, thread_id, caller, claim, is_node=bool(ns)))
     try:
         async with holding(db, thread_id, ns) as lease:
             saver = RunSaver(checkpointer, lease) if checkpointer else None
@@ -141,6 +147,8 @@ class Admission:
 
     async def admit(self, given: Any) -> Admitted:
         saved = await self._load()
+        if saved and saved.run and "owner" in saved.run:
+            inputs.caller_of(self.conf, self.options).require_access(self.lease.thread_id, saved.run["owner"])
         carries_on = given is None or isinstance(given, Command) or bool(saved and self._is_repeat(saved))
         admitted = await (self.resume(given, saved) if carries_on else self.start(given, saved))
         admitted.exposure |= saved.exposure if saved else {}
@@ -173,6 +181,7 @@ class Admission:
             context=context,
             cancelled=bool(row and row.cancelled)
             or any(s.cancels_its_run for s in admitted.requests.values()),
+            follows_a_crash=bool(row and row.status == "running"),
             is_resumed=admitted.is_resuming or bool(admitted.spent),
         )
         session.answers_sent = admitted.answers_sent
@@ -183,6 +192,11 @@ class Admission:
             session.tape = Tape(session.outbox, options.playback)
             if admitted.opening:
                 session.tape.add({"opened": admitted.opening})
+        if session.follows_a_crash:
+            for message_id in await lease.db.call(
+                following.unfinished_text, lease.db, lease.thread_id, run["id"]
+            ):
+                session.keep({"event": "text_discarded", "message_id": message_id, "agent": config.name})
         if self.saver:
             self.saver.saved_by_the_step[lease.ns] = config.graph.model_nodes
         slots = [asyncio.Semaphore(config.concurrency)]
@@ -236,6 +250,10 @@ class Admission:
         if self.options.run_id:
             run["id"] = self.options.run_id
             await self.lease.db.call(self._require_still_queued, run["id"])
+        if self.saver and not self.lease.db.durable:
+            claim = inputs.caller_of(self.conf, self.options).as_owner(self.config.private_to)
+            if owner := (base.run and base.run.get("owner")) if base else claim:
+                run["owner"] = owner
         if base:
             run["first_step"] = base.point.metadata["step"] + 1
         if base and base.run:

@@ -143,6 +143,7 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
             scope, outcome
         ):
             scope.answer = None
+        scope.say_the_answer()
     if config.memory and scope.outcome:
         await scope.session.lease.confirm()  # its store may be someone else's
         with writing_for(scope.session.lease):

@@ -145,7 +145,12 @@ class Postgres(Database):
             if self._schema and not sql("SELECT to_regnamespace(?) AS found", self._schema)[0]["found"]:
                 sql(f"CREATE SCHEMA {self._schema}")
             migrations.migrate_library(sql, "checkpoint_migrations", library)
-            migrations.migrate(sql, serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", blob="BYTEA")
+            migrations.migrate(
+                sql,
+                serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+                blob="BYTEA",
+                writes="SELECT thread_id, type, blob FROM checkpoint_writes",
+            )
 
     def _failed(self, error: psycopg.Error) -> StorageError:
         cause = " ".join(str(error).split())

@@ -111,7 +111,11 @@ def _empty_tables() -> bytes:
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
-    _transact(connection, functools.partial(migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB"))
+    writes = "SELECT thread_id, type, value AS blob FROM writes"
+    _transact(
+        connection,
+        functools.partial(migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB", writes=writes),
+    )
 
 
 def _transact(connection: sqlite3.Connection, work: Callable[[Sql], T]) -> T:

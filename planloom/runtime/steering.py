@@ -1,0 +1,57 @@
+"""Messages that a user sends to a run under way: to its models, and into its conversation."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+
+from planloom.plumbing import pregel
+from planloom.runtime.lifecycle.inputs import CALLER_KEYS
+from planloom.runtime.scope import Scope, Session
+from planloom.state.agent import Update
+from planloom.state.messages import STEERED
+from planloom.storage import queue, steering
+from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.steering import Steer
+
+
+async def unread(scope: Scope, prompt: Sequence[BaseMessage]) -> list[Steer]:
+    """Those that this prompt lacks. An agent that keeps a conversation has each in it from then on."""
+    session = scope.session
+    session.steering = await session.db.call(steering.waiting, session.db, session.thread_id)
+    has = {message.id for message in prompt} | scope.kept_steering
+    return [steer for steer in session.steering if steer["id"] not in has]
+
+
+def as_message(steer: Steer) -> HumanMessage:
+    return HumanMessage(steer["content"], id=steer["id"], response_metadata={STEERED: True})
+
+
+def take_from(scope: Scope, reply: AIMessage) -> list[AnyMessage]:
+    """Those that the model read just before this reply, for the agent to keep before it."""
+    messages: list[AnyMessage] = list(map(as_message, reply.response_metadata.pop(STEERED, ())))
+    scope.kept_steering |= {message.id for message in messages}
+    return messages
+
+
+def with_all_that_was_read(scope: Scope, ending: Update) -> Update:
+    """A planner or a child reads them, and keeps none in the thread's own messages."""
+    said: list[AnyMessage] = ending.get("messages", [])
+    has = {message.id for message in (*pregel.read_state("messages"), *said)}
+    missing = [as_message(steer) for steer in scope.session.steering if steer["id"] not in has]
+    return ending | {"messages": [*missing, *said]} if missing and said else ending
+
+
+def settle(session: Session) -> None:
+    """Once the run has ended. What came too late starts a worker's next run, or waits for the caller's."""
+    db, thread_id, run = session.db, session.thread_id, session.run
+    steering.remove(db, thread_id, [steer["id"] for steer in session.steering])
+    for late in steering.waiting(db, thread_id) if session.options.background else ():
+        given = {"messages": [HumanMessage(late["content"], id=late["id"])]}
+        message = {
+            "task": given["messages"][0].text,
+            "input": StrictSerializer(session.config.graph.types).pack(given),
+            "caller": {key: value for key, value in run.items() if key in CALLER_KEYS},
+            "limits": {},
+        }
+        queue.submit(db, thread_id, queue.Submission(late["id"], session.config.name, message))
+        steering.remove(db, thread_id, [late["id"]])
