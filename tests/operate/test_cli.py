@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from planloom import Inbox, Threads, react
 from planloom.cli import app
 from planloom.errors import InputError
+from planloom.storage.migrations import MIGRATIONS
 from tests.support.agents import one_call_model, payments
 from tests.support.commands import planloom
 
@@ -86,7 +87,7 @@ def test_text_never_acts_as_markup_or_an_escape(cli, db):
 
 
 def test_cancel_migrate_and_prune(cli, db):
-    assert "migration 1" in cli("db", "migrate")
+    assert f"migration {len(MIGRATIONS)}" in cli("db", "migrate")
     waiting(db)
     assert "0 thread(s)" in cli("db", "prune", "--older-than", "0s")
 
