@@ -102,6 +102,9 @@ class View:
             raise not_yours(thread_id)
 
 
+ALL_THREADS = View()
+
+
 def not_yours(thread_id: str) -> ThreadAccessError:
     return ThreadAccessError(f"Thread {thread_id!r} is not yours. Check its id, and tenant= and user=.")
 

@@ -9,12 +9,17 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from planloom.errors import DecisionError, UnknownRequestError
+from planloom.errors import DecisionError, ThreadAccessError, UnknownRequestError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import as_text, shorten
 from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
 from planloom.storage.connect import connect
 from planloom.storage.database import Database, Row, Sql, to_json
+from planloom.storage.owners import ALL_THREADS, EVERYONE, Everyone, View
+
+
+class RequestAccessError(ThreadAccessError, UnknownRequestError):
+    """This tenant has no request with this id. Whether another has one is not told."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +40,22 @@ class AuditEntry:
 
 
 class Inbox:
-    """What waits for a person, across all threads. A decision takes effect when its thread is resumed."""
+    """What waits for a person, across all threads. A decision takes effect when its thread is resumed.
 
-    def __init__(self, db: str) -> None:
+    With `tenant`, it sees and decides only the requests of that tenant's threads.
+    """
+
+    def __init__(self, db: str, *, tenant: JsonValue | Everyone = EVERYONE) -> None:
+        self._view = View.of(tenant)
         self._db = connect(db)
 
     def pending(
         self, agent: str | None = None, thread_id: str | None = None, limit: int = 100
     ) -> list[Request]:
         """The open requests, oldest first."""
-        expire(self._db)
-        return [stored.shown for stored in pending(self._db, agent, thread_id, whole_number("limit", limit))]
+        expire(self._db, self._view)
+        found = pending(self._db, agent, thread_id, whole_number("limit", limit), self._view)
+        return [stored.shown for stored in found]
 
     def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
         """Let the call run, or after an unknown outcome run again.
@@ -56,7 +66,7 @@ class Inbox:
 
     def edit(self, id: str, args: dict[str, Any], *, by: str) -> None:
         """Let the call run with these arguments in place of the model's."""
-        name = get(self._db, id).shown.name
+        name = get(self._db, id, self._view).shown.name
         self._decide(id, by, type="edit", edited_action={"name": name, "args": args})
 
     def reject(self, id: str, *, by: str, message: str | None = None) -> None:
@@ -80,7 +90,7 @@ class Inbox:
         """The latest entries of the audit trail, oldest first."""
         return [
             AuditEntry(**row)
-            for row in audit_trail(self._db, thread_id, request_id, whole_number("limit", limit))
+            for row in audit_trail(self._db, thread_id, request_id, whole_number("limit", limit), self._view)
         ]
 
     def _decide(self, request_id: str, by: str, **decision: Any) -> None:
@@ -90,7 +100,8 @@ class Inbox:
             raise DecisionError(
                 f"Pass the request's id, as in request.id; got a {type(request_id).__name__}."
             )
-        decide(self._db, {request_id: parse_decision(decision | {"by": by, "request": request_id})})
+        parsed = parse_decision(decision | {"by": by, "request": request_id})
+        decide(self._db, {request_id: parsed}, view=self._view)
 
 
 # Changes a stored at the given time, and returns the audit event with its detail, if there was a change.
@@ -116,7 +127,12 @@ def open_request(db: Database, draft: StoredRequest, expires_after: float | None
     return db.transact(work)
 
 
-def decide(db: Database, decisions: Mapping[str, Decision], from_the_graph: Collection[str] = ()) -> None:
+def decide(
+    db: Database,
+    decisions: Mapping[str, Decision],
+    from_the_graph: Collection[str] = (),
+    view: View = ALL_THREADS,
+) -> None:
     """Record all of these decisions, or none.
 
     Those `from_the_graph` came in a resume value, which the graph checks, and which may repeat the inbox.
@@ -139,7 +155,7 @@ def decide(db: Database, decisions: Mapping[str, Decision], from_the_graph: Coll
 
         return change
 
-    _apply(db, {request_id: deciding(decision) for request_id, decision in decisions.items()})
+    _apply(db, {request_id: deciding(decision) for request_id, decision in decisions.items()}, view)
 
 
 def reopen(db: Database, request_id: str, warning: str) -> StoredRequest:
@@ -168,10 +184,12 @@ def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Coll
     )
 
 
-def expire(db: Database) -> list[StoredRequest]:
+def expire(db: Database, view: View = ALL_THREADS) -> list[StoredRequest]:
     """Settle every request whose time is up."""
+    where, values = _matching(view)
     overdue = db.query(
-        "SELECT id FROM planloom_requests WHERE status = 'pending' AND expires_at <= planloom_now()"
+        f"SELECT id FROM planloom_requests WHERE status = 'pending' AND expires_at <= planloom_now(){where}",
+        *values,
     )
     return _apply(db, {row["id"]: _expire for row in overdue})
 
@@ -183,8 +201,8 @@ def _expire(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] 
     return "expired", {"by": "expiry", "message": f"settled as: {stored.terms.on_expiry}"}
 
 
-def get(db: Database, request_id: str) -> StoredRequest:
-    return _read(_row(db.query, request_id))
+def get(db: Database, request_id: str, view: View = ALL_THREADS) -> StoredRequest:
+    return _read(_row(db.query, request_id, view))
 
 
 def find(db: Database, request_id: str) -> StoredRequest | None:
@@ -206,14 +224,18 @@ def current(db: Database, thread_id: str, run_id: str) -> dict[str, StoredReques
     return requests | {stored.request.id: stored for stored in _apply(db, dict.fromkeys(expiring, _expire))}
 
 
-def pending(db: Database, agent: str | None, thread_id: str | None, limit: int) -> list[StoredRequest]:
-    where, values = _matching(agent=agent, thread_id=thread_id)
+def pending(
+    db: Database, agent: str | None, thread_id: str | None, limit: int, view: View = ALL_THREADS
+) -> list[StoredRequest]:
+    where, values = _matching(view, agent=agent, thread_id=thread_id)
     statement = f"SELECT ticket FROM planloom_requests WHERE status = 'pending'{where} ORDER BY seq LIMIT ?"
     return [_read(row) for row in db.query(statement, *values, limit)]
 
 
-def audit_trail(db: Database, thread_id: str | None, request_id: str | None, limit: int) -> list[Row]:
-    where, values = _matching(thread_id=thread_id, request_id=request_id)
+def audit_trail(
+    db: Database, thread_id: str | None, request_id: str | None, limit: int, view: View = ALL_THREADS
+) -> list[Row]:
+    where, values = _matching(view, thread_id=thread_id, request_id=request_id)
     rows = db.query(
         f"SELECT * FROM planloom_audit WHERE 1 = 1{where} ORDER BY seq DESC LIMIT ?", *values, limit
     )
@@ -225,13 +247,13 @@ def audit_trail(db: Database, thread_id: str | None, request_id: str | None, lim
     ]
 
 
-def _apply(db: Database, changes: Mapping[str, Change]) -> list[StoredRequest]:
+def _apply(db: Database, changes: Mapping[str, Change], view: View = ALL_THREADS) -> list[StoredRequest]:
     write_id = uuid.uuid4().hex
 
     def work(sql: Sql) -> list[StoredRequest]:
         requests = []
         for request_id in sorted(changes):  # one lock order, so no deadlock
-            row = _row(sql, request_id, db.for_update)
+            row = _row(sql, request_id, view, db.for_update)
             requests.append(stored := _read(row))
             if sql(
                 "SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?", request_id, write_id
@@ -249,11 +271,12 @@ def _apply(db: Database, changes: Mapping[str, Change]) -> list[StoredRequest]:
     return db.transact(work) if changes else []
 
 
-def _row(sql: Sql, request_id: str, lock: str = "") -> Row:
-    statement = f"SELECT ticket, planloom_now() AS now FROM planloom_requests WHERE id = ?{lock}"
-    if isinstance(request_id, str) and request_id.isalnum() and (rows := sql(statement, request_id)):
+def _row(sql: Sql, request_id: str, view: View, lock: str = "") -> Row:
+    where, values = _matching(view)
+    statement = f"SELECT ticket, planloom_now() AS now FROM planloom_requests WHERE id = ?{where}{lock}"
+    if isinstance(request_id, str) and request_id.isalnum() and (rows := sql(statement, request_id, *values)):
         return rows[0]
-    raise UnknownRequestError(
+    raise (UnknownRequestError if view.is_all else RequestAccessError)(
         f"There is no request {shorten(repr(request_id), 80)}. Take an id from the list of pending ones."
     )
 
@@ -266,9 +289,10 @@ def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], 
     )
 
 
-def _matching(**columns: str | None) -> tuple[str, list[str]]:
+def _matching(view: View, **columns: str | None) -> tuple[str, list[str]]:
     given = {column: str(value) for column, value in columns.items() if value is not None}
-    return "".join(f" AND {column} = ?" for column in given), list(given.values())
+    reached, owner = view.condition()
+    return "".join(f" AND {column} = ?" for column in given) + f" AND {reached}", [*given.values(), *owner]
 
 
 def _read(row: Row) -> StoredRequest:
