@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any, TypedDict, Unpack
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot, StateUpdate
@@ -65,7 +66,7 @@ class StateAccess(CompiledStateGraph[Any, Any, Any, Any]):
         return run_sync(self.abulk_update_state(config, supersteps))
 
     async def _require_access(self, config: RunnableConfig, *, may_claim: bool = False) -> None:
-        conf, db = config.get("configurable", {}), self.agent_config.db
+        conf, db = merge_configs(self.config, config).get("configurable", {}), self.agent_config.db
         if (caller := inputs.caller_of(conf)) is owners.OPERATOR or "thread_id" not in conf:
             return
         thread_id = str(conf["thread_id"])

@@ -4,12 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from planloom.errors import IncompatibleThreadError
-from planloom.state.agent import PATTERN_CHANNELS, RESERVED_CHANNELS
+from planloom.state.agent import PATTERN_CHANNELS, RESERVED_CHANNELS, Ownership
 from planloom.storage.checkpoints import OpaqueSerializer
 from planloom.storage.database import Sql
-from planloom.storage.owners import OPERATOR, Caller
+from planloom.storage.owners import NOBODY, OPERATOR, Caller
 
 MIGRATIONS = [
     """
@@ -96,6 +97,14 @@ MIGRATIONS = [
         seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, message TEXT NOT NULL
     );
     CREATE INDEX planloom_steering_by_thread ON planloom_steering (thread_id);
+    CREATE INDEX planloom_runs_by_time ON planloom_runs (created_at, thread_id);
+    CREATE TABLE planloom_forks (
+        source_id TEXT NOT NULL, fork_id TEXT NOT NULL, PRIMARY KEY (source_id, fork_id)
+    );
+    CREATE TABLE planloom_memories (
+        thread_id TEXT NOT NULL, prefix TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (prefix, key, thread_id)
+    );
+    CREATE INDEX planloom_memories_by_thread ON planloom_memories (thread_id);
     DROP INDEX planloom_tapes_by_thread;
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,
@@ -122,22 +131,33 @@ def migrate(sql: Sql, *, serial: str, blob: str, writes: str) -> None:
         for statement in script.split(";"):
             sql(statement)
         if version + 1 == _ADDS_OWNERS:
-            _give_threads_their_owners(sql, writes)
+            _record_owners_and_forks(sql, writes)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
 
 
-def _give_threads_their_owners(sql: Sql, writes: str) -> None:
-    """A thread is its tenant's if every run that named anyone named that tenant."""
+class _Start(NamedTuple):
+    caller: Caller
+    forked_from: list[str]
+
+
+def _record_owners_and_forks(sql: Sql, writes: str) -> None:
     every = "SELECT thread_id FROM planloom_runs UNION SELECT thread_id FROM planloom_submissions"
     thread_ids = [row["thread_id"] for row in sql(every)]
     for at in range(0, len(thread_ids), _THREADS_AT_ONCE):
-        for thread_id, callers in _callers_on(sql, writes, thread_ids[at : at + _THREADS_AT_ONCE]).items():
-            named = [caller for caller in callers if caller != OPERATOR]
-            if len({caller.tenant for caller in named}) == 1 and (owner := named[0].as_owner("tenant")):
+        for thread_id, starts in _starts_on(sql, writes, thread_ids[at : at + _THREADS_AT_ONCE]).items():
+            if owner := _sole_owner([start.caller for start in starts if start.caller != OPERATOR]):
                 sql("INSERT INTO planloom_owners VALUES (?, ?, ?, ?)", thread_id, *owner.values())
+            for source_id in {source_id for start in starts for source_id in start.forked_from}:
+                sql("INSERT INTO planloom_forks VALUES (?, ?)", source_id, thread_id)
 
 
-def _callers_on(sql: Sql, writes: str, thread_ids: list[str]) -> dict[str, list[Caller]]:
+def _sole_owner(callers: list[Caller]) -> Ownership | None:
+    """The tenant that they all named; or where none named a tenant, the user."""
+    names = {caller if caller.tenant == NOBODY else caller.tenant for caller in callers}
+    return callers[0].as_owner("tenant") if len(names) == 1 else None
+
+
+def _starts_on(sql: Sql, writes: str, thread_ids: list[str]) -> dict[str, list[_Start]]:
     """Oldest first. Only a run's checkpoints, or its queued message, say who started it."""
     among, serde = f"thread_id IN ({', '.join('?' * len(thread_ids))})", OpaqueSerializer()
     channels = PATTERN_CHANNELS.run, RESERVED_CHANNELS.run
@@ -147,7 +167,7 @@ def _callers_on(sql: Sql, writes: str, thread_ids: list[str]) -> dict[str, list[
     queued = sql(
         f"SELECT thread_id, message FROM planloom_submissions WHERE {among} ORDER BY seq", *thread_ids
     )
-    callers = defaultdict[str, list[Caller]](list)
+    starts = defaultdict[str, list[_Start]](list)
     for row in (*started, *queued):
         with suppress(IncompatibleThreadError, LookupError, TypeError):  # a user's own channel of that name
             run = (
@@ -155,8 +175,9 @@ def _callers_on(sql: Sql, writes: str, thread_ids: list[str]) -> dict[str, list[
                 if "message" in row
                 else serde.loads_typed((row["type"], row["blob"]))
             )
-            callers[row["thread_id"]].append(Caller.of(run["tenant"], run["user"]))
-    return callers
+            caller = Caller.of(run["tenant"], run["user"])
+            starts[row["thread_id"]].append(_Start(caller, run.get("forked_from", [])))
+    return starts
 
 
 def migrate_library(sql: Sql, table: str, statements: Sequence[str]) -> None:

@@ -4,16 +4,18 @@ The row outlasts its thread, as the ledger and the audit trail do, so that nobod
 """
 
 import json
+import uuid
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from planloom.errors import InputError, ThreadAccessError
+from planloom.errors import InputError, ThreadAccessError, UnknownThreadError
 from planloom.plumbing.data import plain, shorten
 from planloom.state.agent import Ownership
 from planloom.storage.database import Database
 
 PrivateTo: TypeAlias = Literal["tenant", "user"] | None
 NOBODY = "null"
+_NOT_AN_ID = "?"  # no JSON, so it equals no stored name
 _TABLES_WITH_A_PAST = ("planloom_runs", "planloom_submissions", "planloom_requests", "planloom_ledger")
 
 
@@ -26,22 +28,37 @@ class Caller:
 
     @classmethod
     def of(cls, tenant: object, user: object) -> "Caller":
-        return cls(*(json.dumps(plain(name), sort_keys=True) for name in (tenant, user)))
+        return cls(_as_json(tenant), _as_json(user))
 
     def as_owner(self, private_to: PrivateTo) -> Ownership | None:
         """Of a thread that this caller starts."""
-        is_users = private_to == "user" and self.user != NOBODY
-        if not (is_users or (private_to and self.tenant != NOBODY)):
+        user = NOBODY if self.user == _NOT_AN_ID else self.user
+        if not private_to or self.tenant == _NOT_AN_ID or self.tenant == user == NOBODY:
             return None
-        return {"tenant": self.tenant, "user_id": self.user, "private_to": "user" if is_users else "tenant"}
+        return {
+            "tenant": self.tenant,
+            "user_id": user,
+            "private_to": "tenant" if user == NOBODY else private_to,
+        }
 
     def require_access(self, thread_id: str, owner: Ownership | None) -> None:
         if self == OPERATOR or not owner:
             return
-        if owner["tenant"] != self.tenant or (
-            owner["private_to"] == "user" and owner["user_id"] != self.user
-        ):
+        if owner["private_to"] == "user":
+            is_allowed = (owner["tenant"], owner["user_id"]) == (self.tenant, self.user)
+        else:  # with no tenant to be private to, the row only says whose handle lists and erases it
+            is_allowed = owner["tenant"] in (self.tenant, NOBODY)
+        if not is_allowed:
             raise not_yours(thread_id)
+
+
+def _as_json(name: object) -> str:
+    """A user's graph may keep any object under these keys. That must not make its caller the operator."""
+    try:
+        json.dumps(name := str(name) if isinstance(name, uuid.UUID) else name)
+    except (TypeError, ValueError):
+        return _NOT_AN_ID
+    return json.dumps(plain(name), sort_keys=True)
 
 
 OPERATOR = Caller()
@@ -116,11 +133,25 @@ def find(db: Database, thread_id: str) -> Ownership | None:
 
 def inherit(db: Database, fork_id: str, source_id: str, caller: Caller) -> None:
     """A fork is private as its source is, and a user who asks for it has started it."""
+    db.query("INSERT INTO planloom_forks VALUES (?, ?) ON CONFLICT DO NOTHING", source_id, fork_id)
     db.query(
         """INSERT INTO planloom_owners SELECT ?, tenant, coalesce(?, user_id), private_to
         FROM planloom_owners WHERE thread_id = ? ON CONFLICT DO NOTHING""",
-        *(fork_id, None if caller.user == NOBODY else caller.user, source_id),
+        *(fork_id, None if caller.user in (NOBODY, _NOT_AN_ID) else caller.user, source_id),
     )
+
+
+def require_access(db: Database, thread_id: str, caller: Caller) -> None:
+    """For a call that needs the thread to exist. One that does not could be another's a moment later."""
+    if caller == OPERATOR:
+        return
+    if not (owner := find(db, thread_id)):
+        if db.query(
+            f"SELECT 1 WHERE {_is_new(_TABLES_WITH_A_PAST)}", *[thread_id] * len(_TABLES_WITH_A_PAST)
+        ):
+            raise UnknownThreadError(f"There is no thread {thread_id!r}. Check its id.")
+        owner = find(db, thread_id)  # an owner is written before anything else
+    caller.require_access(thread_id, owner)
 
 
 def admit(
@@ -134,11 +165,13 @@ def admit(
         return
     if not (owner := find(db, thread_id)) and claim:
         tables = _TABLES_WITH_A_PAST if is_node else (*_TABLES_WITH_A_PAST, "checkpoints")
-        is_new = " AND ".join(f"NOT EXISTS (SELECT 1 FROM {table} WHERE thread_id = ?)" for table in tables)
-        statement = (
-            f"INSERT INTO planloom_owners SELECT ?, ?, ?, ? WHERE {is_new} ON CONFLICT DO NOTHING RETURNING 1"
-        )
+        statement = f"""INSERT INTO planloom_owners SELECT ?, ?, ?, ? WHERE {_is_new(tables)}
+            ON CONFLICT DO NOTHING RETURNING 1"""
         if db.query(statement, thread_id, *claim.values(), *[thread_id] * len(tables)):
             return
         owner = find(db, thread_id)
     caller.require_access(thread_id, owner)
+
+
+def _is_new(tables: tuple[str, ...]) -> str:
+    return " AND ".join(f"NOT EXISTS (SELECT 1 FROM {table} WHERE thread_id = ?)" for table in tables)

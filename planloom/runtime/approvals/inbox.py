@@ -26,7 +26,7 @@ class RequestAccessError(ThreadAccessError, UnknownRequestError):
 class AuditEntry:
     """One line of the audit trail.
 
-    `event` is opened, a decision's type, expired, reopened, closed or late_result.
+    `event` is opened, a decision's type, expired, reopened, closed, late_result or erased.
     """
 
     at: datetime
