@@ -1,48 +1,107 @@
 """Looking after stored threads, with the database alone."""
 
+import builtins
 import os
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from langchain_core.messages import AnyMessage
+from pydantic import JsonValue
+
+from planloom.agents.conversation import conversation_on
 from planloom.agents.export import as_json, recording_of
 from planloom.errors import ConfigError, UnknownThreadError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
+from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import checked_thread_id
 from planloom.storage import listings, queue, retention, runs, steering
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
-from planloom.storage.listings import StoredRun
+from planloom.storage.listings import StoredRun, ThreadSummary
+from planloom.storage.owners import EVERYONE, Everyone, View
 
 
 class Threads:
-    """Listing and deleting threads. The ledger and the audit trail are never deleted."""
+    """Stored threads: everyone's, a tenant's, or those that one user of it started.
 
-    def __init__(self, db: str) -> None:
+    For a thread that is not theirs, whether or not it exists, a method raises `ThreadAccessError`.
+    """
+
+    def __init__(
+        self, db: str, *, tenant: JsonValue | Everyone = EVERYONE, user: JsonValue | Everyone = EVERYONE
+    ) -> None:
+        self._view = View.of(tenant, user)
         self._db = connect(db)
+
+    def list(
+        self, *, limit: int = 100, before: ThreadSummary | str | datetime | None = None
+    ) -> builtins.list[ThreadSummary]:
+        """The threads, from the one with the newest message.
+
+        For the next page, give as `before` this one's last row or its `cursor`. An id or a time also does.
+        """
+        position = None if before is None else listings.position_of(self._db, self._view, before)
+        return listings.threads(self._db, self._view, whole_number("limit", limit), position)
+
+    async def alist(
+        self, *, limit: int = 100, before: ThreadSummary | str | datetime | None = None
+    ) -> builtins.list[ThreadSummary]:
+        """The async form of `list`."""
+        return await in_thread(self.list, limit=limit, before=before)
+
+    def messages(self, thread_id: str) -> builtins.list[AnyMessage]:
+        """What the user, the model and its tools have said, and then what the user has sent since."""
+        return conversation_on(self._db, self._reach(thread_id))
+
+    async def amessages(self, thread_id: str) -> builtins.list[AnyMessage]:
+        """The async form of `messages`."""
+        return await in_thread(self.messages, thread_id)
 
     def runs(
         self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
-    ) -> list[StoredRun]:
+    ) -> builtins.list[StoredRun]:
         """The stored runs, newest first."""
         return listings.runs(
-            self._db, thread_id and checked_thread_id(thread_id), status, whole_number("limit", limit)
+            self._db, thread_id and self._reach(thread_id), status, whole_number("limit", limit), self._view
         )
+
+    async def aruns(
+        self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
+    ) -> builtins.list[StoredRun]:
+        """The async form of `runs`."""
+        return await in_thread(self.runs, thread_id=thread_id, status=status, limit=limit)
 
     def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:
         """Write the thread's last run to a file, for `planloom.testing.replay`."""
-        write_text(file, as_json(recording_of(self._db, thread_id)))
+        write_text(file, as_json(recording_of(self._db, self._reach(thread_id))))
+
+    async def aexport(self, thread_id: str, file: str | os.PathLike[str]) -> None:
+        """The async form of `export`."""
+        await in_thread(self.export, thread_id, file)
 
     def delete(self, thread_id: str) -> None:
-        """Delete a thread whose runs have all ended."""
-        retention.delete_thread(self._db, checked_thread_id(thread_id))
+        """Delete a thread whose runs have all ended. Its ledger, requests and audit trail stay."""
+        retention.delete_thread(self._db, self._reach(thread_id))
 
-    def prune(self, *, older_than: timedelta) -> list[str]:
+    async def adelete(self, thread_id: str) -> None:
+        """The async form of `delete`."""
+        await in_thread(self.delete, thread_id)
+
+    def prune(self, *, older_than: timedelta) -> builtins.list[str]:
         """Delete the threads whose last run ended this long ago, and return their ids."""
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise ConfigError(f"older_than={older_than!r} must be a timedelta, as in timedelta(days=30).")
-        return retention.prune(self._db, older_than.total_seconds())
+        return retention.prune(self._db, older_than.total_seconds(), self._view)
+
+    async def aprune(self, *, older_than: timedelta) -> builtins.list[str]:
+        """The async form of `prune`."""
+        return await in_thread(self.prune, older_than=older_than)
+
+    def _reach(self, thread_id: str) -> str:
+        self._view.require(self._db, thread_id := checked_thread_id(thread_id))
+        return thread_id
 
 
 def cancel_thread(db: Database, thread_id: str) -> bool:

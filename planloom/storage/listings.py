@@ -1,6 +1,7 @@
-"""Runs as people want to read them."""
+"""Runs and threads as people want to read them."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import get_args
@@ -12,9 +13,23 @@ from planloom.plumbing.data import choices, shorten
 from planloom.state.agent import Status
 from planloom.state.budget import Limits, Usage
 from planloom.storage.database import Database, Row
+from planloom.storage.owners import ALL_THREADS, View
 from planloom.storage.runs import UNFINISHED_STATUSES
 
 STATUSES = ("queued", *UNFINISHED_STATUSES, *get_args(Status))
+TITLE_CHARACTERS = 100
+
+Position = tuple[float, str]  # in the list of threads: a time, and a thread's id to break ties
+
+_HALF_A_MICROSECOND = 5e-7  # by which a datetime may be later than the stored time that it shows
+_QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
+    WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND id = s.run_id))"""
+# Each thread's last message: the last in its queue, or else that of its last run.
+_LAST_QUEUED = f"""{_QUEUED} m
+    WHERE NOT EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = m.thread_id AND seq > m.seq)"""
+_LAST_STARTED = f"""planloom_runs m
+    WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = m.thread_id AND seq > m.seq)
+    AND NOT EXISTS (SELECT 1 FROM {_QUEUED} q WHERE thread_id = m.thread_id)"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,17 +49,86 @@ class StoredRun:
     created_at: datetime
 
 
-def runs(db: Database, thread_id: str | None, status: str | None, limit: int) -> list[StoredRun]:
+@dataclass(frozen=True, kw_only=True)
+class ThreadSummary:
+    """`title` is the start of its first task, and `updated_at` the time of its last.
+
+    `status` is its last run's, or queued. `cursor` stands for this row in `Threads.list(before=)`.
+    """
+
+    thread_id: str
+    title: str
+    agent: str
+    status: str
+    updated_at: datetime
+    cursor: str
+
+
+def threads(
+    db: Database, view: View, limit: int, before: Position | None = None, thread_id: str | None = None
+) -> list[ThreadSummary]:
+    """The thread with the newest message first."""
+    where, owner = view.condition()
+    params: list[object] = [*owner]
+    if before:
+        where, params = f"{where} AND (created_at, thread_id) < (?, ?)", [*params, *before]
+    if thread_id:
+        where, params = f"{where} AND thread_id = ?", [*params, thread_id]
+    newest = "ORDER BY created_at DESC, thread_id DESC LIMIT ?"
+    queued, started = (
+        f"SELECT * FROM (SELECT thread_id, agent, status, created_at FROM {last} AND {where} {newest}) part"
+        for last in (_LAST_QUEUED, _LAST_STARTED)
+    )
+    its = "WHERE thread_id = page.thread_id"
+    rows = db.query(
+        f"""SELECT *, (SELECT task FROM planloom_runs {its} ORDER BY seq LIMIT 1) AS task,
+            (SELECT message FROM planloom_submissions {its} ORDER BY seq LIMIT 1) AS message,
+            (SELECT min(status) FROM planloom_runs {its} AND status IN ('running', 'waiting')) AS under_way
+        FROM ({queued} UNION ALL {started}) page {newest}""",
+        *(*params, limit, *params, limit, limit),
+    )
+    return [_summary(row) for row in rows]
+
+
+def position_of(db: Database, view: View, before: object) -> Position:
+    if isinstance(before, datetime):
+        return before.timestamp() - _HALF_A_MICROSECOND, ""
+    cursor = before.cursor if isinstance(before, ThreadSummary) else before
+    if isinstance(cursor, str) and "\0" not in cursor:
+        if parts := re.fullmatch(r"(\d+\.\d+)~(.+)", cursor, re.DOTALL):
+            return float(parts[1]), parts[2]
+        if cursor and (named := threads(db, view, 1, thread_id=cursor)):
+            return position_of(db, view, named[0])
+    raise InputError(
+        f"before={shorten(repr(before), 60)} is no place in the list. Give the last row of the page before, "
+        "or its cursor."
+    )
+
+
+def _summary(row: Row) -> ThreadSummary:
+    task = json.loads(row["task"]) if row["task"] else json.loads(row["message"])["task"]
+    return ThreadSummary(
+        thread_id=row["thread_id"],
+        title=shorten(" ".join(task[:2000].split()), TITLE_CHARACTERS),
+        agent=row["agent"],
+        status=row["under_way"] or row["status"],
+        updated_at=datetime.fromtimestamp(row["created_at"], UTC),
+        cursor=f"{row['created_at']!r}~{row['thread_id']}",
+    )
+
+
+def runs(
+    db: Database, thread_id: str | None, status: str | None, limit: int, view: View = ALL_THREADS
+) -> list[StoredRun]:
     """Newest first."""
     if status and status not in STATUSES:
         raise InputError(f"There is no status {shorten(repr(status), 40)}. {choices(status, STATUSES)}")
     given = {column: value for column, value in (("thread_id", thread_id), ("status", status)) if value}
-    where = " AND ".join(["1 = 1", *(f"{column} = ?" for column in given)])
-    queued = """(SELECT *, 'queued' AS status FROM planloom_submissions s
-        WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND id = s.run_id)) q"""
+    owned, owner = view.condition()
+    where, params = " AND ".join([owned, *(f"{column} = ?" for column in given)]), [*owner, *given.values()]
     waiting, started = (
-        db.query(f"SELECT * FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?", *given.values(), limit)
-        for table in (queued, "planloom_runs")
+        db.query(f"SELECT * FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
+        for table in (f"{_QUEUED} q", "planloom_runs")
     )
     # A long queue must not push the runs under way off the list.
     room = max(limit - len(started), limit // 5)

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.storage.database import Database, to_json
+from planloom.storage.database import Database, Row, to_json
 from planloom.storage.leases import LEASE_SECONDS
 from planloom.storage.runs import MOST_FAILURES, UNFINISHED
 
 RETRY_SECONDS = 10.0  # times the number of failures so far
 
+_IN_ORDER = "SELECT * FROM planloom_submissions WHERE thread_id = ? ORDER BY seq"
 _WILL_BE_RETRIED = f"background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}"
 # Decided since it last looked; dead, and a worker's or in a message's way; or a worker's, failed a while ago.
 _NEEDS_WAKING = f"""ns = '' AND (
@@ -36,8 +37,13 @@ def submit(db: Database, thread_id: str, submission: Submission) -> None:
 
 
 def oldest(db: Database, thread_id: str) -> Submission | None:
-    rows = db.query("SELECT * FROM planloom_submissions WHERE thread_id = ? ORDER BY seq LIMIT 1", thread_id)
-    return Submission(rows[0]["run_id"], rows[0]["agent"], json.loads(rows[0]["message"])) if rows else None
+    rows = db.query(f"{_IN_ORDER} LIMIT 1", thread_id)
+    return _read(rows[0]) if rows else None
+
+
+def waiting(db: Database, thread_id: str) -> list[Submission]:
+    """Oldest first. A message stays here until its run has stopped."""
+    return [_read(row) for row in db.query(_IN_ORDER, thread_id)]
 
 
 def withdraw(db: Database, thread_id: str, run_id: str | None = None) -> int:
@@ -67,3 +73,7 @@ def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
 
 def is_queued(db: Database, run_id: str) -> bool:
     return bool(db.query("SELECT 1 FROM planloom_submissions WHERE run_id = ?", run_id))
+
+
+def _read(row: Row) -> Submission:
+    return Submission(row["run_id"], row["agent"], json.loads(row["message"]))

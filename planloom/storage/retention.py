@@ -3,6 +3,7 @@
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Sql
+from planloom.storage.owners import View
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
@@ -34,9 +35,9 @@ def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0
     db.transact(work)
 
 
-def prune(db: Postgres | Sqlite, idle_seconds: float) -> list[str]:
-    deleted = []
-    for row in db.query(_IDLE.format(where=""), idle_seconds):
+def prune(db: Postgres | Sqlite, idle_seconds: float, view: View) -> list[str]:
+    deleted, (owned, owner) = [], view.condition()
+    for row in db.query(_IDLE.format(where=f"WHERE {owned}"), *owner, idle_seconds):
         try:
             delete_thread(db, row["thread_id"], idle_seconds)
         except (ThreadBusyError, ThreadWaitingError, UnknownThreadError):
