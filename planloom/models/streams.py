@@ -52,7 +52,7 @@ class StreamCheck(BaseCallbackHandler):
     @classmethod
     def of(cls, provider: type[Provider], chat: BaseChatModel) -> "StreamCheck":
         """A test may have put a stream of its own in a real client."""
-        is_stock = str(getattr(pregel.reply_methods(chat)[1], "__module__", "")).startswith("langchain")
+        is_stock = str(getattr(pregel.stream_method(chat), "__module__", "")).startswith("langchain")
         return cls(provider, chat.require_finish_signal if is_stock else False)
 
     @contextmanager

@@ -441,9 +441,22 @@ def has_async_code(tool: BaseTool) -> bool:
     return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
 
 
-def reply_methods(chat: BaseChatModel) -> tuple[object, object]:
-    """The one that gives a reply whole, and the one that streams it."""
-    return chat._generate, chat._stream
+def stream_method(chat: BaseChatModel) -> object:
+    return chat._stream
+
+
+def has_a_true_stream(chat: BaseChatModel) -> bool:
+    """False for LangChain's fakes, and where a subclass or a mock has replaced only the whole reply."""
+
+    def defining(*names: str) -> type:
+        return next(kind for kind in type(chat).__mro__ if vars(kind).keys() & names)
+
+    streams = defining("_stream", "_astream")
+    return (
+        getattr(chat._generate, "__module__", None) == defining("_generate").__module__
+        and issubclass(streams, defining("_generate", "_agenerate"))
+        and not streams.__module__.startswith("langchain_core.")
+    )
 
 
 def model_labels(chat: BaseChatModel, **settings: Any) -> Mapping[str, Any]:

@@ -86,13 +86,8 @@ def feeding(scope: Scope, *, streams: bool) -> Iterator[TextFeed]:
 
 
 def can_stream(chat: object) -> bool:
-    """Whether a stream would give the same reply. That of a fake, or of a mocked client, may not."""
-    if not isinstance(chat := wrappers.unwrap(chat).core, BaseChatModel):
-        return False
-    made_in = {
-        str(getattr(each, "__module__", None)).partition(".")[0] for each in pregel.reply_methods(chat)
-    }
-    return len(made_in) == 1 and made_in != {"langchain_core"}
+    """Whether a stream would give the same reply."""
+    return isinstance(core := wrappers.unwrap(chat).core, BaseChatModel) and pregel.has_a_true_stream(core)
 
 
 def _as_the_top_agents(scope: Scope) -> RunnableConfig:
