@@ -131,17 +131,7 @@ class Agent(StateAccess, Generic[T]):
         budget: Budget | None = None,
     ) -> str:
         """Queue a run for a worker, behind any that its thread already has, and return the thread's id."""
-        db, thread_id, config = self._db("submit"), inputs.checked_thread_id(thread_id), self.agent_config
-        run, given = run_sync(
-            inputs.queued_run(config, task, {"user": user, "tenant": tenant, "context": context})
-        )
-        config.require_prices(stated(budget))
-        asker = Caller.of(tenant, user)
-        owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
-        caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
-        message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}
-        queue.submit(db, thread_id, queue.Submission(run["id"], config.name, message))
-        return thread_id
+        return self._queue(task, thread_id, user=user, tenant=tenant, context=context, budget=budget)
 
     async def asubmit(
         self,
@@ -219,8 +209,8 @@ class Agent(StateAccess, Generic[T]):
             playback=Prefix(recording, step),
             model=None if model is None else as_model(model),
         )
-        if user is not None:  # a colleague has memories of her own
-            recording.start.caller["user"] = user
+        if user is not None or tenant not in (None, recording.start.caller["tenant"]):
+            recording.start.caller |= {"user": user, "tenant": tenant}  # who has memories of her own
         fork_id = inputs.checked_thread_id(None)
         await db.call(owners.inherit, db, fork_id, thread_id, Caller.of(tenant, user))
         return await self._play(recording, fork_id, options, message)
@@ -376,12 +366,36 @@ class Agent(StateAccess, Generic[T]):
         options.caller = recording.start.caller
         return await self._drive(given, thread_id, options)
 
+    def _queue(
+        self,
+        task: TaskInput,
+        thread_id: str | None,
+        *,
+        user: JsonValue,
+        tenant: JsonValue,
+        context: object = None,
+        budget: Budget | None = None,
+        run_id: str | None = None,
+    ) -> str:
+        """To queue a `run_id` again does nothing."""
+        db, thread_id, config = self._db("submit"), inputs.checked_thread_id(thread_id), self.agent_config
+        run, given = run_sync(
+            inputs.queued_run(config, task, {"user": user, "tenant": tenant, "context": context})
+        )
+        config.require_prices(stated(budget))
+        asker = Caller.of(tenant, user)
+        owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
+        caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
+        message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}
+        queue.submit(db, thread_id, queue.Submission(run_id or run["id"], config.name, message))
+        return thread_id
+
     async def _reach(
         self, verb: str, thread_id: str, user: JsonValue, tenant: JsonValue
     ) -> tuple[Postgres | Sqlite, str]:
         """The database and the thread's id, once the caller is known to have access."""
         db, thread_id = self._db(verb), inputs.checked_thread_id(thread_id)
-        await db.call(owners.admit, db, thread_id, Caller.of(tenant, user), None)
+        await db.call(owners.require_access, db, thread_id, Caller.of(tenant, user))
         return db, thread_id
 
     def _db(self, verb: str) -> Postgres | Sqlite:

@@ -20,7 +20,7 @@ async def events_of(db: Database, thread_id: str, after: int | None) -> AsyncGen
         raise InputError(f"after={after!r} must be the seq of an event, which is a whole number.")
     last = -1 if after is None else after
     for run_id in await db.call(_runs_to_read, db, thread_id, after):
-        async with aclosing(_of_one_run(Reader(db, thread_id, run_id))) as events:
+        async with aclosing(events_of_run(Reader(db, thread_id, run_id))) as events:
             async for event in events:
                 if event["seq"] < following.PER_ROW:  # a run that has saved nothing has no row to number it
                     event["seq"] = max(last, await db.call(following.last_seq, db, thread_id))
@@ -43,7 +43,7 @@ def _runs_to_read(db: Database, thread_id: str, after: int | None) -> list[str]:
     return run_ids
 
 
-async def _of_one_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
+async def events_of_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
     db, wait, follows_until = reader.db, POLL_SECONDS, 0.0
     while True:
         events = await db.call(reader.new_events)

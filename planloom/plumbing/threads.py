@@ -143,7 +143,7 @@ class _Bridge:
         self.loop.call_soon_threadsafe(start, context=self.context)
         try:
             self._serve()
-        except KeyboardInterrupt:  # let the run record its actions and give its thread back
+        except BaseException:  # from a signal: let the run record its actions and give its thread back
             self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             if not (tasks and tasks[0].done()):
                 self._serve()

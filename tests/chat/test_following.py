@@ -90,7 +90,8 @@ def test_events_go_on_across_a_pause_and_runs_and_any_seq_resumes_them(kind, db)
     ]
     assert [event["tool_call_id"] for event in rest[:3]] == ["c1"] * 3
     assert shown(whole) == ["I will pay.", "Paid.", "Welcome."]
-    assert (seqs := [event["seq"] for event in whole]) == sorted(set(seqs))
+    seqs = [event["seq"] for event in whole]
+    assert seqs == sorted(set(seqs))
     for at, seq in enumerate(seqs):
         assert list(agent.join_stream("t", after=seq)) == whole[at + 1 :]
 
