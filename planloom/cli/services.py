@@ -34,7 +34,7 @@ def serve(
     web, uvicorn = needing("web", "planloom.web.app"), needing("web", "uvicorn")
     crew = Crew([load_agent(target, db) for target in targets]) if targets else None
     database = crew.db if crew else connect(required(db))
-    if not (approvers.names(database) or proxy_header):
+    if not (approvers.listed(database) or proxy_header):
         say(
             "sign-in",
             f"Nobody can yet. Make a token: planloom approvers add NAME --db {database.label}",

@@ -14,6 +14,7 @@ from planloom.errors import (
     DecisionError,
     InputError,
     PlanloomError,
+    ThreadAccessError,
     UnknownRequestError,
     UnknownThreadError,
 )
@@ -27,6 +28,7 @@ _STATUSES: dict[type, int] = {
     AlreadyDecidedError: 409,
     DecisionError: 422,
     InputError: 422,
+    ThreadAccessError: 404,
     UnknownRequestError: 404,
     UnknownThreadError: 404,
 }
@@ -51,7 +53,8 @@ def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         status, message = 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     else:
-        status, message = _STATUSES.get(type(error), 503), str(error)
+        status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 503)
+        message = str(error)
     if request.url.path.startswith(f"{base(request)}/api/"):
         return JSONResponse({"error": message}, status)
     if status == 401 and not request.app.state.proxy_header:

@@ -49,24 +49,24 @@ def sign_out(request: Request, form: Form) -> Response:
 @router.get("/")
 def inbox_page(request: Request, person: Person, done: str = "") -> Response:
     db = request.app.state.db
-    inbox.expire(db)
-    pending = [stored.shown for stored in inbox.pending(db, None, None, PAGE + 1)]
+    inbox.expire(db, person.view)
+    pending = [stored.shown for stored in inbox.pending(db, None, None, PAGE + 1, person.view)]
     return render(request, "inbox.html", pending=pending[:PAGE], more=len(pending) > PAGE, done=done)
 
 
 @router.get("/requests/{request_id}")
 def review(request: Request, request_id: str, person: Person) -> Response:
-    return _review_page(request, request_id)
+    return _review_page(request, person, request_id)
 
 
 @router.post("/requests/{request_id}")
 def decide(request: Request, request_id: str, person: Person, form: Form) -> Response:
     db = request.app.state.db
-    stored = inbox.get(db, request_id)
+    stored = inbox.get(db, request_id, person.view)
     shown = stored.shown
     decision: dict[str, Any] = {
         "type": form.get("type"),
-        "by": person,
+        "by": person.name,
         "request": request_id,
         "args": shown.args,
     }
@@ -79,29 +79,33 @@ def decide(request: Request, request_id: str, person: Person, form: Form) -> Res
         if decision["type"] == "answer":
             decision["value"] = fields.read_answer(form)
         decision["message"] = str(form.get("message", "")).replace("\r\n", "\n") or None
-        inbox.decide(db, {request_id: parse_decision(decision)})
+        inbox.decide(db, {request_id: parse_decision(decision)}, view=person.view)
     except DecisionError as error:
         typed = form if form.get("seen") == digest(shown.args) else {}
-        return _review_page(request, request_id, 422, error=str(error), typed=typed)
+        return _review_page(request, person, request_id, 422, error=str(error), typed=typed)
     return _to(request, f"/?done={decision['type']}")
 
 
 @router.get("/runs")
 def run_list(request: Request, person: Person) -> Response:
-    return render(request, "runs.html", runs=listings.runs(request.app.state.db, None, None, PAGE))
+    return render(
+        request, "runs.html", runs=listings.runs(request.app.state.db, None, None, PAGE, person.view)
+    )
 
 
 @router.get("/run")
 def run_page(request: Request, thread: str, person: Person) -> Response:
-    view = views.run_view(request.app.state.db, thread)
+    view = views.run_view(request.app.state.db, thread, person.view)
     graph = view["plan"] and views.plan_layout(view["plan"])
     return render(
         request, "run.html", **view, graph=graph, branches=view["tree"] and views.tree_layout(view["tree"])
     )
 
 
-def _review_page(request: Request, request_id: str, status: int = 200, **more: Any) -> Response:
-    view = views.request_view(request.app.state.db, request_id)
+def _review_page(
+    request: Request, person: Person, request_id: str, status: int = 200, **more: Any
+) -> Response:
+    view = views.request_view(request.app.state.db, request_id, person.view)
     item, steps = view["request"], view["request"].args.get("steps")
     values = {
         "item": item,

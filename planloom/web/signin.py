@@ -9,28 +9,32 @@ from fastapi import Depends, HTTPException, Request, Response
 from starlette.datastructures import FormData
 
 from planloom.storage import approvers
+from planloom.storage.approvers import Approver
 from planloom.storage.database import Database
 
 SESSION, CSRF = "planloom_session", "planloom_csrf"
 
 
-def _approver(request: Request, owner_of: Callable[[Database, str], str | None], secret: str) -> str:
+def _approver(
+    request: Request, owner_of: Callable[[Database, str], Approver | None], secret: str
+) -> Approver:
     if header := request.app.state.proxy_header:
         given = request.headers.getlist(header)
         name = given[0].strip() if len(given) == 1 else None
+        approver = approvers.named(request.app.state.db, name) if name else None
     else:
-        name = owner_of(request.app.state.db, secret)
-    if not name:
+        approver = owner_of(request.app.state.db, secret)
+    if not approver:
         raise HTTPException(401, f"The proxy sent no {header}." if header else "Sign in with a valid token.")
-    request.state.approver = name
-    return name
+    request.state.approver = approver
+    return approver
 
 
-def _by_cookie(request: Request) -> str:
+def _by_cookie(request: Request) -> Approver:
     return _approver(request, approvers.owner_of_session, request.cookies.get(SESSION, ""))
 
 
-def _by_bearer(request: Request) -> str:
+def _by_bearer(request: Request) -> Approver:
     """The API takes no cookie, so no other site can make a browser call it."""
     return _approver(
         request, approvers.owner_of, request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -44,8 +48,8 @@ async def _checked_form(request: Request) -> FormData:
     return form
 
 
-Person = Annotated[str, Depends(_by_cookie)]
-Client = Annotated[str, Depends(_by_bearer)]
+Person = Annotated[Approver, Depends(_by_cookie)]
+Client = Annotated[Approver, Depends(_by_bearer)]
 Form = Annotated[FormData, Depends(_checked_form)]
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 from planloom.agents.inspection import last_run, stored_state, timeline
 from planloom.runtime.approvals import inbox
+from planloom.runtime.lifecycle.inputs import checked_thread_id
 from planloom.state.plan import Step, dependencies, in_order
 from planloom.state.tree import best_leaf, children_by_parent, lineage
 from planloom.storage import ledger
+from planloom.storage.owners import View
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
@@ -15,9 +17,9 @@ EVIDENCE = 12  # the latest entries of the timeline
 BOX_WIDTH, BOX_HEIGHT, GAP = 168, 52, 28
 
 
-def request_view(db: Postgres | Sqlite, request_id: str) -> dict[str, Any]:
-    inbox.expire(db)
-    stored = inbox.get(db, request_id)
+def request_view(db: Postgres | Sqlite, request_id: str, within: View) -> dict[str, Any]:
+    inbox.expire(db, within)
+    stored = inbox.get(db, request_id, within)
     state = stored_state(db, stored.request.thread_id, stored.ns)
     return {
         "request": stored.shown,
@@ -30,7 +32,8 @@ def request_view(db: Postgres | Sqlite, request_id: str) -> dict[str, Any]:
     }
 
 
-def run_view(db: Postgres | Sqlite, thread_id: str) -> dict[str, Any]:
+def run_view(db: Postgres | Sqlite, thread_id: str, within: View) -> dict[str, Any]:
+    within.require(db, checked_thread_id(thread_id))
     run, state = last_run(db, thread_id)
     return {
         "run": run,
