@@ -1,21 +1,26 @@
 """The inbox, and the tables behind it. Each change locks the request's row, so the first decision wins."""
 
+import functools
 import json
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from pydantic import JsonValue
 
 from planloom.errors import DecisionError, ThreadAccessError, UnknownRequestError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import as_text, shorten
+from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
 from planloom.storage.connect import connect
 from planloom.storage.database import Database, Row, Sql, to_json
 from planloom.storage.owners import ALL_THREADS, EVERYONE, Everyone, View
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RequestAccessError(ThreadAccessError, UnknownRequestError):
@@ -37,6 +42,16 @@ class AuditEntry:
     name: str | None = None
     args: dict[str, Any] | None = None
     message: str | None = None
+
+
+def _twin(method: Callable[P, T]) -> Callable[P, Coroutine[None, None, T]]:
+    """The async form of a blocking method."""
+
+    @functools.wraps(method)
+    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(method, *args, **kwargs)
+
+    return twin
 
 
 class Inbox:
@@ -92,6 +107,9 @@ class Inbox:
             AuditEntry(**row)
             for row in audit_trail(self._db, thread_id, request_id, whole_number("limit", limit), self._view)
         ]
+
+    apending, aapprove, aedit, areject = _twin(pending), _twin(approve), _twin(edit), _twin(reject)
+    arespond, aanswer, aaudit = _twin(respond), _twin(answer), _twin(audit)
 
     def _decide(self, request_id: str, by: str, **decision: Any) -> None:
         if not (isinstance(by, str) and by.strip()):
