@@ -22,8 +22,9 @@ from uuid import UUID
 import ormsgpack
 from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.language_models import BaseChatModel, ModelProfile
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import (
     Runnable,
     RunnableConfig,
@@ -529,6 +530,18 @@ def intercept_chat_models(reply_to: Callable[[UUID], AIMessage | None], is_on: C
         ("_should_stream", streams),
     ):
         setattr(BaseChatModel, name, method)
+
+
+@functools.cache
+def extend_chat_prompts(addition: Callable[[list[BaseMessage]], Sequence[BaseMessage]]) -> None:
+    """Any chat model's prompt ends with what `addition` gives for it. A callback sees only a copy."""
+    convert = BaseChatModel._convert_input
+
+    def extended(chat: BaseChatModel, model_input: Any) -> PromptValue:
+        added = addition(messages := (prompt := convert(chat, model_input)).to_messages())
+        return ChatPromptValue(messages=[*messages, *added]) if added else prompt
+
+    BaseChatModel._convert_input = extended  # type: ignore[method-assign, assignment]
 
 
 def undraw_edge(graph: Pregel[Any, Any, Any, Any], source: str, target: str) -> None:

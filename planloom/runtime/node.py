@@ -106,6 +106,8 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
     config = pregel.with_the_first_attempts_subgraphs(config)
     if guards.withholds_tokens(scope):
         config = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+    if scope.session.lease.is_steered and scope.config.pattern == "graph":
+        await steering.pass_to_direct_calls(scope.session)
     is_followed = scope.session.lease.is_followed and scope.config.pattern == "graph" and scope.speaks
     with counting_direct_calls(), wanting_tokens(is_followed), pregel.running_under(config):
         value = await _invoke(scope, node.bound, value, config, is_async)
@@ -192,6 +194,7 @@ async def _read_updates(task: Task, updates: list[Update]) -> None:
     scope, has_ended = task.scope, bool(task.scope.outcome)
     for update in updates:
         _drop_refused_calls(update.get("messages"))
+        steering.keep_in(scope, update)
         if (ending := update.get(RESERVED_CHANNELS.outcome)) and not scope.outcome:
             await guards.screen_outcome(scope, scope.end(**ending))
         if any(guard.answer for guard in scope.config.guards):

@@ -7,37 +7,71 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 from planloom.plumbing import pregel
 from planloom.runtime.lifecycle.inputs import CALLER_KEYS
 from planloom.runtime.scope import Scope, Session
+from planloom.runtime.task import Task, counts_direct_calls
 from planloom.state.agent import Update
 from planloom.state.messages import STEERED
 from planloom.storage import queue, steering
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.steering import Steer
 
+_UNKEPT, _KEPT = "in one prompt", "in the conversation"
 
-async def unread(scope: Scope, prompt: Sequence[BaseMessage]) -> list[Steer]:
-    """Those that this prompt lacks. An agent that keeps a conversation has each in it from then on."""
-    session = scope.session
+
+async def fetch(session: Session) -> None:
     session.steering = await session.db.call(steering.waiting, session.db, session.thread_id)
+
+
+def unread(scope: Scope, prompt: Sequence[BaseMessage]) -> list[Steer]:
+    """Those that this prompt lacks. An agent that keeps a conversation has each in it from then on."""
     has = {message.id for message in prompt} | scope.kept_steering
-    return [steer for steer in session.steering if steer["id"] not in has]
+    return [steer for steer in scope.session.steering if steer["id"] not in has]
 
 
-def as_message(steer: Steer) -> HumanMessage:
-    return HumanMessage(steer["content"], id=steer["id"], response_metadata={STEERED: True})
+async def pass_to_direct_calls(session: Session) -> None:
+    """Before a node of a user's graph, which may call a model itself."""
+    await fetch(session)
+    pregel.extend_chat_prompts(_for_a_direct_call)
+
+
+def _for_a_direct_call(prompt: list[BaseMessage]) -> list[HumanMessage]:
+    task = Task.running() if counts_direct_calls() else None
+    if not task or task.is_in_tool or task.scope.config.pattern != "graph":
+        return []
+    return list(map(as_message, unread(task.scope, prompt)))
+
+
+def split_off(scope: Scope, prompt: list[BaseMessage]) -> tuple[list[BaseMessage], list[Steer]]:
+    """A direct call's prompt as its node wrote it, and what was added."""
+    own = [message for message in prompt if message.response_metadata.get(STEERED) != _UNKEPT]
+    return own, unread(scope, own) if len(own) < len(prompt) else []
+
+
+def as_message(steer: Steer, state: str = _UNKEPT) -> HumanMessage:
+    return HumanMessage(steer["content"], id=steer["id"], response_metadata={STEERED: state})
 
 
 def take_from(scope: Scope, reply: AIMessage) -> list[AnyMessage]:
     """Those that the model read just before this reply, for the agent to keep before it."""
-    messages: list[AnyMessage] = list(map(as_message, reply.response_metadata.pop(STEERED, ())))
+    messages: list[AnyMessage] = [
+        as_message(each, _KEPT) for each in reply.response_metadata.pop(STEERED, ())
+    ]
     scope.kept_steering |= {message.id for message in messages}
     return messages
+
+
+def keep_in(scope: Scope, update: Update) -> None:
+    """Where a user's node writes a reply to `messages`, what the model had just read goes before it."""
+    written = update.get("messages")
+    *earlier, reply = written if isinstance(written, list) and written else [written]
+    if isinstance(reply, AIMessage) and STEERED in reply.response_metadata:
+        update["messages"] = [*earlier, *take_from(scope, reply), reply]
 
 
 def with_all_that_was_read(scope: Scope, ending: Update) -> Update:
     """A planner or a child reads them, and keeps none in the thread's own messages."""
     said: list[AnyMessage] = ending.get("messages", [])
     has = {message.id for message in (*pregel.read_state("messages"), *said)}
-    missing = [as_message(steer) for steer in scope.session.steering if steer["id"] not in has]
+    missing = [as_message(steer, _KEPT) for steer in scope.session.steering if steer["id"] not in has]
     return ending | {"messages": [*missing, *said]} if missing and said else ending
 
 

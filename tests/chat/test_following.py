@@ -164,7 +164,7 @@ def test_the_text_of_a_reply_that_broke_is_discarded(retries, sqlite):
 
 
 def test_an_answer_that_a_guard_changes_is_never_shown_as_it_was(sqlite):
-    agent = react(Writer(["Write to ann@example.com."]), guards=[guards.redact("email")], db=sqlite)
+    agent = react(Writer(["Write to ann@example.com."]), guards=[guards.redact()], db=sqlite)
     work(agent, agent.submit("Go.", thread_id="t"))
 
     events = list(agent.join_stream("t"))

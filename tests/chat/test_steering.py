@@ -68,7 +68,7 @@ def test_every_pattern_reads_it_and_keeps_it(pattern, sqlite):
 
 @pytest.mark.parametrize("team", TEAMS)
 def test_a_teams_member_reads_it(team, sqlite):
-    model = ScriptedModel([call("look"), "done"])
+    model = ScriptedModel([call("look"), "done", "done"])
     agent = TEAMS[team](react(model, [steering(sqlite)], name="clerk"), db=sqlite)
 
     agent.run("Go.", thread_id="t")
@@ -142,7 +142,7 @@ def test_a_steered_run_replays(kind, sqlite, tmp_path):
 
 
 def test_it_is_screened_like_any_message(sqlite):
-    agent = create_agent(model := ScriptedModel(["Done."]), guards=[guards.redact("email")], db=sqlite)
+    agent = create_agent(model := ScriptedModel(["Done."]), guards=[guards.redact()], db=sqlite)
     agent.submit("Go.", thread_id="t")
     agent.steer("t", "I am ann@example.com.")
     work(agent)

@@ -1,6 +1,6 @@
 """Models that a user's code calls directly. LangChain's callbacks let the budget count and stop them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -18,15 +18,17 @@ from planloom.models.calling import Prompt, require_unbroken
 from planloom.models.prices import Tariff
 from planloom.models.streams import StreamCheck
 from planloom.plumbing import pregel
+from planloom.runtime import steering
 from planloom.runtime.calls.model import cost_of, save_cost, say_the_rest, speaks, take_daily_step
 from planloom.runtime.calls.text import TextFeed
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import WATCHERS, Task, counts_direct_calls
 from planloom.state.budget import Halt
-from planloom.state.messages import BROKEN, ending_words
+from planloom.state.messages import BROKEN, STEERED, ending_words
 from planloom.state.tape import Entry
 from planloom.storage import runs
+from planloom.storage.steering import Steer
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,9 @@ class _Call:
     task: Task
     model: ModelFacts
     prompt: Prompt
-    stream: StreamCheck | None = (
-        None  # of a chat model. A replay can answer no other, so no other is recorded
-    )
+    stream: StreamCheck | None = None  # of a chat model, the only kind that is recorded and replayed
     feed: TextFeed | None = None  # if its words are for the user
+    steered: Sequence[Steer] = ()  # added to the prompt
     cue: tape.Cue | None = None
     recorded: Entry | None = None
 
@@ -96,6 +97,8 @@ class _Call:
             else cost_of(scope, self.model.tariff, self.prompt, reply)
         )
         scope.meter.charge(cost)
+        if self.steered:
+            reply.response_metadata = reply.response_metadata | {STEERED: self.steered}
         tape.keep_reply(self.cue, reply, cost)
         if self.feed and BROKEN in ending_words(reply):
             self.feed.discard()
@@ -138,7 +141,8 @@ class _ChatStart(_Handler):
             stream = StreamCheck(
                 model.tariff.provider, serialized.get("kwargs", {}).get("require_finish_signal")
             )
-            _Call(task, model, Prompt(messages[0]), stream, feed).begin(run_id)
+            prompt, steered = steering.split_off(task.scope, messages[0])
+            _Call(task, model, Prompt(prompt), stream, feed, steered).begin(run_id)
 
 
 class _Inline(_Handler):

@@ -137,11 +137,12 @@ async def as_a_step(
 async def _live(task: Task, prompt: Prompt, role: str, call: Call, chat: object) -> tuple[AIMessage, Usage]:
     """The call, with what the user has sent meanwhile, and with its words passed on to the user."""
     scope, session = task.scope, task.scope.session
-    is_steered = session.lease.is_steered and role != "summariser"
-    if steered := await steering.unread(scope, prompt.messages) if is_steered else []:
-        prompt = replace(
-            prompt, messages=[*prompt.messages, *map(steering.as_message, steered)], is_plain=False
-        )
+    steered = []
+    if session.lease.is_steered and role != "summariser" and not task.is_in_tool:
+        await steering.fetch(session)
+        steered = steering.unread(scope, prompt.messages)
+        added = map(steering.as_message, steered)
+        prompt = replace(prompt, messages=[*prompt.messages, *added], is_plain=False)
     if guards.withholds_tokens(scope):
         prompt = replace(prompt, streamed=False)
     is_heard = prompt.streamed and speaks(task, pregel.running_config().get("tags"))
