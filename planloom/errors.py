@@ -1,4 +1,8 @@
-"""Everything Planloom raises. Each message names the cause and the fix."""
+"""Everything Planloom raises. Each message names the cause and the fix.
+
+LangGraph's server passes on the message of a `ValueError` or a `RuntimeError`, and hides most others.
+So what a caller can put right is one of those, and what may quote a provider or a database is not.
+"""
 
 
 class PlanloomError(Exception):
@@ -31,19 +35,19 @@ class StorageError(PlanloomError):
     """The database cannot be reached or used."""
 
 
-class UnknownThreadError(PlanloomError, LookupError):
+class UnknownThreadError(PlanloomError, LookupError, RuntimeError):
     """Nothing is stored under this thread id."""
 
 
-class ThreadAccessError(PlanloomError):
+class ThreadAccessError(PlanloomError, RuntimeError):
     """The thread is not the caller's. Nothing was read or changed."""
 
 
-class IncompatibleThreadError(PlanloomError):
+class IncompatibleThreadError(PlanloomError, RuntimeError):
     """What is stored comes from a newer Planloom, or from a graph of another shape."""
 
 
-class ThreadBusyError(PlanloomError):
+class ThreadBusyError(PlanloomError, RuntimeError):
     """Another caller is running this thread."""
 
 
@@ -51,7 +55,7 @@ class LeaseLostError(ThreadBusyError):
     """This caller stalled for so long that another took the thread over."""
 
 
-class ThreadWaitingError(PlanloomError):
+class ThreadWaitingError(PlanloomError, RuntimeError):
     """The thread has an unfinished run that must be decided, resumed or cancelled first."""
 
 
@@ -82,7 +86,7 @@ class ToolError(PlanloomError):
         self.retry_after = retry_after
 
 
-class RunStoppedError(PlanloomError):
+class RunStoppedError(PlanloomError, RuntimeError):
     """A run ended before its graph did, and the graph's output has no room to say so."""
 
     def __init__(self, status: str, reason: str) -> None:

@@ -113,6 +113,23 @@ class AgentInput(BaseModel):
     messages: list[AnyMessage]
 
 
+class _OpenProperties(dict[str, Any]):
+    """LangGraph's server drops each key of a context that is not `in` these, and a pattern takes any."""
+
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+def context_jsonschema() -> dict[str, Any]:
+    """A pattern's, for LangGraph's server, which copies an assistant's context to `configurable`."""
+    properties = _OpenProperties(
+        user={"title": "User", "type": "string", "description": "Who is asking."},
+        tenant={"title": "Tenant", "type": "string", "description": "The customer whose thread it is."},
+        context={"title": "Context", "type": "object", "description": "Data for the agent's tools."},
+    )
+    return {"title": "Context", "type": "object", "properties": properties, "additionalProperties": True}
+
+
 class AgentState(TypedDict):
     messages: Annotated[list[AnyMessage], deltas(merge_messages)]
     run: RunInfo

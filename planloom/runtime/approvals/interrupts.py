@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from planloom.errors import DecisionError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, clean, digest, explain, plain, shorten
-from planloom.runtime.approvals import gate, inbox
+from planloom.runtime.approvals import chat_ui, gate, inbox
 from planloom.runtime.approvals.requests import (
     ALLOWED,
     Decision,
@@ -18,6 +18,7 @@ from planloom.runtime.approvals.requests import (
     DecisionType,
     RequestType,
     StoredRequest,
+    is_a_request,
     parse_decision,
 )
 from planloom.runtime.task import Task
@@ -82,7 +83,8 @@ def decisions_in(value: object, group: list[StoredRequest]) -> dict[str, Decisio
             f"in order; got {shorten(repr(value), 200)}."
         )
     return {
-        stored.request.id: parse_decision(decision) for stored, decision in zip(group, decisions, strict=True)
+        stored.request.id: chat_ui.read_decision(decision, stored)
+        for stored, decision in zip(group, decisions, strict=True)
     }
 
 
@@ -145,7 +147,10 @@ def _what_it_asks(task: Task, pause: Interrupt, messages: Sequence[BaseMessage])
     reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), AIMessage(""))
     match value:
         case {"action_requests": [*actions], "review_configs": [*reviews]} if (
-            actions and len(actions) == len(reviews) and all(map(_is_review, actions, reviews))
+            actions
+            and len(actions) == len(reviews)
+            and all(map(_is_review, actions, reviews))
+            and not is_a_request(value)  # another agent's, which a node passes on
         ):
             calls = list(reply.tool_calls)
             for number, (action, review) in enumerate(zip(actions, reviews, strict=True)):

@@ -43,6 +43,11 @@ class Request(BaseModel):
     expires_at: datetime | None
 
 
+def is_a_request(value: object) -> bool:
+    """Whether an interrupt's value is as `StoredRequest.as_interrupt` makes it."""
+    return isinstance(value, dict) and value.keys() >= {*Request.model_fields, "action_requests"}
+
+
 class EditedAction(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -138,6 +143,22 @@ class StoredRequest(BaseModel):
             notes.append(f"Edited by {self.edit.by}.")
         return self.request.model_copy(update={**changes, "warnings": [*self.request.warnings, *notes]})
 
+    def as_interrupt(self) -> dict[str, Any]:
+        """The request, and beside its fields the same in the form of `HumanInTheLoopMiddleware`."""
+        request = self.shown
+        value = request.model_dump(mode="json")
+        args, allowed = value["args"], [kind for kind in self.allowed if kind != "answer"]
+        notes = [request.description, *request.warnings]
+        if request.type == "question":  # Agent Chat UI has no `respond`, so it is given a field to edit
+            args, allowed = args | {"answer": ""}, ["edit", *allowed]
+        if self.terms.irreversible or self.terms.approvers > 1:
+            why = "is irreversible" if self.terms.irreversible else f"needs {self.terms.approvers} approvers"
+            notes.append(f"This {why}, so decide it in the inbox.")
+        return value | {
+            "action_requests": [{"name": request.name, "args": args, "description": "\n\n".join(notes)}],
+            "review_configs": [{"action_name": request.name, "allowed_decisions": allowed}],
+        }
+
     @property
     def allowed(self) -> Sequence[DecisionType]:
         return self.terms.allowed or ALLOWED[self.request.type]
@@ -224,7 +245,8 @@ class StoredRequest(BaseModel):
             )
         if self.terms.approvers > 1 and not decision.by:
             raise DecisionError(
-                f"{request.name} needs {self.terms.approvers} approvers, so say who with `by`."
+                f"{request.name} needs {self.terms.approvers} approvers, so say who with `by`. "
+                "If your client cannot, decide it in the inbox."
             )
         if decision.type == "approve" and _person(decision.by) in map(_person, self.approvals):
             raise AlreadyDecidedError(

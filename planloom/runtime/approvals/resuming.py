@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from langgraph.constants import END
 from langgraph.types import Command, Interrupt
 
 from planloom.errors import DecisionError, InputError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import choices, plain, shorten
-from planloom.runtime.approvals import inbox, interrupts
+from planloom.runtime.approvals import chat_ui, inbox, interrupts
 from planloom.runtime.approvals.requests import (
     Decision,
     DecisionType,
@@ -20,6 +21,7 @@ from planloom.runtime.approvals.requests import (
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.saving import RunSaver
 from planloom.state.messages import failure_in
+from planloom.storage import runs, steering
 from planloom.storage.database import Database
 from planloom.tools.toolbox import Call
 
@@ -30,6 +32,18 @@ def is_keyed(value: Any) -> bool:
         and bool(value)
         and all(isinstance(k, str) and re.fullmatch("[0-9a-f]{32}", k) for k in value)
     )
+
+
+def listed_decisions(value: object) -> list[dict[str, Any]]:
+    """Those of `{"decisions": [...]}`, which is how LangChain's clients answer."""
+    match value:
+        case {"decisions": [*decisions], **rest} if not rest and all(map(_is_a_decision, decisions)):
+            return decisions
+    return []
+
+
+def _is_a_decision(value: object) -> bool:
+    return isinstance(value, dict) and value.get("type") in get_args(DecisionType)
 
 
 async def record_resume(
@@ -70,6 +84,11 @@ def address(value: Any, requests: Mapping[str, StoredRequest], shown: list[Inter
         return dict(value)
     if isinstance(value, dict) and "request" in value and not takes_any_value:
         return {str(value["request"]): value}
+    listed = listed_decisions(value)
+    named = {str(each.get("request")): {"decisions": [each]} for each in listed}
+    are_ours = all(i in requests and not requests[i].terms.interrupt_id for i in named)
+    if named and len(named) == len(listed) and are_ours and not takes_any_value:
+        return named
     # What the caller was last shown counts, even if the inbox has decided it since.
     seen = list(dict.fromkeys([*(interrupt.id for interrupt in shown), *pending]))
     open_ids = [i for i in seen if i not in pauses or i in pending]
@@ -78,7 +97,8 @@ def address(value: Any, requests: Mapping[str, StoredRequest], shown: list[Inter
     if len(candidates) > 1:
         raise DecisionError(
             f"{len(candidates)} requests are pending, so key each decision by its interrupt id: "
-            f"Command(resume={{id: decision}}). The ids: {', '.join(candidates)}."
+            f"Command(resume={{id: decision}}). The ids: {', '.join(candidates)}. "
+            "If your client cannot, decide them in the inbox."
         )
     stored = requests.get(candidates[0])
     if not stored or stored.terms.interrupt_id:
@@ -86,17 +106,21 @@ def address(value: Any, requests: Mapping[str, StoredRequest], shown: list[Inter
     if stored.status == "pending" and (why := _needs_its_id(stored, value, len(seen), requests)):
         raise DecisionError(
             f"{stored.request.name} {why}, so the decision must name it: key it by the interrupt id, "
-            f"or add 'request': {stored.request.id!r}."
+            f"or add 'request': {stored.request.id!r}. If your client cannot, decide it in the inbox."
         )
     return {candidates[0]: _Bare(value) if isinstance(value, dict) else value}
 
 
 def _decision_in(value: Any, stored: StoredRequest) -> Decision:
     """`ask_person` takes its answer as it is, too."""
-    is_decision = isinstance(value, dict) and value.get("type") in get_args(DecisionType)
+    is_the_answer = "decisions" in (stored.terms.answer_schema or {}).get("properties", ())
+    if (listed := listed_decisions(value)) and not is_the_answer:
+        if len(listed) > 1:
+            raise DecisionError(f"{stored.request.name} takes one decision, and got {len(listed)}.")
+        return chat_ui.read_decision(listed[0], stored)
     return (
         Decision(type="answer", value=plain(value))
-        if "answer" in stored.allowed and not is_decision
+        if "answer" in stored.allowed and not _is_a_decision(value)
         else parse_decision(value)
     )
 
@@ -165,7 +189,22 @@ def _check_edit(config: AgentConfig, stored: StoredRequest, decision: Decision) 
             raise refused_edit(failure_in(checked)["error"])
 
 
+def is_a_dismissal(given: object) -> bool:
+    """As from "Mark as Resolved" in Agent Chat UI."""
+    return isinstance(given, Command) and given.goto in (END, [END]) and given.resume is given.update is None
+
+
+def dismiss(db: Database, thread_id: str, run_id: str) -> None:
+    """Cancel a run that waits for a person."""
+    if any(stored.status == "pending" for stored in inbox.current(db, thread_id, run_id).values()):
+        steering.remove(db, thread_id)
+        runs.cancel(db, thread_id, "id = ?", run_id)
+        inbox.close(db, thread_id, run_id, "its run was cancelled")
+
+
 def require_a_decision(command: Command[Any]) -> None:
+    if is_a_dismissal(command):
+        return
     if command.update is not None or command.goto:
         raise InputError("A pattern takes only Command(resume=...). To change its state, use update_state().")
     if command.resume is None or command.resume == {}:

@@ -1,5 +1,6 @@
 """A new message on a thread whose last run has no outcome: whether it may replace that, and what is left."""
 
+from collections.abc import Mapping
 from itertools import takewhile
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
@@ -30,6 +31,21 @@ def require_nothing_open(lease: Lease, head: Saved, run_id: str, *, is_paused: b
     raise ThreadWaitingError(
         f"Thread {lease.thread_id!r} {state}, or cancel it, before you send a new message."
     )
+
+
+def without_placeholders(given: object) -> object:
+    """Agent Chat UI makes up a success for each call that has no result, though the call may not have run."""
+    if not (isinstance(given, Mapping) and isinstance(messages := given.get("messages"), list)):
+        return given
+    kept = [message for message in messages if not _is_a_placeholder(message)]
+    return given if len(kept) == len(messages) else {**given, "messages": kept}
+
+
+def _is_a_placeholder(message: object) -> bool:
+    match message:
+        case {"type": "tool", "id": str(message_id), "content": "Successfully handled tool call."}:
+            return message_id.startswith("do-not-render-")
+    return False
 
 
 def missing_results(
