@@ -44,13 +44,17 @@ def graph():
 """
 
 
-@contextmanager
 def studio(folder, env):
     settings = json.loads((ROOT / "langgraph.json").read_text())
     settings["graphs"]["slow"] = "./slow.py:graph"
-    (folder / "langgraph.json").write_text(json.dumps(settings))
     (folder / "slow.py").write_text(SLOW)
     shutil.copytree(ROOT / "examples", folder / "examples")
+    return serving(folder, settings, env)
+
+
+@contextmanager
+def serving(folder, settings, env):
+    (folder / "langgraph.json").write_text(json.dumps(settings))
     port = free_port()
     command = [Path(sys.executable).with_name("langgraph"), "dev", "--no-browser", "--no-reload"]
     with (folder / "log").open("w") as log:

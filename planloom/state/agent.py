@@ -130,6 +130,14 @@ def context_jsonschema() -> dict[str, Any]:
     return {"title": "Context", "type": "object", "properties": properties, "additionalProperties": True}
 
 
+def named_by_assistant(context: object, *, is_pattern: bool) -> dict[str, object]:
+    """For `configurable`, where the server lets the thread's earlier values beat an assistant's context."""
+    keys = ("user", "tenant", "context") if is_pattern else ("user", "tenant")
+    named = {key: context[key] for key in keys if key in context} if isinstance(context, dict) else {}
+    names_someone = is_pattern and ("user" in named or "tenant" in named)
+    return {"user": None, "tenant": None} | named if names_someone else named
+
+
 class AgentState(TypedDict):
     messages: Annotated[list[AnyMessage], deltas(merge_messages)]
     run: RunInfo

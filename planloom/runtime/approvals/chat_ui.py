@@ -60,9 +60,7 @@ def as_one_batch(snapshot: StateSnapshot) -> StateSnapshot:
     return snapshot._replace(tasks=tasks, interrupts=listed(snapshot.interrupts))
 
 
-def keyed_by_request(
-    value: Any, seen: StateSnapshot, requests: Mapping[str, StoredRequest]
-) -> Mapping[str, object]:
+def keyed_by_request(value: Any, seen: StateSnapshot, requests: Mapping[str, StoredRequest]) -> object:
     """The answer to such a batch, from a caller who has named the checkpoint at which it saw that."""
     batch, decisions = (
         [requests[each.id] for each in _batch_in(seen) if each.id in requests],

@@ -194,12 +194,21 @@ def is_a_dismissal(given: object) -> bool:
     return isinstance(given, Command) and given.goto in (END, [END]) and given.resume is given.update is None
 
 
-def dismiss(db: Database, thread_id: str, run_id: str) -> None:
-    """Cancel a run that waits for a person."""
-    if any(stored.status == "pending" for stored in inbox.current(db, thread_id, run_id).values()):
+def dismiss(db: Database, thread_id: str, run_id: str) -> bool:
+    """Cancel the run, if it waits for a decision. At a node's own `interrupt()`, LangGraph's meaning stays."""
+    requests = inbox.current(db, thread_id, run_id).values()
+    if waits := any(s.status == "pending" and s.request.type != "interrupt" for s in requests):
         steering.remove(db, thread_id)
         runs.cancel(db, thread_id, "id = ?", run_id)
         inbox.close(db, thread_id, run_id, "its run was cancelled")
+    return waits
+
+
+def require_no_stale_click(given: object, requests: Mapping[str, StoredRequest]) -> None:
+    """At an earlier checkpoint. It is from a window that was left open, and is not meant as a rewind."""
+    is_a_click = is_a_dismissal(given) or (isinstance(given, Command) and listed_decisions(given.resume))
+    if is_a_click and any(not stored.terms.interrupt_id for stored in requests.values()):
+        raise DecisionError("The thread has moved on since this was shown. Reload it, and decide again.")
 
 
 def require_a_decision(command: Command[Any]) -> None:
