@@ -11,6 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot, StateUpdate
 
 from planloom.plumbing.threads import run_sync
+from planloom.runtime.approvals.chat_ui import as_one_batch
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.saving import RunSaver, Saved
@@ -40,13 +41,13 @@ class StateAccess(CompiledStateGraph[Any, Any, Any, Any]):
     ) -> AsyncIterator[StateSnapshot]:
         await self._require_access(config)
         async for snapshot in super().aget_state_history(config, **filters):
-            yield snapshot
+            yield as_one_batch(snapshot)
 
     def get_state_history(
         self, config: RunnableConfig, **filters: Unpack[_Filters]
     ) -> Iterator[StateSnapshot]:
         run_sync(self._require_access(config))
-        return super().get_state_history(config, **filters)
+        return (as_one_batch(snapshot) for snapshot in super().get_state_history(config, **filters))
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
