@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from planloom.errors import ConfigError
 from planloom.storage.database import Database, Row
-from planloom.storage.owners import ALL_THREADS, EVERYONE, Everyone, View
+from planloom.storage.owners import EVERYONE, Everyone, View
 
 SESSION_SECONDS = 12 * 3600.0
 
@@ -21,7 +21,7 @@ class Approver:
 
     @property
     def view(self) -> View:
-        return ALL_THREADS if self.tenant is None else View.of(self.tenant)
+        return View.of(EVERYONE if self.tenant is None else self.tenant)
 
 
 def add(db: Database, name: str, tenant: JsonValue | Everyone = EVERYONE) -> str:

@@ -82,6 +82,8 @@ class View:
 
     @classmethod
     def of(cls, tenant: object = EVERYONE, user: object = EVERYONE) -> "View":
+        if tenant is user is EVERYONE:
+            return ALL_THREADS
         for name, given in (("tenant", tenant), ("user", user)):
             if given is None or (given is not EVERYONE and plain(given) != given):
                 raise InputError(

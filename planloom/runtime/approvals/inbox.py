@@ -309,8 +309,11 @@ def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], 
 
 def _matching(view: View, **columns: str | None) -> tuple[str, list[str]]:
     given = {column: str(value) for column, value in columns.items() if value is not None}
+    where, values = "".join(f" AND {column} = ?" for column in given), list(given.values())
+    if view is ALL_THREADS:
+        return where, values
     reached, owner = view.condition()
-    return "".join(f" AND {column} = ?" for column in given) + f" AND {reached}", [*given.values(), *owner]
+    return f"{where} AND {reached}", values + owner
 
 
 def _read(row: Row) -> StoredRequest:
