@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from langchain_core.messages import AnyMessage
 from pydantic import JsonValue
 
+from planloom.agents import erasing
 from planloom.agents.conversation import conversation_on
 from planloom.agents.export import as_json, recording_of
 from planloom.errors import ConfigError, UnknownThreadError
@@ -98,6 +99,32 @@ class Threads:
     async def aprune(self, *, older_than: timedelta) -> builtins.list[str]:
         """The async form of `prune`."""
         return await in_thread(self.prune, older_than=older_than)
+
+    def erase(self, thread_id: str) -> None:
+        """Cancel the thread's run, and remove all that was said in it, its forks and its memories.
+
+        The audit trail keeps who decided, on which tool and when. It is safe to repeat.
+        """
+        if not retention.has_a_past(self._db, thread_id := self._reach(thread_id)):
+            raise UnknownThreadError(f"There is no thread {thread_id!r} in {self._db.label}.")
+        erasing.erase_threads(self._db, [thread_id])
+
+    async def aerase(self, thread_id: str) -> None:
+        """The async form of `erase`."""
+        await in_thread(self.erase, thread_id)
+
+    def erase_all(self) -> None:
+        """Erase every thread that this handle's owner has or had, and all of that owner's memories."""
+        if self._view.is_all:
+            raise ConfigError(
+                "erase_all() needs an owner, as in Threads(db, tenant=...) or Threads(db, user=...). "
+                "Nothing was erased."
+            )
+        erasing.erase_owner(self._db, self._view)
+
+    async def aerase_all(self) -> None:
+        """The async form of `erase_all`."""
+        await in_thread(self.erase_all)
 
     def _reach(self, thread_id: str) -> str:
         self._view.require(self._db, thread_id := checked_thread_id(thread_id))

@@ -15,7 +15,7 @@ from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text
 
-app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export or fork them.")
+app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export, fork or erase them.")
 _STYLES = {"user": "bold", "model": "bold", "result": "green", "error": "red", "note": "dim"}
 
 
@@ -124,6 +124,20 @@ def cancel(thread: Thread, db: Db = None) -> None:
         thread if had_begun else f"{thread} had no run under way; anything queued is withdrawn",
         "green",
     )
+
+
+@app.command()
+def erase(
+    thread: Thread,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    db: Db = None,
+) -> None:
+    """Remove all that was said in a thread, its forks and its memories."""
+    threads = planloom.Threads(required(db))
+    if not yes:
+        typer.confirm(f"Erase thread {thread!r} for good?", abort=True)
+    threads.erase(thread)
+    say("erased", thread, "green")
 
 
 @app.command()

@@ -16,11 +16,13 @@ from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.words import WordIndex
 from planloom.state.agent import Exposure
 from planloom.storage.connect import connect
+from planloom.storage.leases import writing_for
 from planloom.storage.store import store_for
 
 Kind: TypeAlias = Literal["fact", "episode", "example"]
 Namespace: TypeAlias = tuple[str, ...]
 
+MEMORIES = ("planloom", "memory")  # where every shelf is
 LONGEST_MEMORY = 4000  # characters
 SEARCHED_BY_WORDS = 10_000  # the newest, of one user or tenant
 _PAGE = 200
@@ -71,11 +73,11 @@ class Memory:
     def remember(self, text: str, *, user: JsonValue = None, tenant: JsonValue = None) -> str:
         """Keep a fact, and return its id."""
         self._require_owner(user, tenant)
-        return self._put(self._shelf(user, tenant), "fact", text, {})
+        return self._put(user, tenant, "fact", text, {})
 
     def share_example(self, text: str, *, tenant: JsonValue = None) -> str:
         """Keep a worked example for every user of this tenant or, with none, for everyone. Return its id."""
-        return self._put(self._shelf(None, tenant), "example", text, {})
+        return self._put(None, tenant, "example", text, {})
 
     def recall(
         self, query: str = "", *, user: JsonValue = None, tenant: JsonValue = None, limit: int = 5
@@ -98,20 +100,19 @@ class Memory:
             raise InputError(f"This memory is kept for each {self._per}, so pass {self._per}=.")
 
     def _shelf(self, user: JsonValue, tenant: JsonValue) -> Namespace:
-        """A digest, so that no name can be a prefix of another or hold a wildcard."""
-        owner = tenant, user if self._per == "user" else None
-        return (
-            "planloom",
-            "memory",
-            digest(*(None if part is None else as_text(plain(part)) for part in owner)),
-        )
+        return shelf_of(tenant, user if self._per == "user" else None)
 
-    def _put(self, shelf: Namespace, kind: Kind, text: str, exposure: Exposure, key: str = "") -> str:
+    def _put(
+        self, user: JsonValue, tenant: JsonValue, kind: Kind, text: str, exposure: Exposure, key: str = ""
+    ) -> str:
         if not (isinstance(text, str) and text.strip() and len(text) <= LONGEST_MEMORY):
             raise InputError(f"A memory is text of 1 to {LONGEST_MEMORY:,} characters. Split a longer one.")
         text, key = _storable(text), key or digest(kind, text)[:12]
         value = {"text": text, "exposure": exposure, "embedded_by": self._model, "at": time.time()}
-        self._store.put((*shelf, kind), key, value, index=["text"] if self._by_meaning else False)
+        where = (*self._shelf(user, tenant), kind)
+        self._store.put(
+            where, key, value | tenant_mark(tenant), index=["text"] if self._by_meaning else False
+        )
         return key
 
     def _delete(self, shelf: Namespace, kinds: Sequence[Kind], key: str) -> bool:
@@ -139,9 +140,10 @@ class Memory:
         """Those that were kept with no model, or another one, would otherwise never be found."""
         while items := self._store.search(where, filter={"embedded_by": {"$ne": self._model}}, limit=_PAGE):
             mark = {"embedded_by": self._model}
-            self._store.batch(
-                [PutOp(item.namespace, item.key, item.value | mark, ["text"]) for item in items]
-            )
+            with writing_for(None):  # they are not this thread's words, to be erased with it
+                self._store.batch(
+                    [PutOp(item.namespace, item.key, item.value | mark, ["text"]) for item in items]
+                )
 
     @functools.cached_property
     def _model(self) -> str:
@@ -153,6 +155,16 @@ class Memory:
         return digest(
             type(model).__name__, name if isinstance(name, str) else "", len(model.embed_query("size"))
         )
+
+
+def shelf_of(tenant: JsonValue, user: JsonValue) -> Namespace:
+    """A digest, so that no name can be a prefix of another or hold a wildcard."""
+    return *MEMORIES, digest(*(None if part is None else as_text(plain(part)) for part in (tenant, user)))
+
+
+def tenant_mark(tenant: JsonValue) -> dict[str, str]:
+    """In each memory, since a user's shelf does not show its tenant."""
+    return {"tenant": shelf_of(tenant, None)[-1]}
 
 
 def _read(item: Item) -> Recollection:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from planloom.kits.memory import LONGEST_MEMORY, Memory, Namespace, Recollection
+from planloom.kits.memory import LONGEST_MEMORY, Kind, Memory, Namespace, Recollection
 from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.threads import in_thread
 from planloom.runtime.config import Recalled
@@ -62,9 +62,8 @@ class Remembering:
             "Answer": "" if outcome["answer"] is None else as_text(outcome["answer"]),
         }
         summary = "\n".join(f"{title}: {shorten(text, 500)}" for title, text in parts.items() if text)
-        shelf, key = self._shelf(session.run), scope.id_for("episode")[:12]
         try:
-            await in_thread(self.memory._put, shelf, "episode", summary, dict(session.exposure), key)
+            await in_thread(self._keep, scope, "episode", summary, scope.id_for("episode")[:12])
         except Exception as error:  # the run's work is done, and must not be failed for this
             log.warning("The episode of thread %r was not kept: %s", session.thread_id, error)
 
@@ -78,10 +77,7 @@ class Remembering:
         self, text: Annotated[str, Field(pattern=r"\S", max_length=LONGEST_MEMORY)], idempotency_key: str
     ) -> str:
         """Keep one fact or preference for later conversations. Write it so that it stands alone."""
-        session = Task.current().scope.session
-        key = await in_thread(
-            self.memory._put, self._shelf(session.run), "fact", text, dict(session.exposure)
-        )
+        key = await in_thread(self._keep, Task.current().scope, "fact", text)
         return f"Kept as {key}."
 
     async def recall(self, query: str) -> list[dict[str, str]]:
@@ -96,6 +92,10 @@ class Remembering:
         shelf = self._shelf(Task.current().scope.session.run)
         deleted = await in_thread(self.memory._delete, shelf, ("fact", "episode"), id)
         return "Forgotten." if deleted else "There is no such memory now."
+
+    def _keep(self, scope: Scope, kind: Kind, text: str, key: str = "") -> str:
+        run, exposure = scope.session.run, dict(scope.session.exposure)
+        return self.memory._put(run["user"], run["tenant"], kind, text, exposure, key)
 
     def _shelf(self, run: RunInfo) -> Namespace:
         return self.memory._shelf(run["user"], run["tenant"])

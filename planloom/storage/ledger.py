@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from planloom.plumbing.data import as_text, digest
-from planloom.state.messages import UNKNOWN_OUTCOME, Result, failure_in
-from planloom.storage.database import Database, Row, to_json
+from planloom.state.messages import UNKNOWN_OUTCOME, Result, failure, failure_in
+from planloom.storage.database import Database, Row, Sql, to_json
 from planloom.storage.leases import Lease
+
+ERASED = "erased"  # in place of an entry's fingerprint, and of what it and the audit trail said
 
 log = logging.getLogger("planloom")
 
@@ -90,9 +92,9 @@ def claim(lease: Lease, entry: Entry) -> Entry | None:
             AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE holder = ? AND cancelled = 1)
         ON CONFLICT (id) DO UPDATE SET attempt = excluded.attempt, claim = excluded.claim, result = NULL,
             happened = NULL
-        WHERE old.claim = excluded.claim
+        WHERE old.fingerprint <> '{ERASED}' AND (old.claim = excluded.claim
             OR (old.attempt = excluded.attempt - 1 AND (old.result IS NULL OR old.happened = 0
-                OR (old.happened IS NULL AND ? = 1)))
+                OR (old.happened IS NULL AND ? = 1))))
         RETURNING id""",
         *(entry.id, lease.thread_id, entry.run_id, entry.ns, entry.checkpoint_id, entry.agent, entry.name),
         *(to_json(entry.args), entry.fingerprint, int(entry.keyed), entry.undoes, entry.attempt, token),
@@ -110,7 +112,7 @@ def record(db: Database, entry: Entry, result: Result, happened: bool | None) ->
         db.query(
             f"""UPDATE planloom_ledger SET result = ?, happened = ?, finished_at = planloom_now()
             WHERE id = ? AND attempt = ? AND (result IS NULL OR result IN (?, ?)) AND {db.fence}
-            RETURNING id""",
+                AND fingerprint <> '{ERASED}' RETURNING id""",
             *(text := to_json(result), None if happened is None else int(happened), entry.id, entry.attempt),
             *(to_json(entry.result), text),
         )
@@ -123,17 +125,35 @@ def report(lease: Lease, entry: Entry, result: Result, happened: bool | None) ->
     This is the one write that needs no lease, since only this process knows what happened. It replaces
     nothing: if the action has been settled or tried again meanwhile, it goes in the audit trail instead.
     """
-    if not record(db := lease.unfenced, entry, result, happened):
-        detail = {"name": entry.name, "args": entry.args, "message": as_text(result["value"])}
-        db.query(
+
+    def audit(sql: Sql) -> None:
+        detail: dict[str, object] = {"args": entry.args, "message": as_text(result["value"])}
+        locked = f"SELECT 1 FROM planloom_ledger WHERE id = ? AND fingerprint <> '{ERASED}'{db.for_update}"
+        if not sql(locked, entry.id):
+            detail = {"message": ERASED}
+            update = "UPDATE planloom_ledger SET happened = ?, finished_at = planloom_now() WHERE id = ?"
+            sql(f"{update} AND happened IS NULL", None if happened is None else int(happened), entry.id)
+        sql(
             """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
             SELECT planloom_now(), ?, ?, 'late_result', ?, ?
             WHERE NOT EXISTS (SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?)""",
-            *(lease.thread_id, entry.request_id, to_json(detail), lease.holder),
+            *(lease.thread_id, entry.request_id, to_json({"name": entry.name} | detail), lease.holder),
             *(entry.request_id, lease.holder),
         )
+
+    if not record(db := lease.unfenced, entry, result, happened):
+        db.transact(audit)
         log.warning("%s ended after thread %r had gone on; see its audit trail", entry.name, lease.thread_id)
     return replace(entry, result=result, happened=happened)
+
+
+def erase(sql: Sql, thread_id: str) -> None:
+    """Each entry stays, with its tool, its times and whether it happened. None can be claimed again."""
+    sql(
+        f"""UPDATE planloom_ledger SET args = '{{}}', fingerprint = '{ERASED}', tool_call_id = NULL,
+            result = ? WHERE thread_id = ?""",
+        *(to_json(failure(ERASED, "This action was erased.", "Do not call it again.")), thread_id),
+    )
 
 
 def _read(row: Row) -> Entry:

@@ -6,10 +6,13 @@ from typing import Any
 from planloom.storage.database import Database
 
 
-def put(db: Database, thread_id: str, result_id: str, text: str, is_json: bool) -> None:
-    statement = f"""INSERT INTO planloom_results SELECT ?, ?, ?, ? WHERE {db.fence}
+def put(db: Database, thread_id: str, result_id: str, text: str, is_json: bool, run_id: str = "") -> None:
+    """A write's result may come with no lease. Given its `run_id`, it is dropped once that run has gone."""
+    its_run = f"AND EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = ? AND id = ?{db.for_share})"
+    condition, params = (its_run, (thread_id, run_id)) if run_id and db.durable else ("", ())
+    statement = f"""INSERT INTO planloom_results SELECT ?, ?, ?, ? WHERE {db.fence} {condition}
         ON CONFLICT (thread_id, id) DO UPDATE SET id = excluded.id RETURNING id"""
-    db.query(statement, thread_id, result_id, int(is_json), text.encode())
+    db.query(statement, thread_id, result_id, int(is_json), text.encode(), *params)
 
 
 def get(db: Database, thread_id: str, result_id: str, as_value: bool = False) -> Any:

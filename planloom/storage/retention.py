@@ -1,8 +1,13 @@
-"""Deleting finished threads. The ledger, the requests and the audit trail are never deleted."""
+"""Deleting finished threads, and erasing any. The ledger, requests and audit trail keep their rows."""
+
+import json
+import uuid
+from collections.abc import Callable
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
+from planloom.storage import ledger
 from planloom.storage.connect import saver_for
-from planloom.storage.database import Sql
+from planloom.storage.database import Database, Sql, to_json
 from planloom.storage.owners import View
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
@@ -44,6 +49,67 @@ def prune(db: Postgres | Sqlite, idle_seconds: float, view: View) -> list[str]:
             continue  # it came back to life, or another pruner took it
         deleted.append(row["thread_id"])
     return deleted
+
+
+def erase_thread(db: Postgres | Sqlite, thread_id: str, blanked: Callable[[str, float], str]) -> None:
+    """All at once, whoever holds it. `blanked` gives what is kept of a stored request, at this time."""
+    holder = uuid.uuid4().hex
+
+    def work(sql: Sql) -> None:
+        # With its lease gone a holder can write nothing, and while the row is ours no run can start.
+        sql("DELETE FROM planloom_leases WHERE thread_id = ?", thread_id)
+        sql(
+            """INSERT INTO planloom_leases VALUES (?, '', ?, 0)
+            ON CONFLICT (thread_id, ns) DO UPDATE SET holder = excluded.holder""",
+            *(thread_id, holder),
+        )
+        ledger.erase(sql, thread_id)
+        requests = "SELECT id, ticket, planloom_now() AS now FROM planloom_requests WHERE thread_id = ?"
+        for row in sql(f"{requests} ORDER BY id{db.for_update}", thread_id):
+            update = "UPDATE planloom_requests SET status = 'closed', ticket = ? WHERE id = ?"
+            sql(update, blanked(row["ticket"], row["now"]), row["id"])
+        had_runs = sql("DELETE FROM planloom_runs WHERE thread_id = ? RETURNING seq", thread_id)
+        for table in (*saver_for(db).tables, *_OUR_TABLES, "planloom_submissions", "planloom_followers"):
+            sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+        _erase_audit_trail(sql, thread_id, holder, is_news=bool(had_runs))
+        sql("DELETE FROM planloom_leases WHERE holder = ?", holder)
+
+    db.transact(work)
+
+
+def _erase_audit_trail(sql: Sql, thread_id: str, write_id: str, *, is_news: bool) -> None:
+    rows = sql("SELECT seq, event, detail FROM planloom_audit WHERE thread_id = ? ORDER BY seq", thread_id)
+    for row in rows:
+        if row["event"] not in ("expired", "erased"):  # those hold only our own words
+            kept = {key: value for key, value in json.loads(row["detail"]).items() if key in ("by", "name")}
+            update = "UPDATE planloom_audit SET detail = ? WHERE seq = ?"
+            sql(update, to_json(kept | {"message": ledger.ERASED}), row["seq"])
+    if is_news or not rows or rows[-1]["event"] != "erased":
+        sql(
+            """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
+            VALUES (planloom_now(), ?, '', 'erased', '{}', ?)""",
+            *(thread_id, write_id),
+        )
+
+
+def has_a_past(db: Database, thread_id: str) -> bool:
+    ours = ("runs", "submissions", "audit", "ledger", "memories", "owners")
+    places = [f"{table} WHERE thread_id" for table in ("checkpoints", *(f"planloom_{name}" for name in ours))]
+    return any(
+        db.query(f"SELECT 1 FROM {place} = ? LIMIT 1", thread_id)
+        for place in (*places, "planloom_forks WHERE source_id")
+    )
+
+
+def with_offshoots(db: Database, thread_id: str) -> list[str]:
+    """The thread, its forks, the threads that its runs started, and theirs."""
+    rows = db.query(
+        """WITH RECURSIVE family (id) AS (
+            SELECT CAST(? AS TEXT) UNION SELECT fork_id FROM planloom_forks JOIN family ON source_id = id
+        ) SELECT id FROM family""",
+        thread_id,
+    )
+    return [row["id"] for row in rows]
 
 
 def _require_unwanted(sql: Sql, thread_id: str, holder: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from planloom.errors import UnknownThreadError
 from planloom.plumbing.data import shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits
@@ -87,7 +88,29 @@ def begin(lease: Lease, opening: Opening) -> bool:
         *(opening.decided, int(opening.background), to_json(opening.configurable), lease.thread_id, run_id),
     )
     lease.heed(rows[0])
+    if (outer := lease.outer) and outer.unfenced is lease.unfenced and outer.thread_id != lease.thread_id:
+        _record_origin(lease, outer.thread_id, run_id)
     return bool(rows[0]["others"])
+
+
+def _record_origin(lease: Lease, source_id: str, run_id: str) -> None:
+    """A thread that a run's code starts has that run's words, as a fork has. Another tenant's is its own."""
+    lease.db.query(
+        """INSERT INTO planloom_forks SELECT ?, thread_id FROM planloom_runs r WHERE thread_id = ? AND id = ?
+            AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = r.thread_id AND id <> r.id)
+            AND NOT EXISTS (SELECT 1 FROM planloom_owners WHERE thread_id = r.thread_id
+                AND tenant NOT IN (SELECT tenant FROM planloom_owners WHERE thread_id = ?))
+        ON CONFLICT DO NOTHING""",
+        *(source_id, lease.thread_id, run_id, source_id),
+    )
+
+
+def require_not_erased(sql: Sql, thread_id: str) -> None:
+    """For what is left of a run that has no row: checkpoints in another database, or code still running."""
+    if sql("SELECT 1 FROM planloom_audit WHERE thread_id = ? AND event = 'erased' LIMIT 1", thread_id):
+        raise UnknownThreadError(
+            f"Thread {thread_id!r} was erased, so its runs cannot go on. Start a new one."
+        )
 
 
 def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:

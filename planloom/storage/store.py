@@ -15,8 +15,9 @@ from langgraph.store.sqlite import SqliteStore
 
 from planloom.errors import ConfigError
 from planloom.plumbing.threads import in_thread
+from planloom.storage import runs
 from planloom.storage.database import Database, Sql
-from planloom.storage.leases import fenced
+from planloom.storage.leases import WRITING_FOR, Lease, fenced
 from planloom.storage.migrations import migrate_library
 from planloom.storage.postgres.database import Connection, Postgres, lock_migrations
 from planloom.storage.sqlite.database import Sqlite
@@ -60,10 +61,11 @@ class _OnPostgres(_Store):
             self.db.transact(self._set_up)
             self._is_set_up = True
         index = self._index(ops := list(ops))
-        db = _for_these(self.db, ops)
+        db, lease = _for_these(self.db, ops), WRITING_FOR.get()
 
         def work(sql: Sql, connection: Connection) -> list[Result]:
             db.require_lease(sql)
+            _record_writers(self.db, sql, ops, lease)
             if index:
                 sql(_FIND_PGVECTOR)
             return PostgresStore(connection, index=index).batch(ops)
@@ -94,9 +96,10 @@ class _OnSqlite(_Store):
         self.db = db
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        index = self._index(ops := list(ops))
+        index, lease = self._index(ops := list(ops)), WRITING_FOR.get()
 
         def work(sql: Sql) -> list[Result]:
+            _record_writers(self.db, sql, ops, lease)
             migrate_library(sql, "store_migrations", SqliteStore.MIGRATIONS)
             migrate_library(sql, "vector_migrations", SqliteStore.VECTOR_MIGRATIONS)
             # Many builds of Python cannot load the extension that has this function.
@@ -124,6 +127,33 @@ class _Joined(SqliteStore):
 
 def _for_these(db: Database, ops: list[Op]) -> Database:
     return fenced(db) if any(isinstance(op, PutOp) for op in ops) else db
+
+
+def _record_writers(db: Database, sql: Sql, ops: list[Op], lease: Lease | None) -> None:
+    """So that erasing a thread finds what its runs have put in the store."""
+    while lease and lease.unfenced is not db:  # an agent with no database writes for the run that called it
+        lease = lease.outer
+    for op in (op for op in ops if isinstance(op, PutOp)):
+        item = ".".join(op.namespace), op.key
+        if op.value is None:
+            sql("DELETE FROM planloom_memories WHERE prefix = ? AND key = ?", *item)
+        elif lease:
+            # No fence stops code that has outlived its run.
+            if not sql(
+                f"SELECT 1 FROM planloom_runs WHERE thread_id = ? LIMIT 1{db.for_share}", lease.thread_id
+            ):
+                runs.require_not_erased(sql, lease.thread_id)
+            sql(
+                "INSERT INTO planloom_memories VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                lease.thread_id,
+                *item,
+            )
+
+
+def written_by(db: Database, thread_id: str) -> list[tuple[tuple[str, ...], str]]:
+    """The namespace and key of each item that the thread's runs have written."""
+    rows = db.query("SELECT prefix, key FROM planloom_memories WHERE thread_id = ?", thread_id)
+    return [(tuple(row["prefix"].split(".")), row["key"]) for row in rows]
 
 
 def _cosine_distance(first: bytes, second: bytes) -> float:

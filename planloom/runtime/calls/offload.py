@@ -23,7 +23,9 @@ async def offloaded(scope: Scope, value: Any, limit: int) -> Result:
 async def store(scope: Scope, value: Any) -> str:
     session, text = scope.session, as_text(value)
     result_id = hashlib.sha256(text.encode()).hexdigest()[:16]
-    await session.db.call(results.put, session.db, session.thread_id, result_id, text, value is not text)
+    await session.db.call(
+        results.put, session.db, session.thread_id, result_id, text, value is not text, session.run["id"]
+    )
     return result_id
 
 
