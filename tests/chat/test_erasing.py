@@ -15,7 +15,7 @@ from langgraph.config import get_store
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from planloom import Inbox, Threads, ask_user, from_graph, react, reflexion, tool
+from planloom import Inbox, Threads, ask_user, from_graph, plan_execute, react, reflexion, tool
 from planloom.agents import erasing
 from planloom.errors import (
     ConfigError,
@@ -32,9 +32,11 @@ from planloom.testing import ScriptedModel, call
 from planloom.workers.advance import Crew
 from tests.once.test_first_release import threads_file
 from tests.once.test_formats import restore
+from tests.operate.test_web import mounted, sign_in
 from tests.support.agents import APPROVE, ask, one_call_model, payments, thread
 from tests.support.bank import OWN_SHAPES, SHAPES, Bank, paying_agent
 from tests.support.commands import planloom
+from tests.support.postgres import new_database, server_with_pgvector
 from tests.support.processes import Child, signal_self_at
 from tests.support.stored import everything_stored, stored_by_table
 from tests.support.system import wait_for
@@ -87,10 +89,9 @@ def test_a_marker_said_in_every_way_is_in_no_table(db):
         RuntimeError(f"No {MARK}"),
         call("pay", to=f"{MARK} again"),
     ]
-    memory = Memory(db, episodes=True, embeddings=DeterministicFakeEmbedding(size=8))
+    memory = Memory(db, episodes=True)
     agent, inbox = react(ScriptedModel(script), [look, mail, pay, ask_user], memory=memory, db=db), Inbox(db)
     chat(db, memory=memory).run("Mine stays.", thread_id="other", **ANN)
-    vectors = stored_by_table(db)["store_vectors"]
 
     run = agent.run(f"Find {MARK}. " * 200, thread_id="t", context={"note": MARK}, **ANN)
     inbox.respond(run.pending[0].id, f"Yes, {MARK}.", by="ann")
@@ -108,7 +109,6 @@ def test_a_marker_said_in_every_way_is_in_no_table(db):
     asyncio.run(Threads(db, **ANN).aerase("t"))
 
     assert marked(db) == set()
-    assert stored_by_table(db)["store_vectors"] == vectors
     *kept, last = inbox.audit(thread_id="t")
     assert [(e.at, e.event, e.by, e.name, e.request_id) for e in kept] == before
     assert ("edit", "ops", "pay") in [entry[1:4] for entry in before]
@@ -145,6 +145,29 @@ def test_an_approved_action_that_was_erased_never_runs(sqlite, shape):
         Inbox(sqlite).approve(request.id, by="ops")
     assert asyncio.run(Crew([agent]).due()) == []
     assert (paid, marked(sqlite)) == ([], set())
+
+
+def require_vectors_to_go(db):
+    memory = Memory(db, embeddings=DeterministicFakeEmbedding(size=8))
+    Memory(db).remember("Kept with no vector.", **ANN)
+    remembering(db, memory, MARK).run("Note this.", thread_id="t", **ANN)
+    assert len(connect(db).query("SELECT key FROM store_vectors")) == 2
+
+    Threads(db).erase("t")
+    [kept] = memory.recall(**ANN)
+    assert connect(db).query("SELECT key FROM store_vectors") == [{"key": kept.id}]
+    Threads(db, **ANN).erase_all()
+    assert connect(db).query("SELECT key FROM store_vectors") == []
+
+
+def test_vectors_go_with_their_memories(sqlite):
+    require_vectors_to_go(sqlite)
+
+
+@pytest.mark.install
+def test_vectors_go_with_their_memories_in_pgvector():
+    with server_with_pgvector() as server, new_database(server.url) as url:
+        require_vectors_to_go(f"{url}?schema=agents")
 
 
 def test_the_id_starts_afresh_and_an_old_approval_clears_nothing(sqlite):
@@ -382,6 +405,24 @@ def test_memories_with_no_record_of_their_thread_as_the_first_release_kept_them(
         Threads(db).erase(thread_id)
     assert "store" not in marked(db)
     assert sorted(item.kind for item in memory.recall(**ANN)) == ["episode", "fact"]
+
+
+def test_erased_requests_open_in_the_pages(sqlite):
+    pay, _ = payments(approvers=2)
+    [edited] = paying_agent("react", pay, sqlite, to=MARK).run(MARK, thread_id="t").pending
+    Inbox(sqlite).edit(edited.id, {"to": f"{MARK}!"}, by="lee")
+    planner = plan_execute(one_call_model("pay", to=MARK), [pay], review=True, db=sqlite)
+    [plan] = planner.run(MARK, thread_id="plan").pending
+    for thread_id in ("t", "plan"):
+        Threads(sqlite).erase(thread_id)
+    chat(sqlite).run("A new start.", thread_id="t")
+
+    with mounted(sqlite) as web:
+        sign_in(web, sqlite)
+        for path in (f"/requests/{plan.id}", "/run?thread=t", f"/requests/{edited.id}"):
+            page = web.get(path)
+            assert (page.status_code, "erased" in page.text, MARK in page.text) == (200, True, False)
+    assert "lee" in page.text
 
 
 def test_the_command_asks_first_and_an_erased_request_still_opens(sqlite):
