@@ -76,7 +76,7 @@ def _blanked(ticket: str, now: float) -> str:
     old = StoredRequest.model_validate_json(ticket)
     request = Request(
         **old.request.model_dump(include={"id", "type", "thread_id", "agent", "name", "created_at"}),
-        args={},
+        args={"value": "erased"} if old.request.type == "interrupt" else {},
         tool_call_id="",
         description="Its thread was erased.",
         task="",

@@ -130,7 +130,7 @@ def report(lease: Lease, entry: Entry, result: Result, happened: bool | None) ->
         detail: dict[str, object] = {"args": entry.args, "message": as_text(result["value"])}
         locked = f"SELECT 1 FROM planloom_ledger WHERE id = ? AND fingerprint <> '{ERASED}'{db.for_update}"
         if not sql(locked, entry.id):
-            detail = {"message": ERASED}
+            detail = {"args": {}, "message": ERASED}
             update = "UPDATE planloom_ledger SET happened = ?, finished_at = planloom_now() WHERE id = ?"
             sql(f"{update} AND happened IS NULL", None if happened is None else int(happened), entry.id)
         sql(

@@ -83,7 +83,7 @@ def _erase_audit_trail(sql: Sql, thread_id: str, write_id: str, *, is_news: bool
         if row["event"] not in ("expired", "erased"):  # those hold only our own words
             kept = {key: value for key, value in json.loads(row["detail"]).items() if key in ("by", "name")}
             update = "UPDATE planloom_audit SET detail = ? WHERE seq = ?"
-            sql(update, to_json(kept | {"message": ledger.ERASED}), row["seq"])
+            sql(update, to_json(kept | {"args": {}, "message": ledger.ERASED}), row["seq"])
     if is_news or not rows or rows[-1]["event"] != "erased":
         sql(
             """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)

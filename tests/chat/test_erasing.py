@@ -413,13 +413,15 @@ def test_erased_requests_open_in_the_pages(sqlite):
     Inbox(sqlite).edit(edited.id, {"to": f"{MARK}!"}, by="lee")
     planner = plan_execute(one_call_model("pay", to=MARK), [pay], review=True, db=sqlite)
     [plan] = planner.run(MARK, thread_id="plan").pending
-    for thread_id in ("t", "plan"):
+    graph = StateGraph(MessagesState).add_node("ask", lambda state: interrupt(MARK)).add_edge(START, "ask")
+    [asked] = from_graph(graph, db=sqlite).run(MARK, thread_id="graph").pending
+    for thread_id in ("t", "plan", "graph"):
         Threads(sqlite).erase(thread_id)
     chat(sqlite).run("A new start.", thread_id="t")
 
     with mounted(sqlite) as web:
         sign_in(web, sqlite)
-        for path in (f"/requests/{plan.id}", "/run?thread=t", f"/requests/{edited.id}"):
+        for path in ("/run?thread=t", *(f"/requests/{request.id}" for request in (plan, asked, edited))):
             page = web.get(path)
             assert (page.status_code, "erased" in page.text, MARK in page.text) == (200, True, False)
     assert "lee" in page.text
