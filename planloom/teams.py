@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from planloom.authoring import (
     Agent,
     Member,
-    ModelLike,
+    ModelOption,
     Pattern,
     PatternOptions,
     T,
@@ -56,7 +56,7 @@ _SUPERVISE = (
 )
 
 
-def route(model: ModelLike, agents: Sequence[Graph], **options: Unpack[PatternOptions[T]]) -> Agent[T]:
+def route(model: ModelOption, agents: Sequence[Graph], **options: Unpack[PatternOptions[T]]) -> Agent[T]:
     """Hand the task to the one agent whose `description` fits; among several, the cheapest."""
     pattern = Pattern(route, required(model), (), options, budget=_TEAM)
     team = _by_name(agents)
@@ -123,7 +123,7 @@ def pipeline(
 
 
 def supervisor(
-    model: ModelLike,
+    model: ModelOption,
     agents: Sequence[Graph],
     *,
     tools: Tools = (),
@@ -229,7 +229,7 @@ def best_of(
 
 
 def debate(
-    model: ModelLike, agents: Sequence[Graph], *, rounds: int = 2, **options: Unpack[PatternOptions[T]]
+    model: ModelOption, agents: Sequence[Graph], *, rounds: int = 2, **options: Unpack[PatternOptions[T]]
 ) -> Agent[T]:
     """The agents answer, then read each other and answer again. `model` judges the debate."""
     require_reads_only("debate", *(team := _members(agents)))

@@ -33,6 +33,7 @@ from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.child import started_as_child
 from planloom.runtime.lifecycle.finish import ended_event, read_run
 from planloom.runtime.lifecycle.inputs import Content, TaskInput
+from planloom.runtime.lifecycle.reopening import reopened
 from planloom.runtime.lifecycle.saving import RunSaver, Saver
 from planloom.runtime.lifecycle.start import Admission, Started, started
 from planloom.runtime.lifecycle.users_graph import going_on_at_once
@@ -257,7 +258,10 @@ class Agent(StateAccess, Generic[T]):
                 raise ThreadWaitingError(
                     f"Thread {thread_id!r} has an unfinished run. Cancel it, then roll back."
                 )
-            return await undo_writes(self.agent_config, lease, last.id)
+            async with reopened(
+                self.agent_config, lease, last, self.checkpointer, self.context_schema
+            ) as scope:
+                return await undo_writes(self.agent_config, lease, last.id, scope=scope)
 
     def rollback(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> Rollback:
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""

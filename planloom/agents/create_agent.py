@@ -22,17 +22,20 @@ from planloom.agents.options import Options, checked_options, memory_tools
 from planloom.errors import ConfigError, StorageError
 from planloom.models import wrappers
 from planloom.models.calling import Prompt, require_unbroken
+from planloom.models.choice import ModelChoice, Unchosen, is_a_choice
 from planloom.models.model import Model, ModelLike
 from planloom.models.prices import TIERS
 from planloom.models.providers.base import Provider
 from planloom.models.streams import StreamCheck, is_from_a_cache
 from planloom.plumbing import pregel, threads
+from planloom.plumbing.arguments import function_of_the_run
 from planloom.plumbing.data import plain
 from planloom.runtime import steering
 from planloom.runtime.approvals import gate
 from planloom.runtime.calls.direct import ModelFacts
 from planloom.runtime.calls.middleware import NODE_HOOKS, hook_of
 from planloom.runtime.calls.model import as_a_step, cost_of
+from planloom.runtime.config import ModelOption, OfTheRun
 from planloom.runtime.recording.journal import Journal
 from planloom.runtime.run import T
 from planloom.runtime.scope import Scope
@@ -54,10 +57,10 @@ _LANGCHAINS = (
 
 
 def create_agent(
-    model: ModelLike,
+    model: ModelOption,
     tools: Iterable[ToolLike | dict[str, Any]] | None = None,
     *,
-    system_prompt: str | SystemMessage | None = None,
+    system_prompt: str | SystemMessage | OfTheRun[str] | None = None,
     middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
     response_format: ResponseFormat[T] | type[T] | dict[str, Any] | None = None,
     state_schema: type[LangChainState[Any]] | None = None,
@@ -69,6 +72,9 @@ def create_agent(
     system_prompt = _either("system_prompt", system_prompt, "prompt", given.pop("prompt", None))
     response_format = _either("response_format", response_format, "output", given.get("output"))
     chat, ours = _models(model)
+    if callable(system_prompt):
+        given["prompt"], system_prompt = system_prompt, None
+    choosing = [_Chosen()] if "prompt" in given or isinstance(ours, ModelChoice) else []
     iter(tools or ())  # what is not iterable is a TypeError, as in LangChain
     middleware = [_in_both_forms(each) for each in middleware]
     is_wrapped = any(hook_of(each, "wrap_model_call") for each in middleware)
@@ -76,7 +82,7 @@ def create_agent(
         chat,
         for_langchain([*listed(tools or ()), *memory_tools(given)]),
         system_prompt=system_prompt,
-        middleware=[*_with_retry_boundaries(middleware), _Runtime(is_wrapped=is_wrapped)],
+        middleware=[*choosing, *_with_retry_boundaries(middleware), _Runtime(is_wrapped=is_wrapped)],
         response_format=response_format,
         state_schema=state_schema,
         context_schema=context_schema,
@@ -89,7 +95,9 @@ def create_agent(
         if isinstance(response_format, type)
         else getattr(response_format, "schema", response_format)
     )
-    agent = graph_agent("create_agent", graph, ours, (), given, also_loads=[schema])
+    agent = graph_agent(
+        "create_agent", graph, ours, (), given | {"middleware": middleware}, also_loads=[schema]
+    )
     config = agent.agent_config
     settings = config.graph.settings | {
         "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
@@ -106,8 +114,10 @@ def _either(theirs: str, given: Any, ours: str, also: Any) -> Any:
     return also if given is None else given
 
 
-def _models(model: ModelLike) -> tuple[Any, Model | None]:
+def _models(model: ModelOption) -> tuple[Any, Model | None]:
     """What LangChain calls, and what `call_model` does. LangChain takes more kinds of model than we do."""
+    if is_a_choice(model):
+        return Unchosen(), ModelChoice(function_of_the_run("model", model), _ForLangChain)
     if isinstance(model, Model):
         if others := model.options_given.keys() - {"price", "window"}:
             raise ConfigError(
@@ -118,6 +128,14 @@ def _models(model: ModelLike) -> tuple[Any, Model | None]:
         return model.chat_as_given, model
     chat = factory.init_chat_model(model) if isinstance(model, str) else model  # type: ignore[attr-defined]
     return chat, Model(chat) if isinstance(chat, BaseChatModel) else None
+
+
+class _ForLangChain(Model):
+    """A run's choice, with the form of it that LangChain is to call."""
+
+    def __init__(self, chosen: ModelLike) -> None:
+        self.to_call, ours = _models(chosen)
+        super().__init__(ours or self.to_call)
 
 
 def _first_of_the_loop(graph: CompiledStateGraph[Any, Any, Any, Any]) -> str:
@@ -173,6 +191,25 @@ class _RetryBoundary(AgentMiddleware[Any, Any, Any]):
     ) -> R:
         with Task.current().owner.retried_as_a_whole():
             return await handler(request)
+
+
+class _Chosen(AgentMiddleware[Any, Any, Any]):
+    """Outermost, so that all other middleware sees the run's own model and prompt."""
+
+    name = "planloom[chosen]"
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], R]) -> R:
+        config = Task.current().scope.config
+        if isinstance(config.model, _ForLangChain):
+            request = request.override(model=config.model.to_call)
+        return handler(
+            request.override(system_message=SystemMessage(config.prompt)) if config.prompt else request
+        )
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[R]]
+    ) -> R:
+        return await self.wrap_model_call(request, handler)
 
 
 class _Runtime(AgentMiddleware[Any, Any, Any]):
@@ -243,19 +280,18 @@ def _facts_of(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelFacts, Str
 
 def _as_sent(scope: Scope, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], Prompt]:
     """The request with the policy and any fork's model applied, and as the runtime records it."""
-    known = [
-        scope.config.toolbox.get(each.name) if isinstance(each, BaseTool) else None for each in request.tools
-    ]
+    toolbox = scope.config.toolbox
+    known = [toolbox.whole.get(each.name) if isinstance(each, BaseTool) else None for each in request.tools]
     permitted = [
         each
         for each, tool in zip(request.tools, known, strict=True)
-        if not (tool and gate.ruling(scope, tool) == "deny")
+        if not (tool and (tool.name in toolbox.left_out or gate.ruling(scope, tool) == "deny"))
     ]
     if len(permitted) < len(known):
         request = request.override(tools=permitted)
     if (other := scope.session.options.model) and not scope.parent:
         request = request.override(model=cast(BaseChatModel, other.chat_as_given))
-    specs = scope.config.toolbox.specs(tuple(filter(None, known)))
+    specs = toolbox.specs(tuple(tool for tool in known if tool and tool.name not in toolbox.left_out))
     return request, Prompt(
         [*filter(None, [request.system_message]), *request.messages], specs, known_as=_gist
     )

@@ -27,10 +27,9 @@ from planloom.agents.options import (
     with_agent,
 )
 from planloom.errors import ConfigError, RunStoppedError
-from planloom.models.model import ModelLike
 from planloom.plumbing import pregel
 from planloom.runtime.calls.tool_node import GatedToolNode
-from planloom.runtime.config import GraphFacts
+from planloom.runtime.config import GraphFacts, ModelOption
 from planloom.runtime.lifecycle.start import Started
 from planloom.runtime.lifecycle.users_graph import GraphAdmission, conclude
 from planloom.runtime.run import T
@@ -65,7 +64,7 @@ class ToolNodeOptions(TypedDict, total=False):
 def from_graph(
     builder: StateGraph[Any, Any, Any, Any] | CompiledStateGraph[Any, Any, Any, Any],
     *,
-    model: ModelLike | None = None,
+    model: ModelOption | None = None,
     tools: Iterable[ToolLike] = (),
     **options: Unpack[GraphOptions[T]],
 ) -> Agent[T]:
@@ -143,7 +142,7 @@ def for_langchain(tools: Iterable[Any]) -> list[Any]:
 def graph_agent(
     pattern: str,
     graph: CompiledStateGraph[Any, Any, Any, Any],
-    model: ModelLike | None,
+    model: ModelOption | None,
     tools: Iterable[ToolLike],
     given: Mapping[str, Any],
     also_loads: Iterable[object] = (),

@@ -12,11 +12,11 @@ from typing_extensions import TypeForm
 from planloom.errors import ConfigError
 from planloom.kits.memory import Memory
 from planloom.kits.remembering import Remembering
-from planloom.models.model import ModelLike, as_model
-from planloom.plumbing.arguments import optional_function, whole_number
+from planloom.models.choice import model_or_choice
+from planloom.plumbing.arguments import function_of_the_run, optional_function, whole_number
 from planloom.plumbing.data import choices, clean
 from planloom.runtime.approvals.requests import Decision, Request
-from planloom.runtime.config import ROLES, AgentConfig
+from planloom.runtime.config import ROLES, AgentConfig, ModelOption, OfTheRun, PerRun
 from planloom.runtime.run import T
 from planloom.runtime.tracing import Telemetry
 from planloom.state.budget import Budget, stated
@@ -28,7 +28,7 @@ from planloom.storage.store import store_for
 from planloom.tools.declare import tool
 from planloom.tools.policy import Policy, Ruling
 from planloom.tools.tool import AnyGraph, Tool, ToolLike
-from planloom.tools.toolbox import Toolbox
+from planloom.tools.toolbox import Toolbox, name_of_tool
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -41,7 +41,8 @@ class Options(TypedDict, Generic[T], total=False):
 
     name: str
     description: str
-    prompt: str
+    prompt: str | OfTheRun[str]
+    select_tools: OfTheRun[Iterable[str | ToolLike]] | None
     output: TypeForm[T] | None
     db: str | None
     checkpointer: BaseCheckpointSaver[Any] | bool | None
@@ -52,14 +53,15 @@ class Options(TypedDict, Generic[T], total=False):
     on_request: Callable[[Request], object] | None
     on_decision: Callable[[Request, Decision], object] | None
     telemetry: Telemetry | None
-    judge: ModelLike | None
-    summariser: ModelLike | None
-    stronger: ModelLike | None
+    judge: ModelOption | None
+    summariser: ModelOption | None
+    stronger: ModelOption | None
     policy: Mapping[str, Ruling] | None
     rule_of_two: bool | None
     guards: Sequence[Guard]
     memory: Memory | None
     deps: object
+    deps_factory: OfTheRun[object] | None
     private_to: PrivateTo
 
 
@@ -81,7 +83,7 @@ def checked_options(
 
 def make_config(
     pattern: str,
-    model: ModelLike | None,
+    model: ModelOption | None,
     tools: Iterable[ToolLike],
     given: Mapping[str, Any],
     adopt: Callable[[AnyGraph], Any],
@@ -91,10 +93,10 @@ def make_config(
         pattern=pattern,
         name=given.get("name", pattern),
         description=given.get("description", ""),
-        prompt=clean(given.get("prompt", "")),
+        prompt="" if callable(prompt := given.get("prompt", "")) else clean(prompt),
         output=None if given.get("output") is str else given.get("output"),
-        model=None if model is None else as_model(model),
-        roles={role: as_model(given[role]) for role in ROLES if role in given},
+        model=None if model is None else model_or_choice(model),
+        roles={role: model_or_choice(given[role], role) for role in ROLES if role in given},
         toolbox=Toolbox(tools),
         db=db,
         store=given["store"] if "store" in given else store_for(db) if db else None,
@@ -110,9 +112,25 @@ def make_config(
         guards=list(given.get("guards", ())),
         memory=Remembering(given["memory"]) if "memory" in given else None,
         deps=given.get("deps"),
+        per_run=_per_run(given),
         private_to=given.get("private_to", "tenant"),
         adopt=adopt,
         is_taped=bool(db) and "checkpointer" not in given,
+    )
+
+
+def _per_run(given: Mapping[str, Any]) -> PerRun:
+    hooks = {
+        name: None if isinstance(hook, str) and name == "prompt" else function_of_the_run(name, hook)
+        for name in ("prompt", "select_tools", "deps_factory")
+        if (hook := given.get(name)) is not None
+    }
+    of_middleware = (tool for each in given.get("middleware", ()) for tool in getattr(each, "tools", ()))
+    return PerRun(
+        prompt=hooks.get("prompt"),
+        select_tools=hooks.get("select_tools"),
+        deps_factory=hooks.get("deps_factory"),
+        brought_tools=frozenset(map(name_of_tool, [*memory_tools(given), *of_middleware])),
     )
 
 
@@ -144,12 +162,16 @@ def saver_of(config: AgentConfig, given: Mapping[str, Any]) -> BaseCheckpointSav
 
 def _check(given: Mapping[str, Any]) -> None:
     for name in ("name", "description", "prompt"):
-        if not isinstance(given.get(name, ""), str):
+        if not (isinstance(text := given.get(name, ""), str) or (name == "prompt" and callable(text))):
             raise ConfigError(f"{name}= must be text; got a {type(given[name]).__name__}.")
     if "name" in given and not (given["name"].strip() and given["name"].isprintable()):
         raise ConfigError(f"name={given['name']!r} must be printable text, and not blank.")
     if given.get("private_to") not in ("tenant", "user", None):
         raise ConfigError(f"private_to={given['private_to']!r} must be 'tenant', 'user' or None.")
+    if "deps" in given and "deps_factory" in given:
+        raise ConfigError(
+            "Give deps= or deps_factory=, not both. The factory can return the shared objects too."
+        )
     if "output" in given:
         check_shape(given["output"])
     if "checkpointer" in given and not isinstance(given["checkpointer"], BaseCheckpointSaver | bool):

@@ -5,8 +5,10 @@ from planloom.agents.options import PatternOptions, Tools
 from planloom.authoring.pattern import Member, Pattern
 from planloom.authoring.run import PatternRun, edge, emptied, node
 from planloom.models.calling import Prompt, PromptTooLongError, bad_ending
+from planloom.models.choice import model_or_choice
 from planloom.models.model import Model, ModelLike
 from planloom.runtime.calls.agent import Report
+from planloom.runtime.config import ModelOption
 from planloom.runtime.run import T
 from planloom.state.agent import AgentState, Update
 from planloom.state.brief import Brief
@@ -23,6 +25,7 @@ __all__ = [
     "Member",
     "Model",
     "ModelLike",
+    "ModelOption",
     "Pattern",
     "PatternOptions",
     "PatternRun",
@@ -37,5 +40,6 @@ __all__ = [
     "bad_ending",
     "edge",
     "emptied",
+    "model_or_choice",
     "node",
 ]

@@ -29,7 +29,7 @@ from planloom.runtime.actions.undo import Rollback, undo_writes
 from planloom.runtime.approvals import gate
 from planloom.runtime.approvals.requests import Decision, DecisionRules
 from planloom.runtime.calls import offload
-from planloom.runtime.calls.agent import Report, delegate
+from planloom.runtime.calls.agent import Report, delegate, with_attachments
 from planloom.runtime.calls.model import ask_model, ask_whole
 from planloom.runtime.calls.results import bounded, commands_in, reply_of
 from planloom.runtime.calls.structured import ask_json
@@ -153,8 +153,11 @@ class PatternRun(RunContext):
         """Asks again for a reply that was cut off. `reserve` is the steps to leave for later."""
         return await ask_whole(self._scope, model, prompt, role, reserve=reserve)
 
-    async def ask_text(self, role: str, instructions: str, question: str, *, reserve: int = 0) -> str:
-        prompt = Prompt([SystemMessage(instructions), HumanMessage(question)], streamed=False)
+    async def ask_text(
+        self, role: str, instructions: str, question: str | Sequence[BaseMessage], *, reserve: int = 0
+    ) -> str:
+        asked = [HumanMessage(question)] if isinstance(question, str) else question
+        prompt = Prompt([SystemMessage(instructions), *asked], streamed=False)
         return (await self.ask_whole(self.model(role), prompt, role, reserve=reserve)).text.strip()
 
     async def ask_json(
@@ -177,6 +180,10 @@ class PatternRun(RunContext):
         assert self.output
         reading = await ask_json(self._scope, "model", self.output, instructions, question)
         return cast(JsonValue, as_written(reading.as_data()))
+
+    def with_attachments(self, text: str) -> list[AnyMessage]:
+        """`text` as a question, with the images and files that the user has sent. A `Brief` gets them too."""
+        return [with_attachments(text)]
 
     def steering_before(self, reply: AIMessage) -> list[AnyMessage]:
         """What the user sent meanwhile, and the model read last. Keep it just before the reply."""
@@ -278,7 +285,9 @@ class PatternRun(RunContext):
     async def undo(self, ns: str) -> Rollback:
         """Undo the writes of the child that a report's `ns` names."""
         scope, session = self._scope, self._scope.session
-        return await session.protect(undo_writes(scope.config, session.lease, session.run["id"], ns))
+        return await session.protect(
+            undo_writes(scope.config, session.lease, session.run["id"], ns, scope=scope)
+        )
 
     async def call_hook(self, name: str, hook: Callable[..., object], *args: object) -> object:
         """Call a user's function, sync or async, under the deadline. What it raises becomes a `HookError`."""

@@ -29,9 +29,12 @@ def version_of(agent: Agent[Any], *also: object) -> str:
             h.rule_of_two,
         ]
         + [(t.name, t.description, t.parameters.schema, t.conduct, t.function) for t in h.toolbox]
+        + list(filter(None, [h.per_run.prompt, h.per_run.select_tools, h.per_run.deps_factory]))
         for h in agent.agent_config.family()
     ]
-    models = [(m.name, m.window, m.settings, m.chat) for m in agent.agent_config.models()]
+    models = [
+        (m.name, m.window, m.settings, getattr(m, "choose", m.chat)) for m in agent.agent_config.models()
+    ]
     return digest(_gist([members, models, None if agent.agent_config.graph.is_pattern else agent, also]))
 
 

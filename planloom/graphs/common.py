@@ -7,7 +7,7 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import END
 from langgraph.pregel import Pregel
 
-from planloom.authoring import Member, Model, ModelLike, Pattern, edge
+from planloom.authoring import Member, Model, ModelOption, Pattern, edge, model_or_choice
 from planloom.errors import ConfigError
 from planloom.state.budget import Budget
 from planloom.state.verdict import Verdict
@@ -19,9 +19,9 @@ Verify: TypeAlias = Callable[[str, Any], bool | Verdict | Awaitable[bool | Verdi
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 
 
-def required(model: ModelLike) -> Model:
+def required(model: ModelOption) -> Model:
     """Only a team may go without a model."""
-    return model if isinstance(model, Model) else Model(model)
+    return model_or_choice(model)
 
 
 def unless_ended(target: str) -> Runnable[Any, Any]:

@@ -10,6 +10,7 @@ from planloom.authoring import (
     Agent,
     Member,
     ModelLike,
+    ModelOption,
     Pattern,
     PatternOptions,
     T,
@@ -33,7 +34,7 @@ FRESH: Update = {"plan": [], "round": 0, "replans": 0, "faults": [], "drafts": 0
 
 
 def plan_execute(
-    model: ModelLike,
+    model: ModelOption,
     tools: Tools = (),
     *,
     planner: ModelLike | Callable[[str], object] | None = None,

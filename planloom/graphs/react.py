@@ -7,7 +7,18 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
 
-from planloom.authoring import Agent, Member, Model, ModelLike, Pattern, PatternOptions, T, Tools, edge, node
+from planloom.authoring import (
+    Agent,
+    Member,
+    Model,
+    ModelOption,
+    Pattern,
+    PatternOptions,
+    T,
+    Tools,
+    edge,
+    node,
+)
 from planloom.errors import ConfigError
 from planloom.graphs.common import LOOP, Verify, required, unless_ended
 from planloom.nodes.loop.turn import act, after_thinking, partial_answer, think, verify
@@ -23,7 +34,11 @@ INSTRUCTIONS = (
 
 
 def react(
-    model: ModelLike, tools: Tools = (), *, verify: Verify | None = None, **options: Unpack[PatternOptions[T]]
+    model: ModelOption,
+    tools: Tools = (),
+    *,
+    verify: Verify | None = None,
+    **options: Unpack[PatternOptions[T]],
 ) -> Agent[T]:
     """Think, call tools, and think again until there is an answer.
 
@@ -36,10 +51,12 @@ def react(
 
 
 def reasoning(
-    model: ModelLike, tools: Tools = (), *, effort: str | None = None, **options: Unpack[PatternOptions[T]]
+    model: ModelOption, tools: Tools = (), *, effort: str | None = None, **options: Unpack[PatternOptions[T]]
 ) -> Agent[T]:
     """Let a reasoning model plan for itself. `effort` is in the provider's words, such as "low" or "high"."""
-    pattern = Pattern(reasoning, Model(model, effort=effort), tools, options, budget=LOOP, writes=True)
+    pattern = Pattern(
+        reasoning, required(model).with_effort(effort), tools, options, budget=LOOP, writes=True
+    )
     return loop(pattern, instructions="", mind="reason")
 
 
@@ -47,12 +64,12 @@ def loop(
     pattern: Pattern, check: Verify | None = None, *, instructions: str = INSTRUCTIONS, mind: str = "think"
 ) -> Agent[Any]:
     form = json_instruction(pattern.output) if pattern.output else ""
-    system = "\n\n".join(filter(None, (pattern.prompt, instructions, form)))
+    instructions = "\n\n".join(filter(None, (instructions, form)))
     is_checked = bool(check or pattern.output)
     onward = partial(after_thinking, mind=mind, is_checked=is_checked, is_write=pattern.toolbox.is_write)
 
     graph = StateGraph(LoopState)
-    graph.add_node(mind, node(think, partial_answer, system=system, is_checked=is_checked))
+    graph.add_node(mind, node(think, partial_answer, instructions=instructions, is_checked=is_checked))
     graph.add_node("act", node(act))
     graph.add_edge(START, mind)
     graph.add_conditional_edges(mind, edge(onward), ["act", mind, END, *["verify"] * is_checked])

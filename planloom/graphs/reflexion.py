@@ -4,7 +4,19 @@ from typing import Unpack
 
 from langgraph.graph import END, START, StateGraph
 
-from planloom.authoring import Agent, Member, ModelLike, Pattern, PatternOptions, T, Tools, Update, edge, node
+from planloom.authoring import (
+    Agent,
+    Member,
+    ModelLike,
+    ModelOption,
+    Pattern,
+    PatternOptions,
+    T,
+    Tools,
+    Update,
+    edge,
+    node,
+)
 from planloom.errors import ConfigError
 from planloom.graphs.common import NESTED, Graph, Verify, required, unless_ended
 from planloom.graphs.react import worker
@@ -17,7 +29,7 @@ FRESH: Update = {"trial": None, "attempts": [], "lessons": [], "reflected": 0, "
 
 
 def reflexion(
-    model: ModelLike,
+    model: ModelOption,
     tools: Tools = (),
     *,
     verify: Verify | None = None,

@@ -8,7 +8,7 @@ from langgraph.types import Send
 
 from planloom.authoring import (
     Agent,
-    ModelLike,
+    ModelOption,
     Pattern,
     PatternOptions,
     T,
@@ -43,7 +43,7 @@ _BUDGET = Budget(steps=300, tokens=4_000_000, usd=10, seconds=1800)
 
 
 def tree_of_thoughts(
-    model: ModelLike,
+    model: ModelOption,
     tools: Tools = (),
     *,
     search: Strategy = "beam",

@@ -104,7 +104,7 @@ class _Program:
         if name not in self.runner.variables:
             return _function_named(name) if name in self.functions else UNDEFINED
         if name not in self.values:
-            value, context = self.runner.variables[name], self.scope.session.tool_context
+            value, context = self.runner.variables[name], self.scope.tool_context
             if callable(value):
                 value = plain(await call_hook(self.scope, f"variable {name}", value, context))
             if await self._settled(name, version := digest(value)) != version:

@@ -36,4 +36,5 @@ def tool_search(tools: Iterable[ToolLike], *, limit: int = 5) -> list[Tool[..., 
     hidden = [
         dataclasses.replace(t, shown="when found") if t.shown == "always" else t for t in Toolbox(tools)
     ]
-    return [dataclasses.replace(tool(find_tools, effect="read"), run=None, drive=drive), *hidden]
+    finder = dataclasses.replace(tool(find_tools, effect="read"), run=None, drive=drive, finds_tools=True)
+    return [finder, *hidden]

@@ -99,6 +99,9 @@ class Model:
     def uncached(self) -> "Model":
         return Model(wrappers.uncached(self.chat_as_given), **self.options_given)
 
+    def with_effort(self, effort: str | None) -> "Model":
+        return Model(self, effort=effort)
+
     def with_provider_tools(self, tools: Sequence[dict[str, Any]]) -> "Model":
         """Those that the provider runs itself, such as its web search."""
         bound = RunnableBinding(

@@ -28,7 +28,9 @@ async def judge(run: PatternRun, task: str, answer: Any, standard: str, *, reser
     """A model's verdict, reached in a fresh context."""
     question = f"Task:\n{task}\n\nStandard:\n{standard}\n\nAnswer:\n{as_text(answer)}"
     try:
-        judgement = await run.ask_json("judge", Judgement, JUDGE, question, reserve=reserve)
+        judgement = await run.ask_json(
+            "judge", Judgement, JUDGE, run.with_attachments(question), reserve=reserve
+        )
     except UnreadableError as error:
         return Verdict(False, f"The judge gave no verdict ({error}).")
     return Verdict(judgement.passed, judgement.feedback, judgement.score)

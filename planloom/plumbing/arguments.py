@@ -1,6 +1,7 @@
 """Checks on what users pass, and on what their hooks give back."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from planloom.errors import ConfigError, HookError
@@ -25,6 +26,38 @@ def optional_function(name: str, value: F | None) -> F | None:
     if not (value is None or callable(value)):
         raise ConfigError(f"{name}= must be a function; got {value!r}.")
     return value
+
+
+def function_of_the_run(name: str, value: object) -> Callable[..., object]:
+    if callable(value):
+        try:
+            inspect.signature(value).bind("run")
+            return value
+        except ValueError:  # a builtin need not say what it takes
+            return value
+        except TypeError:
+            pass
+    got = "a function of other arguments" if callable(value) else f"a {type(value).__name__}"
+    raise ConfigError(f"{name}= takes a function of the run alone, as in lambda run: ...; got {got}.")
+
+
+def asks_for(hook: Callable[..., object], name: str, *, after: int) -> bool:
+    """Whether to pass a hook this keyword, besides its `after` positional arguments.
+
+    Only a parameter of that name, with no default and no value yet, gets it. So older hooks work as they did.
+    """
+    try:
+        signature = inspect.signature(hook)
+        bound = signature.bind_partial(*[None] * after).arguments
+    except (TypeError, ValueError):
+        return False
+    wanted = signature.parameters.get(name)
+    return bool(
+        wanted
+        and name not in bound
+        and wanted.default is wanted.empty
+        and wanted.kind in (wanted.POSITIONAL_OR_KEYWORD, wanted.KEYWORD_ONLY)
+    )
 
 
 def wrong_shape(name: str, expected: str, got: object) -> HookError:

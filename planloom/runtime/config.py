@@ -1,13 +1,14 @@
 """Everything that an agent was built with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from langgraph.store.base import BaseStore
 
 from planloom.errors import ConfigError
-from planloom.models.model import Model
+from planloom.models.choice import ModelChoice
+from planloom.models.model import Model, ModelLike
 from planloom.models.prices import no_price
 from planloom.runtime.approvals.requests import Decision, Request
 from planloom.runtime.tracing import Telemetry
@@ -25,8 +26,12 @@ from planloom.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from planloom.runtime.calls.middleware import Middleware
+    from planloom.runtime.context import RunContext
     from planloom.runtime.scope import Scope
 
+V = TypeVar("V")
+OfTheRun: TypeAlias = Callable[["RunContext"], V | Awaitable[V]]
+ModelOption: TypeAlias = ModelLike | OfTheRun[ModelLike]
 
 ROLES = ("judge", "summariser", "stronger")
 
@@ -63,6 +68,16 @@ class GraphFacts:
     types: TypeNames | None = None  # that its checkpoints may hold
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PerRun:
+    """The options that are functions of the run. A pattern shares this one object with its helpers."""
+
+    prompt: Callable[..., object] | None
+    select_tools: Callable[..., object] | None
+    deps_factory: Callable[..., object] | None
+    brought_tools: frozenset[str]  # by memory and middleware: they are not among `tools=`
+
+
 @dataclass(kw_only=True, eq=False)
 class AgentConfig:
     pattern: str
@@ -87,6 +102,7 @@ class AgentConfig:
     guards: list[Guard]
     memory: RunMemory | None
     deps: object
+    per_run: PerRun
     private_to: PrivateTo
     adopt: Callable[[AnyGraph], Any]  # makes an `Agent` of any compiled graph
     is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
@@ -96,10 +112,20 @@ class AgentConfig:
     children: list["AgentConfig"] = field(default_factory=list)
     graph: GraphFacts = field(default_factory=GraphFacts)
 
+    @property
+    def depends_on_the_run(self) -> bool:
+        hooks, models = self.per_run, (self.model, *self.roles.values())
+        return bool(hooks.prompt or hooks.select_tools or hooks.deps_factory) or any(
+            isinstance(model, ModelChoice) for model in models
+        )
+
+    def below(self) -> list["AgentConfig"]:
+        return [*self.children, *(tool.agent.agent_config for tool in self.toolbox.whole if tool.agent)]
+
     def family(self) -> Iterator["AgentConfig"]:
         """This agent and all those below it."""
         yield self
-        for child in (*self.children, *(tool.agent.agent_config for tool in self.toolbox if tool.agent)):
+        for child in self.below():
             yield from child.family()
 
     def all_tools(self) -> list[Tool[..., Any]]:
@@ -111,7 +137,8 @@ class AgentConfig:
 
     def toolbox_of(self, agent: str, tool: str) -> Toolbox | None:
         """The toolbox from which the agent of this name called this tool."""
-        return next((m.toolbox for m in self.family() if m.name == agent and m.toolbox.get(tool)), None)
+        named = (member.toolbox.whole for member in self.family() if member.name == agent)
+        return next((toolbox for toolbox in named if toolbox.get(tool)), None)
 
     def all_types(self) -> TypeNames | None:
         named = [member.graph.types for member in self.family() if member.graph.types is not None]

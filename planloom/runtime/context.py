@@ -13,14 +13,13 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langgraph.runtime import get_runtime
 from pydantic import BaseModel, JsonValue
 from typing_extensions import TypeForm
 
 from planloom.errors import ConfigError, InputError, ModelCallError
 from planloom.models.calling import Prompt
 from planloom.models.model import Specs
-from planloom.plumbing import threads
+from planloom.plumbing import pregel, threads
 from planloom.plumbing.arguments import one_of
 from planloom.plumbing.data import as_text, choices, clean, digest, plain, shorten
 from planloom.runtime.actions.execute import Invocation
@@ -53,7 +52,7 @@ from planloom.state.structured import (
     schema_of,
 )
 from planloom.tools.tool import AnyGraph, ToolLike
-from planloom.tools.toolbox import listed
+from planloom.tools.toolbox import listed, name_of_tool
 
 if TYPE_CHECKING:
     from planloom.agents.agent import Agent
@@ -100,13 +99,14 @@ class RunContext:
     @property
     def context(self) -> object:
         """As an instance of the graph's `context_schema`, if it has one."""
-        given = get_runtime().context
+        graph = pregel.running_config().get("configurable", {}).get(pregel.keys.CONFIG_KEY_RUNTIME)
+        given = graph.context if graph else None  # a rollback runs no graph
         return self._scope.session.context if given is None else given
 
     @property
     def deps(self) -> object:
-        """The live objects that this agent, or the nearest above it, was built with."""
-        return next((config.deps for config in self._scope.configs() if config.deps is not None), None)
+        """The live objects of this agent, or the nearest above it, from `deps=` or `deps_factory=`."""
+        return self._scope.deps
 
     @property
     def usage(self) -> Usage:
@@ -326,21 +326,16 @@ class RunContext:
         one_of("role", role, ("model", *ROLES))
         config = self._scope.config
         takes_prompt = (
-            config.prompt and role == "model" and not config.graph.is_pattern and asked[0].type != "system"
+            config.prompt and role == "model" and config.pattern == "graph" and asked[0].type != "system"
         )
         return [SystemMessage(config.prompt), *asked] if takes_prompt else asked
 
     def _specs(self, tools: Iterable[str | ToolLike]) -> Specs:
         toolbox, shown = self._scope.config.toolbox, []
-        for each in listed(tools):
-            name = (
-                each
-                if isinstance(each, str)
-                else getattr(each, "name", None) or getattr(each, "__name__", "")
-            )
-            if not (known := toolbox.get(str(name))):
+        for name in map(name_of_tool, listed(tools)):
+            if not (known := toolbox.whole.get(name)):
                 raise ConfigError(f"{name!r} is not among the agent's tools=. {choices(name, toolbox.names)}")
-            shown += [known] if gate.ruling(self._scope, known) != "deny" else []
+            shown += [known] if toolbox.get(name) and gate.ruling(self._scope, known) != "deny" else []
         return toolbox.specs(tuple(shown))
 
 

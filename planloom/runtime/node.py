@@ -1,6 +1,7 @@
 """Every node runs inside one of these, which makes an outcome or a pause of whatever it comes to."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import as_text, plain
 from planloom.plumbing.failures import causes
 from planloom.plumbing.pregel import PregelNode
-from planloom.runtime import guards, steering
+from planloom.runtime import guards, per_run, steering
 from planloom.runtime.approvals import interrupts
 from planloom.runtime.calls import direct  # noqa: F401 (importing it puts its watchers in place)
 from planloom.runtime.calls.text import wanting_tokens
@@ -34,6 +35,9 @@ async def run_pattern_node(node: PregelNode, value: Any, config: RunnableConfig)
     task = Task.of(config, is_managed=True)
     scope = task.scope
     with task.entered():
+        if scope.must_choose:
+            with suppress(Halt):  # the node meets it too, and knows how to end the run
+                await per_run.choose(scope)
         try:
             update: Update = await node.bound.ainvoke(value, config)
             if task.pauses:
@@ -102,6 +106,8 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
     if scope.halt:
         raise scope.halt
     scope.check()
+    if scope.must_choose:
+        await per_run.choose(scope)
     pregel.drop_repeated_answer(config)
     config = pregel.with_the_first_attempts_subgraphs(config)
     if guards.withholds_tokens(scope):

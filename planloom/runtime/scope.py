@@ -27,7 +27,8 @@ from planloom.models.model import Model
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest, plain
 from planloom.runtime.approvals.requests import StoredRequest
-from planloom.runtime.config import AgentConfig
+from planloom.runtime.config import AgentConfig, PerRun
+from planloom.runtime.deps import LiveDeps
 from planloom.runtime.lifecycle.saving import Outbox, RunSaver
 from planloom.runtime.tracing import Facts, tag_langsmith_run
 from planloom.state.agent import Exposure, Outcome, RunInfo, Status
@@ -40,6 +41,7 @@ from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import Lease
 from planloom.storage.steering import Steer
 from planloom.tools.context import ToolContext
+from planloom.tools.toolbox import Breaker
 
 if TYPE_CHECKING:
     from planloom.runtime.recording.tape import Playback, Tape
@@ -91,7 +93,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self.db, self.thread_id, self.loop = self.lease.db, self.lease.thread_id, asyncio.get_running_loop()
-        self.tool_context = ToolContext(self.run["user"], self.run["tenant"], self.context, self.thread_id)
+        self.live_deps: dict[PerRun, LiveDeps] = {}
         self.outbox = Outbox(self.lease, self.run["id"], self.all_spent, self._stop)
         self.tape: Tape | None = None
         self.meters: dict[str, Meter] = {}
@@ -155,6 +157,11 @@ class Session:
     async def drain(self) -> None:
         await asyncio.gather(*self._protected, return_exceptions=True)
 
+    async def close_deps(self) -> None:
+        """Newest first, since a child's may be made of its parent's."""
+        while self.live_deps:
+            await self.live_deps.popitem()[1].close()
+
     def _send_events_soon(self) -> None:
         if self.outbox.tape and not self.lease.is_given_back:
             self.outbox.send_soon()
@@ -187,6 +194,10 @@ class Scope:
     turn_width: int = 1  # how many results will share the next prompt
     facts: Facts = field(default_factory=dict)  # for this agent's span
     _memo: dict[Any, Any] = field(default_factory=dict)
+    # What depends on the run: see `per_run`.
+    must_choose: bool = False
+    choices: dict[tuple[str, int], object] = field(default_factory=dict)  # by the hook's name and id
+    live_deps: LiveDeps | None = None
     # What a user's graph, whose nodes write no outcome, has come to.
     halt: Halt | None = None
     is_paused: bool = False
@@ -202,6 +213,24 @@ class Scope:
         yield self.config
         if self.parent:
             yield from self.parent.configs()
+
+    @property
+    def deps(self) -> object:
+        """This agent's own, or those of the nearest above it that has any."""
+        own = self.live_deps.get() if self.live_deps else self.config.deps
+        return self.parent.deps if own is None and self.parent else own
+
+    @property
+    def tool_context(self) -> ToolContext:
+        session = self.session
+        return ToolContext(
+            session.run["user"], session.run["tenant"], session.context, session.thread_id, self.deps
+        )
+
+    def breaker(self, tool: str) -> Breaker:
+        """Clients that are made for each run may fail for one tenant and work for the rest."""
+        is_own = self.session.live_deps and self.session.run["tenant"] is not None
+        return self.config.toolbox.breakers[digest(tool, self.session.run["tenant"]) if is_own else tool]
 
     def unfenced(self) -> "Scope":
         """Only to finish the report of a write that has happened: see `ledger.report`."""

@@ -1,6 +1,11 @@
 """What a parent tells a child agent."""
 
+from typing import Any
+
+from langchain_core.messages import HumanMessage
 from pydantic import BaseModel, ConfigDict, Field
+
+_WORDS = ("text", "input_text", "tool_result")
 
 
 class Brief(BaseModel):
@@ -22,6 +27,18 @@ class Brief(BaseModel):
             "Done when": self.done_when,
         }
         return "\n\n".join([self.goal, *(f"{title}:\n{body}" for title, body in sections.items() if body)])
+
+
+def attachments(messages: object, since: str | None) -> list[dict[str, Any]]:
+    """The blocks other than text that the user has sent, from the message with that id on."""
+    found: list[dict[str, Any]] = []
+    for message in reversed(messages) if isinstance(messages, list) else ():
+        if isinstance(message, HumanMessage):
+            blocks = message.content if isinstance(message.content, list) else []
+            found[:0] = (b for b in blocks if isinstance(b, dict) and b.get("type") not in _WORDS)
+        if since and message.id == since:
+            break
+    return found
 
 
 def bullets(items: list[str]) -> str:

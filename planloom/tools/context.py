@@ -1,6 +1,6 @@
 """What a tool may know about the run that calls it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
@@ -13,3 +13,4 @@ class ToolContext:
     tenant: JsonValue = None
     context: object = None
     thread_id: str = ""
+    deps: object = field(default=None, repr=False, compare=False)

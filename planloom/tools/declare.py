@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack, get_args, get_origin, overload
 
@@ -15,7 +15,7 @@ from planloom.plumbing.data import choices
 from planloom.state.brief import Brief
 from planloom.tools import langchain_tools, parameters, signatures
 from planloom.tools.arguments import call_with_validated
-from planloom.tools.tool import Conduct, Effect, P, R, Tool
+from planloom.tools.tool import ApprovalRule, Conduct, Effect, P, R, Tool, Undo
 
 
 class ToolOptions(TypedDict, total=False):
@@ -23,12 +23,12 @@ class ToolOptions(TypedDict, total=False):
     description: str
     schema: dict[str, Any]
     effect: Effect
-    approval: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    approval: bool | ApprovalRule
     approvers: int
     expires: float | timedelta | None
     on_expiry: Literal["reject", "approve"]
     timeout: float | None
-    undo: Callable[[dict[str, Any], Any], object] | None
+    undo: Undo | None
     cache: float | None
     untrusted: bool
     private: bool
@@ -50,12 +50,12 @@ def tool(target: Any = None, /, **options: Any) -> Any:
         name, description: What the model sees. By default, the function's name and docstring.
         schema: A JSON Schema for the arguments, in place of the signature.
         effect: "read", "write" (the default) or "irreversible", which always needs approval.
-        approval: Whether a person must approve: a bool, or a function of the validated arguments.
+        approval: Whether a person must approve: a bool, `approval(args)` or `approval(args, run)`.
         approvers: How many distinct people must approve. More than one implies `approval=True`.
         expires: Seconds after which an undecided request is settled by `on_expiry`.
         on_expiry: "reject" (the default) or "approve".
         timeout: Seconds for each attempt, 120 by default. A sync function is abandoned, not killed.
-        undo: `undo(args, result)` compensates for a finished call.
+        undo: `undo(args, result)`, or `undo(args, result, run)`, compensates for a finished call.
         cache: Seconds for which a read's result is reused.
         untrusted, private: It brings in outside content, or reads sensitive data. Once a thread has seen
             both, every write needs approval.

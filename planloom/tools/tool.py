@@ -3,7 +3,17 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Generic, Literal, ParamSpec, Self, TypeAlias, TypeVar, get_args
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    get_args,
+)
 
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
@@ -21,6 +31,25 @@ ToolLike: TypeAlias = Callable[..., object] | BaseTool | AnyGraph
 Effect: TypeAlias = Literal["read", "write", "irreversible"]
 
 
+class _ApprovalOfTheRun(Protocol):
+    def __call__(self, args: dict[str, Any], /, *, run: Any) -> bool | Awaitable[bool]: ...
+
+
+class _UndoOfTheRun(Protocol):
+    def __call__(self, args: dict[str, Any], result: Any, /, *, run: Any) -> object: ...
+
+
+# `run` is passed by keyword. Its positional form is here too, since mypy matches a lambda to no protocol.
+ApprovalRule: TypeAlias = (
+    Callable[[dict[str, Any]], bool | Awaitable[bool]]
+    | Callable[[dict[str, Any], Any], bool | Awaitable[bool]]
+    | _ApprovalOfTheRun
+)
+Undo: TypeAlias = (
+    Callable[[dict[str, Any], Any], object] | Callable[[dict[str, Any], Any, Any], object] | _UndoOfTheRun
+)
+
+
 class _Unstated(float):
     """A default that can be told from the same number, written out."""
 
@@ -33,12 +62,12 @@ class Conduct:
     """How the runtime treats a tool. `tool()` documents each field."""
 
     effect: Effect = "write"
-    approval: bool | Callable[[dict[str, Any]], bool | Awaitable[bool]] | None = None
+    approval: bool | Callable[..., object] | None = None
     approvers: int = 1
     expires: float | timedelta | None = None
     on_expiry: Literal["reject", "approve"] = "reject"
     timeout: float | None = DEFAULT_TIMEOUT
-    undo: Callable[[dict[str, Any], Any], Any] | None = None
+    undo: Callable[..., object] | None = None
     cache: float | None = None
     untrusted: bool = False
     private: bool = False
@@ -114,6 +143,7 @@ class Tool(Generic[P, R]):
     agent: Any = None
     shown: Literal["always", "when found", "never"] = "always"
     calls_tools: bool = False  # a program: it is a read itself, but may make writes
+    finds_tools: bool = False  # it is how the model comes by those that are shown "when found"
     pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
     return_direct: bool = False  # its result is the answer

@@ -1,5 +1,6 @@
 """An agent's tools, by the names that the model knows them by."""
 
+import copy
 import functools
 import re
 import threading
@@ -91,7 +92,17 @@ def listed(tools: Iterable[T]) -> list[T]:
     return list(tools)
 
 
+def name_of_tool(given: object) -> str:
+    """Of a tool in any of its forms, or the name itself."""
+    return str(
+        given if isinstance(given, str) else getattr(given, "name", None) or getattr(given, "__name__", given)
+    )
+
+
 class Toolbox:
+    left_out: frozenset[str] = frozenset()  # names that this run may not use, here or in any agent below
+    _whole: "Toolbox | None" = None
+
     def __init__(self, tools: Iterable[Any]) -> None:
         self._tools: dict[str, Tool[..., Any]] = {}
         for declared in (item if isinstance(item, Tool) else tool(item) for item in listed(tools)):
@@ -125,6 +136,25 @@ class Toolbox:
     def names(self) -> list[str]:
         return list(self._tools)
 
+    @property
+    def whole(self) -> "Toolbox":
+        return self._whole or self
+
+    def without(self, names: frozenset[str]) -> "Toolbox":
+        """For one run. It shares the caches, and the other tools keep the names that the model knows."""
+        if not names:
+            return self
+        part = copy.copy(self)
+        part.left_out, part._whole = names, self
+        part._tools = {name: each for name, each in self._tools.items() if name not in names}
+        part.wire_names = {
+            t: name for t, name in self.wire_names.items() if t is read_result or t.name not in names
+        }
+        part._by_wire_name = {name: each for each, name in part.wire_names.items()}
+        part.always_shown = [each for each in self.always_shown if each.name not in names]
+        vars(part).pop("for_langchain", None)
+        return part
+
     def get(self, name: str) -> Tool[..., Any] | None:
         return self._tools.get(name) or self._by_wire_name.get(name)
 
@@ -149,8 +179,8 @@ class Toolbox:
 
     async def search(self, query: str) -> list[Tool[..., Any]]:
         """The hidden tools that share words with the query, best first."""
-        ranked = await in_thread(lambda: self._index.ranked(query)) if self._findable else []
-        return [self._findable[position] for position in ranked]
+        ranked = await in_thread(lambda: self.whole._index.ranked(query)) if self._findable else []
+        return [found for position in ranked if (found := self._findable[position]).name not in self.left_out]
 
     def cached(self, name: str, key: str) -> Result | None:
         with self._cache_lock:
@@ -163,6 +193,8 @@ class Toolbox:
     @functools.cached_property
     def for_langchain(self) -> dict[str, BaseTool]:
         """By the names that the model knows."""
+        if self._whole:
+            return {name: self._whole.for_langchain[name] for name in self._by_wire_name}
         return {name: DeclaredTool.of(declared, name) for name, declared in self._by_wire_name.items()}
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from planloom.workers.advance import SWEEP_SECONDS, Crew
 
@@ -11,8 +11,9 @@ log = logging.getLogger("planloom")
 
 
 @asynccontextmanager
-async def working(crew: Crew, concurrency: int = 8) -> AsyncIterator[None]:
-    """Work in the background. On the way out, finish what is under way."""
+async def working(crew: Crew, concurrency: int = 8, wake: asyncio.Event | None = None) -> AsyncIterator[None]:
+    """Work in the background, and at once when `wake` is set. On the way out, finish what is under way."""
+    woken = wake or asyncio.Event()
     running: dict[str, asyncio.Task[None]] = {}
 
     async def advance(thread_id: str, agent: str) -> None:
@@ -29,7 +30,10 @@ async def working(crew: Crew, concurrency: int = 8) -> AsyncIterator[None]:
                         running[thread_id] = asyncio.create_task(advance(thread_id, agent))
             except Exception as error:
                 log.warning("The sweep failed, and will be tried again: %r", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SWEEP_SECONDS):
+                    await woken.wait()
+            woken.clear()
 
     sweeper = asyncio.create_task(sweep())
     try:

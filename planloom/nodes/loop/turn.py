@@ -39,7 +39,7 @@ _LAST_STEP = (
 )
 
 
-async def think(run: PatternRun, state: LoopState, *, system: str, is_checked: bool) -> Update:
+async def think(run: PatternRun, state: LoopState, *, instructions: str, is_checked: bool) -> Update:
     if _has_handed_off(run, state):
         return run.end(None, reason="handed off", spoken=True)
     if (direct := _direct_answer(run, state)) is not None:
@@ -54,6 +54,7 @@ async def think(run: PatternRun, state: LoopState, *, system: str, is_checked: b
         notes.append(note("nudge", f"You are stuck: {stall.reason}. Try something different, or answer now."))
 
     tools = run.shown_specs(history.found_tools, pager=bool(state.get("stored_aside")))
+    system = "\n\n".join(filter(None, (run.prompt, instructions)))
     window = Window(run, history, system, state.get("summary"), tools)
     reply, notes = await _ask(run, state, window, notes)
     forced_by = reply.response_metadata.get(FORCED_BY)

@@ -25,7 +25,9 @@ async def reflect(run: PatternRun, state: ReflexionState, *, remembers: bool) ->
     )
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
-    lesson = shorten(await run.ask_text("model", _INSTRUCTIONS, question) or feedback, 2000)
+    lesson = shorten(
+        await run.ask_text("model", _INSTRUCTIONS, run.with_attachments(question)) or feedback, 2000
+    )
     if remembers:
         await remember(run, lesson)
     run.publish({"event": "lesson_learned", "lesson": lesson})

@@ -39,14 +39,14 @@ async def evaluate(run: PatternRun, tree: Tree, job: Job, search: Search) -> lis
             raise wrong_shape("evaluate", "a number", score)
         return [{"id": first, "sample": float(score)}]
     if search.scoring == "value":
-        value = await run.ask_json(
-            "judge", Value, _VALUE, f"{the_task(run)}\n\nSteps:\n{steps_so_far(tree, first)}"
-        )
+        question = run.with_attachments(f"{the_task(run)}\n\nSteps:\n{steps_so_far(tree, first)}")
+        value = await run.ask_json("judge", Value, _VALUE, question)
         return [{"id": first, "sample": value.score / 10}]
     if len(job["ids"]) == 1:
         return [{"id": first, "sample": 1.0}]
     candidates = (f"Candidate {n}:\n{steps_so_far(tree, i)}" for n, i in enumerate(job["ids"], 1))
-    vote = await run.ask_json("judge", Vote, _VOTE, "\n\n".join([the_task(run), *candidates]))
+    question = run.with_attachments("\n\n".join([the_task(run), *candidates]))
+    vote = await run.ask_json("judge", Vote, _VOTE, question)
     return [{"id": i, "sample": float(n == vote.best)} for n, i in enumerate(job["ids"], 1)]
 
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.messages import SystemMessage
 from pydantic import BaseModel, Field, create_model
 
 from planloom.authoring import PatternRun, Prompt, UnreadableError, Update
@@ -68,9 +68,13 @@ async def _ask(run: PatternRun, search: Search, question: str, failed: bool) -> 
     if not search.researcher:
         system, model = f"{run.prompt}\n\n{INSTRUCTIONS}", run.stronger_if(failed)
         return (
-            await run.ask_json("proposer", at_most(search.breadth), system, question, model=model)
+            await run.ask_json(
+                "proposer", at_most(search.breadth), system, run.with_attachments(question), model=model
+            )
         ).thoughts
-    report = await run.delegate(search.researcher, [HumanMessage(question)], reserve=0, escalated=failed)
+    report = await run.delegate(
+        search.researcher, run.with_attachments(question), reserve=0, escalated=failed
+    )
     if isinstance(report.answer, dict):
         return Thoughts.model_validate(report.answer).thoughts
     raise report.halt or UnreadableError(f"the proposer stopped ({report.status}: {report.reason})")
@@ -82,7 +86,7 @@ async def _sample_action(
     ask = "Give your answer now." if is_last else f"This is try {job['sample'] + 1} at the next action."
     messages = [
         SystemMessage(f"{run.prompt}\n\n{_ACT}".strip()),
-        HumanMessage(f"{question}\n\n{ask}"),
+        *run.with_attachments(f"{question}\n\n{ask}"),
     ]
     toolbox = run.toolbox
     found = [tool.name for tool in toolbox if tool.shown == "when found" and tool.name in question]
@@ -108,6 +112,6 @@ async def reflect(run: PatternRun, state: TreeState) -> Update:
     question = (
         f"{the_task(run)}\n\nSteps:\n{steps_so_far(state['tree'], tip['id'])}\n\n{tip.get('feedback', '')}"
     )
-    lesson = shorten(await run.ask_text("model", _REFLECT, question.strip()), 1000)
+    lesson = shorten(await run.ask_text("model", _REFLECT, run.with_attachments(question.strip())), 1000)
     run.publish({"event": "lesson_learned", "lesson": lesson})
     return {"tree": {tip["id"]: tip | {"reflection": lesson}}, "failed_path": None}

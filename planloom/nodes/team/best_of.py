@@ -74,7 +74,8 @@ async def _knockout(run: PatternRun, answers: list[str]) -> str:
     for n, challenger in enumerate(challengers):
         a, b = (best, challenger) if n % 2 == 0 else (challenger, best)
         question = f"Task:\n{run.task}\n\nAnswer A:\n{a}\n\nAnswer B:\n{b}"
-        best = a if (await run.ask_json("judge", Preference, _COMPARE, question)).better == "A" else b
+        preference = await run.ask_json("judge", Preference, _COMPARE, run.with_attachments(question))
+        best = a if preference.better == "A" else b
     return best
 
 

@@ -10,6 +10,8 @@ from planloom.state.agent import Hook
 from planloom.state.messages import conversation, with_addition
 from planloom.state.team import PipelineState
 
+_NO_WORDS = "The task is in what the user has attached."
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -24,7 +26,7 @@ async def work(run: PatternRun, state: PipelineState, *, stages: list[Stage]) ->
     if before := given.get(str(number - 1)):
         known.insert(0, f"Your input, from {before['agent']}:\n{as_text(before['answer'])}")
         brief: Work = Brief(
-            goal=run.task, why=f"You are stage {number + 1} of {len(stages)}.", decisions=known
+            goal=run.task or _NO_WORDS, why=f"You are stage {number + 1} of {len(stages)}.", decisions=known
         )
     else:
         brief = with_addition(conversation(state["messages"]), "".join(f"\n\n{text}" for text in known))

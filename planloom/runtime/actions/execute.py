@@ -64,8 +64,9 @@ class Invocation:
     is_in_doubt: bool = False  # the write raised, and its entry has no result
 
     def find(self, name: str) -> Tool[..., Any] | None:
-        is_own = self.tool and name in (self.action["name"], self.tool.name)
-        return self.tool if is_own else self.scope.config.toolbox.get(name)
+        toolbox, own = self.scope.config.toolbox, self.tool
+        is_own = own and name in (self.action["name"], own.name) and own.name not in toolbox.left_out
+        return own if is_own else toolbox.get(name)
 
     def check(self, name: str, args: dict[str, Any]) -> Call | Result:
         if tool := self.find(name):
@@ -238,7 +239,7 @@ async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Res
 
 
 def _refusal(invocation: Invocation, call: Call) -> Result | None:
-    if not invocation.retries or invocation.scope.config.toolbox.breakers[call.tool.name].allows():
+    if not invocation.retries or invocation.scope.breaker(call.tool.name).allows():
         return None
     hint = f"It was not called. Go on without it; it is tried again after {COOLDOWN:.0f} seconds."
     return failure("circuit_open", f"{call.tool.name} is unavailable: its last calls all failed.", hint)
@@ -268,7 +269,7 @@ async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bo
 async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: bool) -> _Ending:
     """Only reads and keyed writes are retried."""
     scope, tool = invocation.scope, call.tool
-    breaker, namespaces = scope.config.toolbox.breakers[tool.name], pregel.namespaces()
+    breaker, namespaces = scope.breaker(tool.name), pregel.namespaces()
     taken_before = namespaces.used
     failures = 0
     while True:
@@ -316,7 +317,7 @@ async def _result_of(invocation: Invocation, tool: Tool[..., Any], value: object
 async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
     scope, tool, task = invocation.scope, call.tool, Task.current()
     assert tool.run
-    hidden = tool.parameters.hidden(key, scope.session.tool_context)
+    hidden = tool.parameters.hidden(key, scope.tool_context)
     if injected := tool.parameters.injected:
         runtime = invocation.runtime or tool_runtime(task, invocation.action["tool_call_id"])
         hidden |= {name: fill(runtime) for name, fill in injected.items()}

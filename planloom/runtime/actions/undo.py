@@ -2,12 +2,16 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from planloom.errors import ToolError
 from planloom.plumbing import threads
+from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import digest, text_of
 from planloom.runtime.config import AgentConfig
+from planloom.runtime.lifecycle.reopening import run_of
+from planloom.runtime.scope import Scope
 from planloom.state.messages import failure, failure_in, success
 from planloom.storage import ledger, results
 from planloom.storage.leases import Lease
@@ -30,21 +34,25 @@ class Rollback:
     not_undone: list[PastAction] = field(default_factory=list)
 
 
-async def undo_writes(config: AgentConfig, lease: Lease, run_id: str, within: str = "") -> Rollback:
-    """Safe to repeat: an undo that finished, or may have, is not run again."""
+async def undo_writes(
+    config: AgentConfig, lease: Lease, run_id: str, within: str = "", *, scope: Scope | None
+) -> Rollback:
+    """Safe to repeat: an undo that finished, or may have, is not run again. `scope` is for its `run`."""
     entries = await lease.db.call(ledger.of_run, lease.db, lease.thread_id, run_id, within)
     undos = {entry.undoes: entry for entry in entries if entry.undoes}
     report = Rollback()
     for entry in reversed(entries):
         if not entry.undoes and entry.happened is not False:
-            reason = await _undo(config, lease, entry, undos.get(entry.id))
+            reason = await _undo(config, lease, entry, undos.get(entry.id), scope)
             (report.not_undone if reason else report.undone).append(
                 PastAction(entry.name, entry.args, reason)
             )
     return report
 
 
-async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry | None) -> str:
+async def _undo(
+    config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry | None, scope: Scope | None
+) -> str:
     """Undo one write, or say why not."""
     if not (entry.happened and entry.result):
         return "nobody knows whether it happened"
@@ -52,8 +60,12 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
         return _verdict(earlier)
     toolbox = config.toolbox_of(entry.agent, entry.name)
     call = toolbox and toolbox.check(entry.name, entry.args)
-    if not (isinstance(call, Call) and call.tool.conduct.undo):
+    if not (isinstance(call, Call) and (undo := call.tool.conduct.undo)):
         return "its tool declares no undo"
+    if asks_for(undo, "run", after=2):
+        if not scope:
+            return "its undo takes the run, whose checkpoints are gone"
+        undo = partial(undo, run=await run_of(scope, entry))
     db, value = lease.db, entry.result["value"]
     if "aside" in entry.result:
         value = await db.call(results.get, db, lease.thread_id, entry.result["aside"], True)
@@ -69,7 +81,7 @@ async def _undo(config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry 
     happened: bool | None
     try:
         async with asyncio.timeout(call.tool.conduct.timeout):
-            await threads.call(call.tool.conduct.undo, call.with_bound, value)
+            await threads.call(undo, call.with_bound, value)
         result, happened = success(None), True
     except Exception as error:
         result = failure(type(error).__name__, text_of(error), "")

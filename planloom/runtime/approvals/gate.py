@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from planloom.errors import ConfigError, HookError
 from planloom.models.model import Specs
 from planloom.plumbing import pregel, threads
+from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.runtime import guards
 from planloom.runtime.approvals import inbox
@@ -279,8 +280,13 @@ async def _rule_asks(scope: Scope, call: Call, reasons: list[str]) -> bool:
     if not callable(conduct.approval):
         implied = conduct.approval is None and conduct.approvers > 1
         return bool(conduct.approval) or implied or conduct.effect == "irreversible"
+    rule = conduct.approval
+    if asks_for(rule, "run", after=1):
+        from planloom.runtime.context import RunContext  # which calls the gate
+
+        rule = partial(rule, run=RunContext(scope))
     try:
-        return bool(await call_hook(scope, "approval", conduct.approval, call.with_bound))
+        return bool(await call_hook(scope, "approval", rule, call.with_bound))
     except HookError as error:
         reasons.append(f"The approval rule failed ({error.__cause__!r}), so a person must decide.")
         return True

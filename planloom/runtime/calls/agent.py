@@ -15,8 +15,9 @@ from planloom.runtime.lifecycle.finish import read_run
 from planloom.runtime.recording import tape
 from planloom.runtime.run import Run
 from planloom.runtime.scope import RunOptions, Scope
+from planloom.runtime.task import Task
 from planloom.state.agent import Status
-from planloom.state.brief import Brief
+from planloom.state.brief import Brief, attachments
 from planloom.state.budget import Halt, Usage
 from planloom.state.structured import Answered
 from planloom.storage import ledger
@@ -59,7 +60,7 @@ async def delegate(
 ) -> Report:
     """Run a child on a brief, or on this agent's own task as a conversation, keeping `reserve` steps back."""
     messages = (
-        [HumanMessage(work.text())]
+        [with_attachments(work.text())]
         if isinstance(work, Brief)
         else []
         if isinstance(work, Mapping)
@@ -110,6 +111,15 @@ async def delegate(
         run=partial(read_run, options.scope, state),
         source=outcome.get("source"),
     )
+
+
+def with_attachments(text: str) -> HumanMessage:
+    """With the images and files that this agent's own model can see."""
+    task = Task.current()
+    state = task.state()
+    summary = state.get("summary") if task.scope.config.graph.is_pattern else None
+    blocks = attachments(state.get("messages"), since=summary and summary["until"])
+    return HumanMessage([{"type": "text", "text": text}, *blocks] if blocks else text)
 
 
 async def _writes_within(scope: Scope, ns: str) -> list[str]:

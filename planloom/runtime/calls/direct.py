@@ -45,7 +45,7 @@ class ModelFacts:
         if (label, name) not in known:
             ours = (
                 m.tariff
-                for m in scope.session.config.models()
+                for m in (*scope.config.models(), *scope.session.config.models())
                 if m.provider == label and name in (m.name, None)
             )
             tariff = max(ours, key=lambda each: bool(each.stated), default=None)

@@ -12,6 +12,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -55,6 +56,17 @@ class GatedToolNode(pregel.ToolNodeSteps):
         gated.set_wrappers(threads.both_forms)
         return gated
 
+    @property
+    def tools_by_name(self) -> dict[str, BaseTool]:
+        """LangGraph lists these after a wrong name. A call of one that was left out still meets the gate."""
+        tools, turn = super().tools_by_name, _TURN.get(None)
+        if not (turn and turn.node is self and (left_out := turn.task.scope.config.toolbox.left_out)):
+            return tools
+        hidden = {name for name, tool in self.declared.items() if tool.name in left_out}
+        return {
+            name: tools[name] for name in tools if name not in hidden - {call["name"] for call in turn.calls}
+        }
+
     @contextmanager
     def around_calls(self, calls: list[ToolCall], *, is_blocking: bool) -> Iterator[None]:
         task = Task.current()
@@ -95,7 +107,7 @@ class _Turn:
     """
 
     def __init__(self, node: GatedToolNode, task: Task, calls: list[ToolCall]) -> None:
-        self.task, self.calls, self.problems = task, calls, list[BaseException]()
+        self.node, self.task, self.calls, self.problems = node, task, calls, list[BaseException]()
         order, toolbox = task.scope.memo(TaskOrder), task.scope.config.toolbox
         writes = [
             name not in node.declared or toolbox.may_write(node.declared[name])

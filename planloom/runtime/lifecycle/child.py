@@ -76,6 +76,7 @@ async def started_as_child(
         send_event=parent.send_event or conf[keys.CONFIG_KEY_RUNTIME].stream_writer,
         outcome=outcome,
         run=run,
+        must_choose=config.depends_on_the_run or bool(parent.config.toolbox.left_out),
     )
     conf |= {
         pregel.SCOPE: scope,

@@ -200,7 +200,7 @@ def caller_in(conf: Mapping[str, Any]) -> dict[str, Any]:
 
 def caller_of(conf: Mapping[str, Any], options: RunOptions | None = None) -> Caller:
     """Whom the call names."""
-    named = caller_in(conf) if options is None or options.caller is None else options.caller
+    named = conf if options is None or options.caller is None else options.caller
     is_operator = named.get("tenant") is None and named.get("user") is None
     return OPERATOR if is_operator else Caller.of(named.get("tenant"), named.get("user"))
 

@@ -69,7 +69,8 @@ async def started(
     caller = inputs.caller_of(conf, options)
     # Before the lease, which would show a stranger that the thread is busy.
     if db.durable and caller is not owners.OPERATOR:
-        claim = None if given is None or isinstance(given, Command) else caller.as_owner(config.private_to)
+        is_resume = given is None or (isinstance(given, Command) and given.resume is not None)
+        claim = None if is_resume else caller.as_owner(config.private_to)
         await db.call(partial(owners.admit, db, thread_id, caller, claim, is_node=bool(ns)))
     try:
         async with holding(db, thread_id, ns) as lease:
@@ -84,7 +85,7 @@ async def started(
             if ns:
                 conf |= {"checkpoint_ns": ns, keys.CONFIG_KEY_RESUMING: admitted.is_resuming}
             failure: BaseException | None = None
-            lease.before_release = lambda: finish(scope, failure)
+            lease.before_release = lambda: _leave(scope, failure)
             try:
                 with scope.traced():
                     yield Started(scope, admitted.input, conf)
@@ -94,6 +95,13 @@ async def started(
     except ThreadBusyError:
         await db.call(resuming.explain_if_decided, db, thread_id, getattr(given, "resume", None))
         raise
+
+
+async def _leave(scope: Scope, failure: BaseException | None) -> None:
+    try:
+        await finish(scope, failure)  # which waits for any write that is using them
+    finally:
+        await scope.session.close_deps()
 
 
 def subgraph_namespace(config: AgentConfig, conf: dict[str, Any]) -> tuple[str, str]:
@@ -210,6 +218,7 @@ class Admission:
             daily=config.daily,
             outcome=admitted.outcome,
             halt=admitted.halt,
+            must_choose=config.depends_on_the_run,
         )
 
     async def _load(self) -> Saved | None:
