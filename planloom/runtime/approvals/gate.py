@@ -233,7 +233,7 @@ async def announce_decisions(scope: Scope) -> list[Event]:
     for stored in session.requests.values():
         if not (decision := stored.decision) or stored.status != "decided":
             continue
-        request, is_new = stored.shown, not stored.decision_announced
+        request, is_new = stored.request, not stored.decision_announced
         event: Event = {
             "event": "request_decided",
             "request_id": request.id,
@@ -267,7 +267,7 @@ async def _decision(scope: Scope, stored: StoredRequest) -> Decision:
     request = stored.shown
     if not (stored.decision and stored.settled_at):
         await announce(scope, stored)
-        pregel.pause(request.model_dump(mode="json"), request.id, DECISION_SCHEMA)
+        pregel.pause(stored.as_interrupt(), request.id, DECISION_SCHEMA)
     if telemetry := scope.session.config.telemetry:
         telemetry.waited(
             request.type, stored.decision.type, (stored.settled_at - request.created_at).total_seconds()

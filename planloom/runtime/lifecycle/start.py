@@ -17,7 +17,7 @@ from planloom.errors import ConfigError, ThreadBusyError, UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.runtime import guards
-from planloom.runtime.approvals import inbox, resuming
+from planloom.runtime.approvals import chat_ui, inbox, resuming
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs, replacing
@@ -152,12 +152,15 @@ class Admission:
     called_at: str
     snapshot: Callable[[RunSaver, RunnableConfig], Awaitable[StateSnapshot]] = field(kw_only=True)
     is_rewind: bool = False
+    names_the_head: bool = False
 
     async def admit(self, given: Any) -> Admitted:
         saved = await self._load()
         if saved and saved.run and "owner" in saved.run:
             inputs.caller_of(self.conf, self.options).require_access(self.lease.thread_id, saved.run["owner"])
         carries_on = given is None or isinstance(given, Command) or bool(saved and self._is_repeat(saved))
+        if saved and not carries_on and (self.config.graph.is_pattern or self.lease.db.durable):
+            given = replacing.without_placeholders(given)
         admitted = await (self.resume(given, saved) if carries_on else self.start(given, saved))
         admitted.exposure |= saved.exposure if saved else {}
         kept = admitted.row.configurable if admitted.row else {}
@@ -230,6 +233,7 @@ class Admission:
         )
         if head and wanted == head.id and not conf.get("checkpoint_ns"):
             conf["checkpoint_id"] = wanted = None  # UIs name the latest checkpoint; that is no rewind
+            self.names_the_head = True
         if wanted:
             saved, self.is_rewind = await Saved.load(self.saver, lease.thread_id, lease.ns, wanted), True
         if self.saver:
@@ -307,6 +311,8 @@ class Admission:
         run, outcome = saved.run, saved.outcome
         if not (self.lease.ns or self.is_rewind):
             await db.call(self._require_no_lost_start, run)
+            if resuming.is_a_dismissal(given) and (self.config.graph.is_pattern or db.durable):
+                given = None if await db.call(resuming.dismiss, db, thread_id, run["id"]) else given
         row = await db.call(runs.find, db, thread_id, run["id"])
         admitted = Admitted(
             run=run,
@@ -319,6 +325,8 @@ class Admission:
             opening={"rewound": True} if self.is_rewind else {},
             outcome=outcome,
         )
+        if self.is_rewind:
+            resuming.require_no_stale_click(given, admitted.requests)
         goes_on = self.is_out_of_budget(admitted) and self._has_more_budget(admitted)
         if (goes_on or not outcome) and (self.config.graph.is_pattern or db.durable):
             saved.require_same_shape(self.config.graph, thread_id)
@@ -341,6 +349,9 @@ class Admission:
         """Record a resume's decisions, and hand the graph those that it does not read from their rows."""
         db, thread_id, run_id = self.lease.db, self.lease.thread_id, admitted.run["id"]
         shown = await self.still_shown(saved, admitted)
+        if given and self.saver and self.names_the_head and len(resuming.listed_decisions(given.resume)) > 1:
+            seen = await self.snapshot(self.saver, saved.point.config)
+            given = replace(given, resume=chat_ui.keyed_by_request(given.resume, seen, admitted.requests))
         if self.lease.ns and self.saver:
             answers = await resuming.from_parent(self.conf, self.saver, admitted.requests, shown)
         else:
