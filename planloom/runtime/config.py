@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from langgraph.store.base import BaseStore
@@ -112,7 +113,7 @@ class AgentConfig:
     children: list["AgentConfig"] = field(default_factory=list)
     graph: GraphFacts = field(default_factory=GraphFacts)
 
-    @property
+    @cached_property
     def depends_on_the_run(self) -> bool:
         hooks, models = self.per_run, (self.model, *self.roles.values())
         return bool(hooks.prompt or hooks.select_tools or hooks.deps_factory) or any(

@@ -311,7 +311,7 @@ class Admission:
         run, outcome = saved.run, saved.outcome
         if not (self.lease.ns or self.is_rewind):
             await db.call(self._require_no_lost_start, run)
-            if resuming.is_a_dismissal(given) and (self.config.graph.is_pattern or db.durable):
+            if given and resuming.is_a_dismissal(given) and (self.config.graph.is_pattern or db.durable):
                 given = None if await db.call(resuming.dismiss, db, thread_id, run["id"]) else given
         row = await db.call(runs.find, db, thread_id, run["id"])
         admitted = Admitted(
