@@ -40,7 +40,7 @@ from planloom.runtime.lifecycle.users_graph import going_on_at_once
 from planloom.runtime.recording.fork import Prefix, starting_input
 from planloom.runtime.run import Run, T
 from planloom.runtime.scope import RunOptions
-from planloom.state.agent import AgentInput
+from planloom.state.agent import AgentInput, context_jsonschema, named_by_assistant
 from planloom.state.budget import Budget, stated
 from planloom.state.events import Event
 from planloom.state.messages import is_note
@@ -323,6 +323,10 @@ class Agent(StateAccess, Generic[T]):
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         return AgentInput if self.agent_config.graph.is_pattern else super().get_input_schema(config)
 
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        is_ours = self.agent_config.graph.is_pattern and self.context_schema is None
+        return context_jsonschema() if is_ours else super().get_context_jsonschema()
+
     def _started(
         self, given: Any, config: RunnableConfig, merged: RunnableConfig, saver: Saver | None, context: object
     ) -> AbstractAsyncContextManager[Started]:
@@ -332,6 +336,8 @@ class Agent(StateAccess, Generic[T]):
         options.context = options.context if context is None else context
         if options.context is None and self.agent_config.graph.is_pattern and pregel.is_nested(conf):
             options.context, options.needs_no_context = conf[pregel.keys.CONFIG_KEY_RUNTIME].context, True
+        if "assistant_id" in config.get("configurable", ()) and not pregel.is_nested(conf):
+            conf |= named_by_assistant(context, is_pattern=self.agent_config.graph.is_pattern)
         options.given_keys = config.get("configurable", ())
         admitting = partial(self._admission, snapshot=self._snapshot)
         return started(self.agent_config, given, conf, options, saver, admitting)

@@ -18,6 +18,8 @@ from planloom.runtime.scope import RunOptions
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 
+_UNSHOWN = ("step_finished", "request_opened", "request_decided", "text_discarded", "run_ended")
+
 
 class Standing(NamedTuple):
     """With neither, the run is at a static breakpoint."""
@@ -69,7 +71,7 @@ def _show_event(event: object, status: Status) -> None:
             say("passed" if passed else "refused", feedback, "green" if passed else "red")
         case {"event": "lesson_learned", "lesson": lesson}:
             say("lesson", lesson, "magenta")
-        case {"event": "step_finished"}:
+        case {"event": name} if name in _UNSHOWN:
             pass
         case _:
             _show_other(event)
