@@ -16,8 +16,7 @@ from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.words import WordIndex
 from planloom.state.agent import Exposure
 from planloom.storage.connect import connect
-from planloom.storage.leases import writing_for
-from planloom.storage.store import store_for
+from planloom.storage.store import Reindexed, store_for
 
 Kind: TypeAlias = Literal["fact", "episode", "example"]
 Namespace: TypeAlias = tuple[str, ...]
@@ -140,10 +139,9 @@ class Memory:
         """Those that were kept with no model, or another one, would otherwise never be found."""
         while items := self._store.search(where, filter={"embedded_by": {"$ne": self._model}}, limit=_PAGE):
             mark = {"embedded_by": self._model}
-            with writing_for(None):  # they are not this thread's words, to be erased with it
-                self._store.batch(
-                    [PutOp(item.namespace, item.key, item.value | mark, ["text"]) for item in items]
-                )
+            self._store.batch(
+                [PutOp(item.namespace, item.key, Reindexed(item.value | mark), ["text"]) for item in items]
+            )
 
     @functools.cached_property
     def _model(self) -> str:

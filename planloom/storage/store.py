@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
-from langgraph.store.base import BaseStore, Op, PutOp, Result, SearchOp
+from langgraph.store.base import BaseStore, GetOp, Op, PutOp, Result, SearchOp
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
@@ -25,6 +25,10 @@ from planloom.storage.sqlite.database import Sqlite
 # For this transaction only: pgvector may be installed in another schema than ours.
 _FIND_PGVECTOR = """SELECT set_config('search_path', concat(current_setting('search_path'), ',',
     extnamespace::regnamespace), true) FROM pg_extension WHERE extname = 'vector'"""
+
+
+class Reindexed(dict[str, object]):
+    """A value that is put again only for its vector. It is not its writer's, and revives no deleted item."""
 
 
 class _Store(BaseStore):
@@ -68,7 +72,7 @@ class _OnPostgres(_Store):
             _record_writers(self.db, sql, ops, lease)
             if index:
                 sql(_FIND_PGVECTOR)
-            return PostgresStore(connection, index=index).batch(ops)
+            return PostgresStore(connection, index=index).batch([*_without_revivals(self.db, sql, ops)])
 
         return self.db.transact_on(work)
 
@@ -111,7 +115,7 @@ class _OnSqlite(_Store):
                         ".".join(op.namespace),
                         op.key,
                     )
-            return _Joined(self.db.connection, index=index).batch(ops)
+            return _Joined(self.db.connection, index=index).batch([*_without_revivals(self.db, sql, ops)])
 
         return _for_these(self.db, ops).transact(work)
 
@@ -137,7 +141,7 @@ def _record_writers(db: Database, sql: Sql, ops: list[Op], lease: Lease | None) 
         item = ".".join(op.namespace), op.key
         if op.value is None:
             sql("DELETE FROM planloom_memories WHERE prefix = ? AND key = ?", *item)
-        elif lease:
+        elif lease and not isinstance(op.value, Reindexed):
             # No fence stops code that has outlived its run.
             if not sql(
                 f"SELECT 1 FROM planloom_runs WHERE thread_id = ? LIMIT 1{db.for_share}", lease.thread_id
@@ -148,6 +152,15 @@ def _record_writers(db: Database, sql: Sql, ops: list[Op], lease: Lease | None) 
                 lease.thread_id,
                 *item,
             )
+
+
+def _without_revivals(db: Database, sql: Sql, ops: list[Op]) -> Iterator[Op]:
+    exists = f"SELECT 1 FROM store WHERE prefix = ? AND key = ?{db.for_update}"
+    for op in ops:
+        if isinstance(op, PutOp) and isinstance(op.value, Reindexed):
+            yield op if sql(exists, ".".join(op.namespace), op.key) else GetOp(op.namespace, op.key)
+        else:
+            yield op
 
 
 def written_by(db: Database, thread_id: str) -> list[tuple[tuple[str, ...], str]]:

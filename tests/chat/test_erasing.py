@@ -32,7 +32,9 @@ from planloom.testing import ScriptedModel, call
 from planloom.workers.advance import Crew
 from tests.once.test_first_release import threads_file
 from tests.once.test_formats import restore
+from tests.operate import payer
 from tests.operate.test_web import mounted, sign_in
+from tests.operate.test_workers import working
 from tests.support.agents import APPROVE, ask, one_call_model, payments, thread
 from tests.support.bank import OWN_SHAPES, SHAPES, Bank, paying_agent
 from tests.support.commands import planloom
@@ -158,6 +160,15 @@ def require_vectors_to_go(db):
     assert connect(db).query("SELECT key FROM store_vectors") == [{"key": kept.id}]
     Threads(db, **ANN).erase_all()
     assert connect(db).query("SELECT key FROM store_vectors") == []
+
+    def embed_during_an_erase(texts):
+        if MARK in texts:
+            Threads(db, **ANN).erase_all()
+        return [[1.0, 2.0] for _ in texts]
+
+    Memory(db).remember(MARK, **ANN)
+    assert Memory(db, embeddings=embed_during_an_erase).recall("anything", **ANN) == []
+    assert marked(db) == set()
 
 
 def test_vectors_go_with_their_memories(sqlite):
@@ -290,6 +301,22 @@ def test_a_frozen_holder_in_another_process_brings_nothing_back(db, tmp_path, wi
     assert isinstance(child.result(), LeaseLostError)
     assert marked(db) == set()
     assert len(Bank(tmp_path / "bank").payments) == (window != "before the claim")
+
+
+def test_a_worker_in_mid_write_keeps_nothing_and_works_on(postgres, tmp_path):
+    agent, inbox, bank = payer.agent(postgres), Inbox(postgres), Bank(tmp_path / "t")
+    (hold := tmp_path / "hold").touch()
+    with working(postgres, tmp_path):
+        for _ in range(2):
+            agent.submit(MARK, thread_id="t", context={"note": MARK})
+        inbox.approve(wait_for(inbox.pending)[0].id, by="ops")
+        wait_for(lambda: bank.payments)
+        Threads(postgres).erase("t")
+        hold.unlink()
+        wait_for(lambda: inbox.audit()[-1].event == "late_result")
+        agent.submit("Next.", thread_id="next")
+        assert [request.thread_id for request in wait_for(inbox.pending)] == ["next"]
+    assert (marked(postgres), len(bank.payments)) == (set(), 1)
 
 
 def test_forks_and_threads_that_a_tool_started_go_with_their_source(db):
