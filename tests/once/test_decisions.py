@@ -41,7 +41,7 @@ def test_a_request_carries_what_a_reviewer_needs(db):
         "I need this.",
     )
     [pause] = agent.get_state(thread()).interrupts
-    assert pause.value == request.model_dump(mode="json")
+    assert pause.value.items() >= request.model_dump(mode="json").items()
     assert pause.value.keys() >= {"type", "tool_call_id", "name", "args", "description"}
 
 

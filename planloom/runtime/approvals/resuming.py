@@ -195,7 +195,7 @@ def is_a_dismissal(given: object) -> bool:
 
 
 def dismiss(db: Database, thread_id: str, run_id: str) -> bool:
-    """Cancel the run, if it waits for a decision. At a node's own `interrupt()`, LangGraph's meaning stays."""
+    """Cancel the run, if it waits for a decision. A node's own `interrupt()` is left to LangGraph."""
     requests = inbox.current(db, thread_id, run_id).values()
     if waits := any(s.status == "pending" and s.request.type != "interrupt" for s in requests):
         steering.remove(db, thread_id)
