@@ -136,7 +136,7 @@ def test_every_write_of_a_graph_and_its_children_is_fenced(db, unfenced):
 def test_a_write_that_forgets_the_fence_is_refused_all_the_same(db):
     lease = leases.Lease(connect(db), "t", "")
     lease.acquire()
-    lease.db.query("INSERT INTO planloom_approvers VALUES ('ann', 'a')")
+    lease.db.query("INSERT INTO planloom_approvers (name, token_hash) VALUES ('ann', 'a')")
     lapse_leases(db)
     (rival := leases.Lease(connect(db), "t", "")).acquire()
 
