@@ -6,10 +6,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export LANGGRAPH_CLI_NO_ANALYTICS := 1
 export LANGGRAPH_NO_VERSION_CHECK := true
 
-.PHONY: demo studio test test-install test-live chaos chaos-workers bench lint
+.PHONY: demo chat studio test test-install test-live chaos chaos-workers bench lint
 
 demo: .venv/.core
 	@$(BIN)/planloom demo $(ARGS)
+
+chat: .venv/.web
+	@$(BIN)/python -m examples.support_chat
 
 studio: .venv/.dev
 	$(BIN)/langgraph dev $(ARGS)
@@ -44,6 +47,10 @@ lint: .venv/.dev
 	@echo "Setting up .venv, which takes a minute the first time."
 	@$(PYTHON) -m venv .venv
 	@$(INSTALL) --editable '.[anthropic,openai]'
+	@touch $@
+
+.venv/.web: .venv/.core
+	@$(INSTALL) --editable '.[web]'
 	@touch $@
 
 .venv/.dev: .venv/.core

@@ -1,0 +1,1 @@
+"""A support chat for two shops. Start it with `python -m examples.support_chat`."""
