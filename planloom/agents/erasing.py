@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from langgraph.store.base import BaseStore, Item, PutOp
 from pydantic import JsonValue
 
-from planloom.kits.memory import MEMORIES, Namespace, shelf_of, tenant_mark
+from planloom.kits.memory import MEMORIES, Namespace, is_for, shelf_of, tenant_mark
 from planloom.plumbing.data import digest
 from planloom.runtime.approvals.requests import DecisionRules, Request, StoredRequest
 from planloom.storage import owners, queue, retention, runs
@@ -55,7 +55,7 @@ def erase_owner(db: Postgres | Sqlite, view: View) -> None:
         erase_threads(db, [row["thread_id"] for row in owned])
         for user in map(json.loads, {view.caller.user, *(row["user_id"] for row in owned)}):
             for shelf in (shelf_of(tenant, user), *(_lessons(row["agent"], tenant, user) for row in named)):
-                _delete(store, ((item.namespace, item.key) for item in _items(store, shelf)))
+                _delete(store, ((i.namespace, i.key) for i in _items(store, shelf) if is_for(tenant, i)))
         if view.caller.user == NOBODY:
             _delete(store, ((i.namespace, i.key) for i in _items(store, MEMORIES, tenant_mark(tenant))))
 

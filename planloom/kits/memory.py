@@ -82,17 +82,20 @@ class Memory:
         self, query: str = "", *, user: JsonValue = None, tenant: JsonValue = None, limit: int = 5
     ) -> list[Recollection]:
         """The memories that best fit the query; with no query, the newest."""
-        return self._search(self._shelf(user, tenant), query, limit)
+        return self._search(self._shelf(user, tenant), tenant, query, limit)
 
     def forget(self, id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> bool:
         """Delete one memory, and say whether there was one."""
-        return self._delete(self._shelf(user, tenant), get_args(Kind), id)
+        return self._delete(self._shelf(user, tenant), tenant, get_args(Kind), id)
 
     def forget_all(self, *, user: JsonValue = None, tenant: JsonValue = None) -> None:
         """Delete every memory of this user, or this tenant."""
         self._require_owner(user, tenant)
-        while items := self._store.search(self._shelf(user, tenant), limit=_PAGE):
-            self._store.batch([PutOp(item.namespace, item.key, None) for item in items])
+        spared = 0
+        while items := self._store.search(self._shelf(user, tenant), limit=_PAGE, offset=spared):
+            theirs = [PutOp(item.namespace, item.key, None) for item in items if is_for(tenant, item)]
+            self._store.batch(theirs)
+            spared += len(items) - len(theirs)
 
     def _require_owner(self, user: JsonValue, tenant: JsonValue) -> None:
         if (user if self._per == "user" else tenant) in (None, ""):
@@ -114,13 +117,14 @@ class Memory:
         )
         return key
 
-    def _delete(self, shelf: Namespace, kinds: Sequence[Kind], key: str) -> bool:
-        found = [kind for kind in kinds if key.isalnum() and self._store.get((*shelf, kind), key)]
-        for kind in found:
-            self._store.delete((*shelf, kind), key)
+    def _delete(self, shelf: Namespace, tenant: JsonValue, kinds: Sequence[Kind], key: str) -> bool:
+        items = (self._store.get((*shelf, kind), key) for kind in kinds if key.isalnum())
+        found = [item for item in items if item and is_for(tenant, item)]
+        for item in found:
+            self._store.delete(item.namespace, key)
         return bool(found)
 
-    def _search(self, where: Namespace, query: str, limit: int) -> list[Recollection]:
+    def _search(self, where: Namespace, tenant: JsonValue, query: str, limit: int) -> list[Recollection]:
         query = _storable(query[:LONGEST_MEMORY]).strip()
         if not query:
             items = self._newest_first(where)[:limit]
@@ -130,7 +134,7 @@ class Memory:
         else:
             items = self._newest_first(where)
             items = [items[n] for n in WordIndex(item.value["text"] for item in items).ranked(query)[:limit]]
-        return list(map(_read, items))
+        return [_read(item) for item in items if is_for(tenant, item)]
 
     def _newest_first(self, where: Namespace) -> list[SearchItem]:
         return sorted(self._store.search(where, limit=SEARCHED_BY_WORDS), key=lambda item: -item.value["at"])
@@ -162,7 +166,12 @@ def shelf_of(tenant: JsonValue, user: JsonValue) -> Namespace:
 
 def tenant_mark(tenant: JsonValue) -> dict[str, str]:
     """In each memory, since a user's shelf does not show its tenant."""
-    return {"tenant": shelf_of(tenant, None)[-1]}
+    return {"tenant": digest(plain(tenant))}
+
+
+def is_for(tenant: JsonValue, item: Item) -> bool:
+    """Tenants 42 and "42" share a shelf, and only the mark tells them apart. Older items have none."""
+    return item.value.get("tenant") in (None, tenant_mark(tenant)["tenant"], tenant_mark(None)["tenant"])
 
 
 def _read(item: Item) -> Recollection:

@@ -82,15 +82,15 @@ class Remembering:
 
     async def recall(self, query: str) -> list[dict[str, str]]:
         """Search what you have kept from earlier conversations."""
-        scope = Task.current().scope
-        found = await in_thread(self.memory._search, self._shelf(scope.session.run), query, RECALLED_BY_TOOL)
+        run = (scope := Task.current().scope).session.run
+        found = await in_thread(self.memory._search, self._shelf(run), run["tenant"], query, RECALLED_BY_TOOL)
         absorb(scope, self._exposure_of(found))
         return [{"id": item.id, "kind": item.kind, "text": item.text} for item in found]
 
     async def forget(self, id: str, idempotency_key: str) -> str:
         """Delete a memory that is wrong, or that the user wants gone. Get its id from recall."""
-        shelf = self._shelf(Task.current().scope.session.run)
-        deleted = await in_thread(self.memory._delete, shelf, ("fact", "episode"), id)
+        shelf = self._shelf(run := Task.current().scope.session.run)
+        deleted = await in_thread(self.memory._delete, shelf, run["tenant"], ("fact", "episode"), id)
         return "Forgotten." if deleted else "There is no such memory now."
 
     def _keep(self, scope: Scope, kind: Kind, text: str, key: str = "") -> str:
@@ -105,7 +105,11 @@ class Remembering:
 
         def best(kind: str, *shelves: Namespace) -> list[Recollection]:
             places = [(*shelf, kind) for shelf in dict.fromkeys(shelves)]
-            found = [item for place in places for item in memory._search(place, task, memory._at_start)]
+            found = [
+                item
+                for place in places
+                for item in memory._search(place, run["tenant"], task, memory._at_start)
+            ]
             return found[: memory._at_start]
 
         shared = memory._shelf(None, run["tenant"]), memory._shelf(None, None)

@@ -246,6 +246,16 @@ def test_memories_lessons_and_cached_reads_stay_with_their_tenant(db):
     assert all(f"marzipan {n}" in recalled for n in (2, 3, 4))
 
 
+def test_tenants_that_differ_only_as_json_keep_their_memories_apart(db):
+    memory = Memory(db, per="tenant")
+    number, _ = memory.remember("Likes tea.", tenant=42), memory.remember("Likes milk.", tenant="42")
+
+    assert [item.text for item in memory.recall("likes", tenant="42")] == ["Likes milk."]
+    assert not memory.forget(number, tenant="42")
+    memory.forget_all(tenant="42")
+    assert (memory.recall(tenant="42"), [item.id for item in memory.recall(tenant=42)]) == ([], [number])
+
+
 def test_a_token_keeps_its_tenant_which_is_json_or_else_text(sqlite):
     [number], [text] = (payer(sqlite).run("Pay.", tenant=tenant).pending for tenant in (42, "42"))
     web = TestClient(inbox_app(sqlite), "http://localhost")

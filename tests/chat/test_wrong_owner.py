@@ -12,13 +12,13 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from langgraph.types import Command, StateUpdate
 
-from planloom import Agent, Inbox, Threads, create_agent, react
+from planloom import Inbox, Threads, create_agent, react
 from planloom.errors import ThreadAccessError
 from planloom.kits import Memory
 from planloom.plumbing.data import digest
 from planloom.storage import approvers
 from planloom.storage.connect import connect
-from planloom.web import inbox_app
+from planloom.web import agent_app, inbox_app
 from tests.support.agents import APPROVE, ask, one_call_model, payments
 from tests.support.stored import stored_by_table
 
@@ -93,6 +93,18 @@ def inbox_requests(thread_id, request_id, csrf):
     }
 
 
+def agent_app_requests(thread_id, request_id):
+    """For each route, the path and body of each request to send."""
+    run = {"threadId": thread_id, "runId": "r", "messages": []}
+    says = {"messages": [{"id": "m", "role": "user", "content": "Hi."}]}
+    approves = {"resume": [{"interruptId": request_id, "status": "resolved", "payload": {"approved": True}}]}
+    return {
+        "POST /": [("/", run), ("/", run | says), ("/", run | approves)],
+        "GET /threads/{thread_id:path}/events": [(f"/threads/{thread_id}/events", None)],
+        "POST /threads/{thread_id:path}/cancel": [(f"/threads/{thread_id}/cancel", {})],
+    }
+
+
 LISTS = {"pending", "audit", "list", "runs", "prune", "erase_all"}  # these may find nothing, and not raise
 SHOW_NO_THREAD = {"GET /sign-in", "POST /sign-in", "POST /sign-out"}
 
@@ -158,6 +170,17 @@ def walk_the_web_inbox(web, csrf, thread_id, request_id):
         assert status == 200 or re.sub(f"{request_id}|{thread_id}", "nosuch", got.text) == other.text
 
 
+def walk_the_agent_app(app, thread_id, request_id):
+    requests = agent_app_requests(thread_id, request_id)
+    assert {f"{verb} {route.path}" for route in app.routes for verb in route.methods - {"HEAD"}} == {
+        *requests
+    }
+    for route, sent in requests.items():
+        for path, body in sent:
+            got = TestClient(app).request(route.split()[0], path, json=body)
+            assert (route, got.status_code, got.json()) == (route, 404, {"error": "You have no such thread."})
+
+
 def a_customers_threads(constructor, db, private_to):
     """The agent, what it has paid, and a request on each thread (or on another, if it has none)."""
     model, (pay, paid) = one_call_model("pay", to=SECRET), payments(undo=lambda args, result: paid.clear())
@@ -185,13 +208,13 @@ def test_the_wrong_owner_learns_nothing_and_changes_nothing(db, tmp_path, constr
     agent, paid, request_ids = a_customers_threads(constructor, db, private_to)
     web, csrf = signed_in(db, "42")
     before = stored_by_table(db)
-    assert isinstance(agent, Agent)
 
     for thread_id, request_id in request_ids.items():
         walk(agent, agent_calls(thread_id, request_id, who), TAKE_NO_THREAD.split())
         walk(Inbox(db, tenant="42"), inbox_calls(thread_id, request_id))
         walk(Threads(db, **who), threads_calls(thread_id, tmp_path / "run.json"))
         walk_the_web_inbox(web, csrf, thread_id, request_id)
+        walk_the_agent_app(agent_app(agent, authenticate=lambda request: who), thread_id, request_id)
 
     assert stored_by_table(db) == before
     assert (paid, (tmp_path / "run.json").exists()) == ([SECRET], False)
