@@ -47,8 +47,8 @@ class IncompatibleThreadError(PlanloomError, RuntimeError):
     """What is stored comes from a newer Planloom, or from a graph of another shape."""
 
 
-class ThreadBusyError(PlanloomError, RuntimeError):
-    """Another caller is running this thread."""
+class ThreadBusyError(PlanloomError):
+    """Another caller is running this thread. It is no `RuntimeError`, so that a `RetryPolicy` retries it."""
 
 
 class LeaseLostError(ThreadBusyError):

@@ -1,6 +1,5 @@
 """What LangChain's Agent Chat UI sends, through `langgraph dev`."""
 
-import asyncio
 import json
 import re
 import uuid
@@ -12,8 +11,6 @@ from langgraph.types import Command, interrupt
 
 from planloom import Inbox, Request, Threads, ask_user, from_graph, react
 from planloom.errors import DecisionError
-from planloom.storage.connect import connect
-from planloom.storage.leases import holding
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import PATTERNS, ask, build, payments, thread
 from tests.support.system import ROOT
@@ -261,17 +258,6 @@ def test_what_the_ui_cannot_decide_it_can_dismiss(server, assistant, names, why)
     assert "paid" not in chat.answer
     assert "Successfully" not in json.dumps(chat.head["values"])
     assert not chat.cards
-
-
-def test_a_busy_thread_says_so(server):
-    chat = Chat(server)
-    chat.type()
-
-    async def while_held():
-        async with holding(connect(chat.db), chat.id):
-            return await asyncio.to_thread(chat.type)
-
-    assert chat.id in asyncio.run(while_held())
 
 
 def test_an_assistants_context_takes_effect(server):

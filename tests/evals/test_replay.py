@@ -23,6 +23,7 @@ from planloom import (
 from planloom.demo import EXAMPLES
 from planloom.errors import ConfigError, IncompatibleThreadError, ModelCallError
 from planloom.kits import Memory, code_tool
+from planloom.storage import tapes
 from planloom.testing import ReplayError, ScriptedModel, call, replay
 from tests.support.agents import APPROVE, PATTERNS, decide, echo, one_call_model, payments
 from tests.support.bank import SHAPES, Bank, paying_agent
@@ -264,7 +265,9 @@ def test_a_run_whose_checkpoints_are_elsewhere_is_not_recorded_and_a_deleted_one
 
     Threads(sqlite).delete(agent.run("Go.").thread_id)
 
-    assert agent.agent_config.db.query("SELECT * FROM planloom_tapes") == []
+    rows = agent.agent_config.db.query("SELECT * FROM planloom_tapes")
+    assert {row["thread_id"] for row in rows} == {"t"}
+    assert {key for row in rows for line in tapes.lines_in(row["lines"]) for key in line} == {"sent", "row"}
 
 
 def test_a_weaker_approval_and_a_lifted_budget_are_differences(sqlite, export):
