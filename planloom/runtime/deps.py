@@ -52,7 +52,7 @@ class LiveDeps:
         held = AsyncExitStack()
         try:
             self._made.set_result(await self._enter(held))
-            await asyncio.wrap_future(self._released)
+            await asyncio.shield(asyncio.wrap_future(self._released))
         except BaseException as error:
             if not self._made.done():
                 self._made.set_exception(error)

@@ -6,6 +6,9 @@ from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.load import dumps
+from langchain_core.tools import tool as langchain_tool
 
 from planloom import (
     Inbox,
@@ -143,6 +146,44 @@ def test_they_are_closed_when_a_stream_is_abandoned(build, factory, log):
     stream.close()
 
     assert (log[0], log[-1]) == ("open acme", "close acme")
+
+
+def test_they_are_closed_when_the_loop_ends_with_a_stream_still_open(factory, log, caplog):
+    agent, kept = react(ScriptedModel(obliging), [look_up], deps_factory=factory), []
+
+    async def leave():
+        kept.append(
+            agent.astream({"messages": "Help"}, {"configurable": {"tenant": "acme"}}, stream_mode="updates")
+        )
+        await anext(kept[0])
+
+    asyncio.run(leave())
+
+    assert (log[0], log[-1]) == ("open acme", "close acme")
+    assert "InvalidStateError" not in caplog.text
+
+
+@every_loop
+def test_a_langchain_tool_gets_the_very_object_and_its_callbacks_are_not_shown_it(build):
+    client, got, traced = {"lock": threading.Lock(), "key": "sk-live-marker"}, [], []
+
+    class Tracer(BaseCallbackHandler):
+        def on_tool_start(self, serialized, input_str, **more):
+            traced.append(f"{input_str} {dumps(more.get('inputs'))}")
+
+    @langchain_tool
+    def look_up(order: str, ctx: ToolContext) -> str:
+        """Find an order."""
+        got.append(ctx.deps)
+        return "ok"
+
+    build(ScriptedModel(obliging), [look_up], deps=client).invoke(
+        {"messages": "Help"}, {"callbacks": [Tracer()]}
+    )
+
+    assert got[0] is client
+    assert "order" in traced[0]
+    assert "sk-live-marker" not in traced[0]
 
 
 def test_a_write_under_way_keeps_them_when_its_caller_is_cancelled(factory, log, sqlite):

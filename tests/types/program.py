@@ -10,6 +10,7 @@ from planloom import (
     Agent,
     Budget,
     Run,
+    RunContext,
     Verdict,
     checks,
     create_agent,
@@ -77,3 +78,25 @@ Guard(result=takes_one)  # mistake
 pay("ann", "five")  # mistake
 current_run().end("Done.", status="done")  # mistake
 is_done = react(model).run("Go.").status == "done"  # mistake
+
+
+async def prompt_for(run: RunContext) -> str:
+    return f"You work for {run.tenant}."
+
+
+def is_large(args: dict[str, int], *, run: RunContext) -> bool:
+    return args["cents"] > 100
+
+
+react(lambda run: model if run.tenant else "openai:gpt-5", [pay], prompt=prompt_for, judge=lambda run: model)
+plan_execute(model, [pay], prompt=lambda run: run.task, select_tools=lambda run: ["pay"])
+create_agent(lambda run: model, system_prompt=prompt_for, deps_factory=lambda run: {run.thread_id: 1})
+from_graph(builder, model=lambda run: model, select_tools=lambda run: [pay])
+tool(pay, approval=lambda args: args["cents"] > 100, undo=lambda args, result: None)
+tool(pay, approval=lambda args, run: run.tenant == "acme", undo=lambda args, result, run: run.deps)
+tool(pay, approval=is_large)
+react(model, prompt=lambda run: 5)  # mistake
+react(model, select_tools=["pay"])  # mistake
+react(model, select_tools=lambda run: run.tennant)  # mistake
+react(model, deps_factory=lambda: 5)  # mistake
+react(lambda run: 5)  # mistake
