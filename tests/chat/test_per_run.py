@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from langchain.agents.middleware import wrap_model_call
+from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
@@ -26,6 +27,7 @@ from planloom import (
     tool_node,
     tree_of_thoughts,
 )
+from planloom.authoring import PatternRun
 from planloom.errors import ConfigError, HookError
 from planloom.kits import Memory, code_tool, tool_search
 from planloom.plumbing.arguments import asks_for
@@ -282,6 +284,49 @@ def test_each_run_pays_the_price_of_its_own_model(build):
         usage = agent.run("Help", tenant=price).usage
         assert usage.usd == pytest.approx(usage.tokens * price / 1e6)
         assert usage.usd > 0
+
+
+@every_loop
+def test_a_member_pays_the_price_of_the_model_that_it_chooses(build):
+    member = build(lambda run: Model(ScriptedModel(obliging), price={"input": 5, "output": 5}), [])
+    usage = (
+        teams.pipeline([member, react(Model(ScriptedModel(obliging), price={"input": 5, "output": 5}))])
+        .run("Help")
+        .usage
+    )
+
+    assert usage.usd == pytest.approx(usage.tokens * 5 / 1e6)
+
+
+def test_a_chosen_model_is_given_the_agents_effort_and_the_providers_own_tools():
+    search, seen = {"type": "web_search"}, []
+
+    @tool(effect="read")
+    def look():
+        seen.append(PatternRun.current().model())
+
+    inner = ScriptedModel([call("look"), "Done."])
+
+    @wrap_model_call
+    def scripted(request, handler):
+        return handler(request.override(model=inner))
+
+    chat = ChatOpenAI(model="gpt-5", api_key="unused")
+    reasoning(lambda run: chat, [look, search], effort="low", middleware=[scripted]).run("Help")
+
+    assert seen[0].settings == Model(chat, effort="low").settings | {"tools": [search]}
+
+
+@every_loop
+def test_a_write_can_be_rolled_back_after_its_tool_has_been_left_out(build, sqlite):
+    allowed, undone = ["pay"], []
+    pay = tool(lambda: "paid", name="pay", undo=lambda args, result, run: undone.append(run.tenant))
+    agent = build(ScriptedModel([call("pay"), "Done."]), [pay], select_tools=lambda run: allowed, db=sqlite)
+    agent.run("Pay", thread_id="t", tenant="acme")
+    allowed.clear()
+    agent.rollback("t")
+
+    assert undone == ["acme"]
 
 
 @every_loop

@@ -314,6 +314,8 @@ class Admission:
             if given and resuming.is_a_dismissal(given) and (self.config.graph.is_pattern or db.durable):
                 given = None if await db.call(resuming.dismiss, db, thread_id, run["id"]) else given
         row = await db.call(runs.find, db, thread_id, run["id"])
+        if not row and db.durable:  # a checkpointer of the user's own outlives an erase
+            await db.call(runs.require_not_erased, db.query, thread_id)
         admitted = Admitted(
             run=run,
             input=None,
