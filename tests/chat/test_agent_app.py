@@ -15,15 +15,17 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from planloom import Inbox, Threads, Verdict, ask_user, create_agent, from_graph, react, tool
+from planloom import Inbox, Threads, Verdict, ask_user, create_agent, from_graph, react, teams, tool
 from planloom.errors import ConfigError
 from planloom.guards import Guard
 from planloom.storage import queue
+from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
 from planloom.web import agent_app
 from planloom.web.agui.app import LONGEST_BODY
 from tests.support.agents import build, one_call_model, payments
 from tests.support.agui import Client, served
+from tests.support.stored import everything_stored
 from tests.support.system import wait_for
 
 ANN, BOB, EVE = "ann@acme", "bob@acme", "ann@globex"
@@ -451,3 +453,48 @@ def test_an_agent_that_cannot_be_served_is_refused_at_once(sqlite):
     for options, fix in [({}, "db="), ({"db": sqlite, "private_to": None}, "private_to=")]:
         with pytest.raises(ConfigError, match=fix):
             agent_app(react(ScriptedModel(), **options), authenticate=by_header)
+
+
+def test_an_expired_request_cannot_be_approved_and_is_abandoned(serve, sqlite):
+    pay, paid = payments(expires=600)
+    chat = serve(react(one_call_model("pay", to="x"), [pay], db=sqlite))
+    interrupt = paused(chat)
+    assert "expiresAt" in interrupt
+    connect(sqlite).query(
+        """UPDATE planloom_requests SET expires_at = 0,
+        ticket = json_set(ticket, '$.request.expires_at', '2020-01-01T00:00:00Z')"""
+    )
+
+    late = events(chat.post(resume=answer(interrupt, {"approved": True})))
+    abandoned = events(chat.post(resume=[{"interruptId": interrupt["id"], "status": "cancelled"}]))
+
+    assert (late[-1]["code"], abandoned[-1]["result"], paid) == ("already_decided", "done", [])
+
+
+def test_two_calls_of_a_teams_member_are_decided_together(serve, sqlite):
+    pay, paid = payments()
+    model = ScriptedModel([[call("pay", to="x"), call("pay", to="y")], "One is paid."])
+    billing = react(model, [pay], name="billing", description="Pays.")
+    other = react(ScriptedModel(), name="other", description="All else.")
+    chat = serve(teams.handoffs([billing, other], db=sqlite))
+    first, second = (client := chat.client()).run("Pay both.")["interrupts"]
+
+    done = client.run(resume=answer(first, {"approved": True}) + answer(second, {"approved": False}))
+
+    assert (shown(done)[-1], shown(done).count("One is paid."), len(paid)) == ("One is paid.", 1, 1)
+    assert chat.client().run()["messages"] == done["messages"]
+
+
+def test_a_thread_that_is_erased_in_mid_answer_ends_its_stream_and_leaves_nothing(serve, db):
+    chat = serve(react(Halting([WORDS], go=(go := threading.Event())), db=db))
+    body = {"threadId": "t", "runId": "r", "messages": [user("zebra-41")]}
+
+    with httpx.stream("POST", chat.url, json=body, headers={"authorization": ANN}, timeout=60) as live:
+        lines = live.iter_lines()
+        assert any('two "' in line for line in lines)
+        Threads(db, tenant="acme").erase("t")
+        go.set()
+        assert '"cancelled"' in "".join(lines)
+
+    assert "zebra-41" not in everything_stored(db)
+    assert chat.client().run()["messages"] == []

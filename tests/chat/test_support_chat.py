@@ -88,8 +88,8 @@ def test_a_customer_reloads_approves_and_erases_and_nobody_else_sees_her_thread(
         expect(threads).to_have_count(0)
         assert page.request.delete(hers.replace("#", "threads/")).status == 404
     press(page, "New conversation")
-    press(page, "Where is my order?")
-    expect(replies.last).to_contain_text("bike lamp")
+    press(page, "I would like a refund.")
+    expect(page.locator(".card")).to_contain_text("7710")
     press(page, "Stop")
     expect(page.get_by_role("status")).to_have_text("Stopped.")
     page.set_viewport_size({"width": 375, "height": 700})
