@@ -498,3 +498,14 @@ def test_a_thread_that_is_erased_in_mid_answer_ends_its_stream_and_leaves_nothin
 
     assert "zebra-41" not in everything_stored(db)
     assert chat.client().run()["messages"] == []
+
+
+def test_a_plan_is_confirmed_but_not_edited(serve, sqlite):
+    pay, paid = payments(approval=False)
+    chat = serve(build("plan_execute", one_call_model("pay", to="x"), [pay], db=sqlite, review=True))
+    interrupt = paused(chat)
+
+    edited = events(chat.post(resume=answer(interrupt, {"approved": True, "editedArgs": {"steps": []}})))
+    chat.post(resume=answer(interrupt, {"approved": True}))
+
+    assert (interrupt["reason"], edited[-1]["code"], paid) == ("confirmation", "invalid_resume", ["x"])
