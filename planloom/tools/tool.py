@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import (
+    TYPE_CHECKING,
     Any,
     Generic,
     Literal,
@@ -23,6 +24,9 @@ from planloom.plumbing.data import choices
 from planloom.state.messages import Action, Result
 from planloom.tools.arguments import Parameters
 
+if TYPE_CHECKING:
+    from planloom.runtime.context import RunContext
+
 P = ParamSpec("P")
 R = TypeVar("R")
 AnyGraph: TypeAlias = Pregel[Any, Any, Any, Any]
@@ -32,21 +36,23 @@ Effect: TypeAlias = Literal["read", "write", "irreversible"]
 
 
 class _ApprovalOfTheRun(Protocol):
-    def __call__(self, args: dict[str, Any], /, *, run: Any) -> bool | Awaitable[bool]: ...
+    def __call__(self, args: dict[str, Any], /, *, run: "RunContext") -> bool | Awaitable[bool]: ...
 
 
 class _UndoOfTheRun(Protocol):
-    def __call__(self, args: dict[str, Any], result: Any, /, *, run: Any) -> object: ...
+    def __call__(self, args: dict[str, Any], result: Any, /, *, run: "RunContext") -> object: ...
 
 
 # `run` is passed by keyword. Its positional form is here too, since mypy matches a lambda to no protocol.
 ApprovalRule: TypeAlias = (
     Callable[[dict[str, Any]], bool | Awaitable[bool]]
-    | Callable[[dict[str, Any], Any], bool | Awaitable[bool]]
+    | Callable[[dict[str, Any], "RunContext"], bool | Awaitable[bool]]
     | _ApprovalOfTheRun
 )
 Undo: TypeAlias = (
-    Callable[[dict[str, Any], Any], object] | Callable[[dict[str, Any], Any, Any], object] | _UndoOfTheRun
+    Callable[[dict[str, Any], Any], object]
+    | Callable[[dict[str, Any], Any, "RunContext"], object]
+    | _UndoOfTheRun
 )
 
 
