@@ -79,6 +79,8 @@ if not TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(f"planloom.{home}"), name)
+        if name == "prompts":
+            return import_module("planloom.prompts")
         raise AttributeError(f"module 'planloom' has no attribute {name!r}")
 
 

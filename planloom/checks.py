@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from planloom.authoring.run import PatternRun
 from planloom.errors import ConfigError
-from planloom.nodes.checks import judge
+from planloom.nodes.checks import calls_being_checked, judge
 from planloom.plumbing.data import as_text
 from planloom.plumbing.threads import in_thread
 from planloom.state.structured import UnreadableError, read_as
@@ -56,7 +56,8 @@ def rubric(standard: str) -> Callable[[str, object], Awaitable[Verdict]]:
     """The agent's `judge` model decides, in a fresh context. Each check costs a step."""
 
     async def check(task: str, answer: object) -> Verdict:
-        return await judge(PatternRun.current(), task, answer, standard)
+        run = PatternRun.current()
+        return await judge(run, task, answer, standard, await calls_being_checked(run))
 
     return check
 

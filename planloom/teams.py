@@ -49,11 +49,6 @@ __all__ = ["best_of", "debate", "handoffs", "map_reduce", "pipeline", "route", "
 
 _TEAM = Budget(steps=300, tokens=8_000_000, usd=20, seconds=3600)
 _MAP = Budget(steps=5000, tokens=50_000_000, usd=100, seconds=7200)
-_SUPERVISE = (
-    "You lead a team, whose agents are your tools. Split the task, and give each agent a brief that stands "
-    "alone, as it sees nothing else. Hand out all the work that can run side by side in the same turn. "
-    "Read each result's status. When you have what you need, answer the user yourself."
-)
 
 
 def route(model: ModelOption, agents: Sequence[Graph], **options: Unpack[PatternOptions[T]]) -> Agent[T]:
@@ -133,7 +128,7 @@ def supervisor(
     team = [member.agent for member in _by_name(agents).values()]
     return loop(
         Pattern(supervisor, required(model), [*team, *tools], options, budget=_TEAM, writes=True),
-        instructions=_SUPERVISE,
+        roles=["supervisor"],
     )
 
 

@@ -55,7 +55,6 @@ def test_a_plan_of_tool_steps_costs_two_model_calls():
         (plan(say("a", 1), say("b", "${a[x]}")), "malformed reference"),
         (plan(*(say(f"s{n}", n) for n in range(201))), "the limit is 200"),
         (plan({"id": "a"}), "either a `goal`, or a `tool`"),
-        (plan(), "empty plan"),
         ("First I will look it up.", "malformed plan"),
     ],
 )

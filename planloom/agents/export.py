@@ -59,6 +59,8 @@ def recording_of(db: Postgres | Sqlite, thread_id: str) -> Recording:
         budgets=[opening["budget"] for opening in openings if "budget" in opening],
         limits=run.budget,
         texts={short: text for line in lines for short, text in line.get("texts", {}).items()},
+        edition=openings[0].get("edition", 1),
+        prompts={role: text for line in lines for role, text in line.get("prompts", {}).items()},
         entries=_Entries(db, thread_id, saved).of(lines),
         ending=Ending(status=run.status, reason=run.reason, answer=run.answer),
     )

@@ -9,6 +9,7 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from typing_extensions import TypeForm
 
+from planloom import prompts
 from planloom.errors import ConfigError
 from planloom.kits.memory import Memory
 from planloom.kits.remembering import Remembering
@@ -43,6 +44,7 @@ class Options(TypedDict, Generic[T], total=False):
     description: str
     prompt: str | OfTheRun[str]
     select_tools: OfTheRun[Iterable[str | ToolLike]] | None
+    prompts: Mapping[str, str]
     output: TypeForm[T] | None
     db: str | None
     checkpointer: BaseCheckpointSaver[Any] | bool | None
@@ -94,6 +96,7 @@ def make_config(
         name=given.get("name", pattern),
         description=given.get("description", ""),
         prompt="" if callable(prompt := given.get("prompt", "")) else clean(prompt),
+        prompts=_prompts(given.get("prompts", {})),
         output=None if given.get("output") is str else given.get("output"),
         model=None if model is None else model_or_choice(model),
         roles={role: model_or_choice(given[role], role) for role in ROLES if role in given},
@@ -117,6 +120,17 @@ def make_config(
         adopt=adopt,
         is_taped=bool(db) and "checkpointer" not in given,
     )
+
+
+def _prompts(given: object) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"prompts= takes a dict, as in {{'planner': '...'}}; got a {type(given).__name__}.")
+    for role, text in given.items():
+        if role not in prompts.__all__:
+            raise ConfigError(f"prompts= has no role {role!r}. {choices(role, prompts.__all__)}")
+        if not isinstance(text, str):
+            raise ConfigError(f"prompts[{role!r}] must be text; got a {type(text).__name__}.")
+    return {role: clean(text) for role, text in given.items()}
 
 
 def _per_run(given: Mapping[str, Any]) -> PerRun:

@@ -13,6 +13,7 @@ from planloom.runtime.run import T
 from planloom.state.agent import AgentState, Update
 from planloom.state.brief import Brief
 from planloom.state.budget import Halt
+from planloom.state.evidence import Call
 from planloom.state.messages import Action, Result
 from planloom.state.structured import UnreadableError
 
@@ -21,6 +22,7 @@ __all__ = [
     "Agent",
     "AgentState",
     "Brief",
+    "Call",
     "Halt",
     "Member",
     "Model",

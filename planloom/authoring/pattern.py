@@ -26,6 +26,7 @@ from planloom.runtime.config import GraphFacts
 from planloom.runtime.node import run_pattern_node
 from planloom.state.agent import Update
 from planloom.state.budget import Budget
+from planloom.state.evidence import Call
 from planloom.state.structured import Shape
 from planloom.tools.declare import tool
 from planloom.tools.tool import AnyGraph, Tool
@@ -124,6 +125,7 @@ class Pattern:
         fresh_state: Update,
         members: Mapping[str, Sequence["Member"]] | None = None,
         model_nodes: Iterable[str] = (),
+        calls_of: Callable[[Any], list[Call]] | None = None,
     ) -> Agent[Any]:
         """The graph's state extends `AgentState`, and a node ends the run with `run.end`.
 
@@ -131,6 +133,7 @@ class Pattern:
             fresh_state: What each new run resets.
             members: The agents that each node delegates to.
             model_nodes: Nodes that begin with a model call. One statement saves their start and its step.
+            calls_of: The tool calls in a state, for a parent's checks, if `messages` does not hold them.
         """
         config, members = self._config, members or {}
         config.children += [member.agent.agent_config for group in members.values() for member in group]
@@ -153,6 +156,7 @@ class Pattern:
                 for name, spec in graph.nodes.items()
             },
             fresh_state=fresh_state,
+            calls_of=calls_of,
         )
         compiled = graph.compile(
             checkpointer=saver_of(config, self._given), store=config.store, name=config.name

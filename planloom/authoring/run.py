@@ -1,6 +1,7 @@
 """A pattern's nodes and routers, and what they may ask of their run."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -17,11 +18,13 @@ from langgraph.config import get_config
 from langgraph.store.base import BaseStore, SearchItem
 from pydantic import BaseModel, JsonValue
 
+from planloom import prompts
 from planloom.authoring.futures import TaskFutures
 from planloom.errors import ConfigError
 from planloom.models.calling import Prompt
 from planloom.models.model import Model, Specs
 from planloom.plumbing import pregel
+from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import digest
 from planloom.runtime import guards, steering
 from planloom.runtime.actions.execute import Invocation
@@ -29,7 +32,7 @@ from planloom.runtime.actions.undo import Rollback, undo_writes
 from planloom.runtime.approvals import gate
 from planloom.runtime.approvals.requests import Decision, DecisionRules
 from planloom.runtime.calls import offload
-from planloom.runtime.calls.agent import Report, delegate, with_attachments
+from planloom.runtime.calls.agent import Report, delegate, standing_writes, with_attachments
 from planloom.runtime.calls.model import ask_model, ask_whole
 from planloom.runtime.calls.results import bounded, commands_in, reply_of
 from planloom.runtime.calls.structured import ask_json
@@ -41,9 +44,11 @@ from planloom.state.agent import AgentState, Status, Update
 from planloom.state.brief import Brief
 from planloom.state.budget import Halt, Meter
 from planloom.state.events import Event
+from planloom.state.evidence import Call
 from planloom.state.messages import STEERED, Action, Result
 from planloom.state.plan import Step, plan_faults
 from planloom.state.structured import Shape, UnreadableError, as_written
+from planloom.tools.returns import result_schema
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Toolbox
 
@@ -134,6 +139,22 @@ class PatternRun(RunContext):
     def is_cancelled(self) -> bool:
         return self._scope.session.cancelled
 
+    @property
+    def replays_first_release(self) -> bool:
+        """The patterns then ask and decide as that release did, or its exports would not replay."""
+        playback = self._scope.session.options.playback
+        return bool(playback and playback.edition == 1)
+
+    def instructions(self, *roles: str) -> str:
+        """Those of `planloom.prompts` for these roles, or the user's in their place."""
+        replaced, tape = self._scope.config.prompts, self._scope.session.tape
+
+        def of(role: str) -> str:
+            ours: str = getattr(prompts, role)
+            return replaced[role] if role in replaced else tape.wording(role, ours) if tape else ours
+
+        return "\n\n".join(filter(None, map(of, roles)))
+
     def has_role(self, role: str) -> bool:
         return role in self._scope.config.roles
 
@@ -192,6 +213,10 @@ class PatternRun(RunContext):
     def shown_tools(self, found: Sequence[str] = ()) -> list[Tool[..., object]]:
         """Those that the policy permits, with any hidden ones that a search has `found`."""
         return gate.shown_tools(self._scope, found)
+
+    def result_schema(self, tool: Tool[..., object]) -> dict[str, Any] | None:
+        """The JSON schema of what it returns, from its annotation or its server."""
+        return result_schema(tool)
 
     def shown_specs(self, found: Sequence[str] = (), *, pager: bool = False) -> Specs:
         """The same for a `Prompt`, and with `pager` the tool that reads offloaded results."""
@@ -289,9 +314,27 @@ class PatternRun(RunContext):
             undo_writes(scope.config, session.lease, session.run["id"], ns, scope=scope)
         )
 
-    async def call_hook(self, name: str, hook: Callable[..., object], *args: object) -> object:
-        """Call a user's function, sync or async, under the deadline. What it raises becomes a `HookError`."""
-        return await call_hook(self._scope, name, hook, *args)
+    async def call_hook(
+        self, name: str, hook: Callable[..., object], *args: object, **offered: object
+    ) -> object:
+        """Call a user's function, sync or async, under the deadline. What it raises becomes a `HookError`.
+
+        It is also given `run`, and any of `offered`, if it has a parameter of that name with no default.
+        """
+        offered["run"] = RunContext(self._scope)
+        wanted = {key: value for key, value in offered.items() if asks_for(hook, key, after=len(args))}
+        return await call_hook(
+            self._scope, name, functools.partial(hook, **wanted) if wanted else hook, *args
+        )
+
+    async def writes(self) -> list[Call]:
+        """Those of this agent and its children, in this run, that have not been undone."""
+        return await standing_writes(self._scope)
+
+    def take_back(self, reply: BaseMessage) -> None:
+        """Its text was streamed, but is not for the user after all."""
+        self.publish({"event": "text_discarded", "message_id": str(reply.id)})
+        self._scope.session.last_said = None
 
     async def record(self, name: str, find_out: Callable[[], Awaitable[T]]) -> T:
         """Plain data from outside the run. A replay gives it from the tape, and never calls `find_out`."""

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
+from planloom import prompts
 from planloom.agents.agent import Agent
 from planloom.errors import ConfigError, ModelCallError
 from planloom.evals.cases import Case
@@ -11,7 +12,7 @@ from planloom.evals.scorers import Scorer, expected_of
 from planloom.evals.trials import Trial
 from planloom.graphs.react import reasoning
 from planloom.models.model import ModelLike, as_model
-from planloom.nodes.checks import JUDGE, Judgement
+from planloom.nodes.checks import Judgement
 from planloom.plumbing.data import as_text, digest
 from planloom.state.verdict import Verdict
 
@@ -31,7 +32,7 @@ class Preference(BaseModel):
 
 def rubric(model: ModelLike, standard: str = "") -> Scorer:
     """The model decides whether the answer meets the case's `rubric`, or else `standard`."""
-    judge = reasoning(model, prompt=JUDGE, output=Judgement)
+    judge = reasoning(model, prompt=prompts.judge, output=Judgement)
 
     def standard_of(case: Case) -> str:
         if not (case.rubric or standard):

@@ -18,7 +18,7 @@ from planloom.plumbing.data import digest
 
 def version_of(agent: Agent[Any], *also: object) -> str:
     """Covers options, models, and the bodies of nodes, tools and hooks, but not the code that those call."""
-    members = [
+    members: list[list[object]] = [
         [
             h.graph.shape,
             h.prompt,
@@ -29,7 +29,7 @@ def version_of(agent: Agent[Any], *also: object) -> str:
             h.rule_of_two,
         ]
         + [(t.name, t.description, t.parameters.schema, t.conduct, t.function) for t in h.toolbox]
-        + list(filter(None, [h.per_run.prompt, h.per_run.select_tools, h.per_run.deps_factory]))
+        + list(filter(None, [h.prompts, h.per_run.prompt, h.per_run.select_tools, h.per_run.deps_factory]))
         for h in agent.agent_config.family()
     ]
     models = [

@@ -10,12 +10,14 @@ from langgraph.pregel import Pregel
 from planloom.authoring import Member, Model, ModelOption, Pattern, edge, model_or_choice
 from planloom.errors import ConfigError
 from planloom.state.budget import Budget
+from planloom.state.evidence import Call
 from planloom.state.verdict import Verdict
 
 LOOP = Budget(steps=50, tokens=2_000_000, usd=5, seconds=900)
 NESTED = Budget(steps=100, tokens=4_000_000, usd=10, seconds=1800)
 
-Verify: TypeAlias = Callable[[str, Any], bool | Verdict | Awaitable[bool | Verdict]]
+_Judged: TypeAlias = bool | Verdict | Awaitable[bool | Verdict]
+Verify: TypeAlias = Callable[[str, Any], _Judged] | Callable[[str, Any, list[Call]], _Judged]
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 
 

@@ -23,7 +23,7 @@ from planloom.graphs.react import worker
 from planloom.nodes.reflexion.attempt import attempt, best_so_far, check
 from planloom.nodes.reflexion.lessons import recall, reflect, undo
 from planloom.plumbing.arguments import optional_function, whole_number
-from planloom.state.reflexion import ReflexionState
+from planloom.state.reflexion import ReflexionState, calls_of
 
 FRESH: Update = {"trial": None, "attempts": [], "lessons": [], "reflected": 0, "standing_writes": []}
 
@@ -42,7 +42,7 @@ def reflexion(
     """Attempt, check, write a lesson, and attempt again in a clean context. It takes no irreversible tools.
 
     Args:
-        verify: `verify(task, answer)`. Without it the model judges itself, and the outcome says so.
+        verify: `verify(task, answer[, calls])`. Without it the model judges itself, and the outcome says so.
         patience: Also stop after this many attempts with no higher score.
         actor: The agent, or the model, that makes each attempt. By default, ReAct with these tools.
         remember: Keep the lessons in the store, for later threads of the same user and tenant.
@@ -64,7 +64,7 @@ def reflexion(
         remembers=remember,
         writes=any(tool.writes for tool in reachable),
     )
-    return pattern.compile(graph, fresh_state=FRESH, members={"attempt": [member]})
+    return pattern.compile(graph, fresh_state=FRESH, members={"attempt": [member]}, calls_of=calls_of)
 
 
 def _graph(

@@ -1,7 +1,7 @@
 """Tree of Thoughts: select, propose in parallel, grow the tree, score in parallel, and select again."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Unpack, get_args
+from typing import TypeAlias, Unpack, get_args
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Send
@@ -24,12 +24,12 @@ from planloom.graphs.react import worker
 from planloom.nodes.search.branch import to_examine, to_propose
 from planloom.nodes.search.evaluate import evaluate, observe, verify
 from planloom.nodes.search.grow import grow, partial_answer
-from planloom.nodes.search.propose import INSTRUCTIONS, Thoughts, propose, reflect
+from planloom.nodes.search.propose import Thoughts, propose, reflect
 from planloom.nodes.search.select import select
 from planloom.nodes.search.strategies import Scoring, Search, Strategy
 from planloom.plumbing.arguments import one_of, optional_function, whole_number
 from planloom.state.budget import Budget
-from planloom.state.tree import ROOT, TreeState
+from planloom.state.tree import ROOT, TreeState, calls_of
 
 FRESH: Update = {
     "tree": emptied({ROOT: {"id": ROOT, "parent": None, "depth": 0, "text": ""}}),
@@ -39,6 +39,7 @@ FRESH: Update = {
     "best_path": [],
 }
 
+_Texts: TypeAlias = Sequence[str] | Awaitable[Sequence[str]]
 _BUDGET = Budget(steps=300, tokens=4_000_000, usd=10, seconds=1800)
 
 
@@ -54,7 +55,7 @@ def tree_of_thoughts(
     samples: int = 1,
     threshold: float | None = None,
     rollouts: int = 8,
-    propose: Callable[[str, list[str]], Sequence[str] | Awaitable[Sequence[str]]] | None = None,
+    propose: Callable[[str, list[str]], _Texts] | Callable[[str, list[str], list[str]], _Texts] | None = None,
     evaluate: Callable[[str, list[str]], float | Awaitable[float]] | None = None,
     key: Callable[[str, list[str]], object] | None = None,
     verify: Verify | None = None,
@@ -67,7 +68,7 @@ def tree_of_thoughts(
         scoring, samples: The model scores each thought ("value") or picks the best ("vote"), this many times.
         threshold: Thoughts that score below it are dropped, but for "mcts". A model scores from 0 to 1.
         rollouts: How many paths "mcts" follows to their end.
-        propose, evaluate, key, verify: Verifys; see docs/patterns.md.
+        propose, evaluate, key, verify: Hooks; see docs/patterns.md.
     """
     pattern = Pattern(tree_of_thoughts, required(model), tools, options, budget=_BUDGET)
     require_reads_only("tree_of_thoughts", pattern)
@@ -93,10 +94,10 @@ def tree_of_thoughts(
         key=optional_function("key", key),
         verify=optional_function("verify", verify),
         acts=uses_tools and search == "mcts",
-        researcher=worker(pattern, None, "proposer", Thoughts, INSTRUCTIONS) if researches else None,
+        researcher=worker(pattern, None, "proposer", Thoughts) if researches else None,
     )
     members = {"propose": [settings.researcher]} if settings.researcher else {}
-    return pattern.compile(_graph(settings), fresh_state=FRESH, members=members)
+    return pattern.compile(_graph(settings), fresh_state=FRESH, members=members, calls_of=calls_of)
 
 
 def _graph(search: Search) -> StateGraph[TreeState]:

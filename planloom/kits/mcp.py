@@ -128,7 +128,16 @@ def _declare(server: "Server", remote: BaseTool, believes_hints: bool, labels: T
         "schema": schema,
         "effect": "read" if believes_hints and hints.get("read_only_hint") else "write",
     }
-    return tool(call_with_key, **options | labels) if is_keyed else tool(call, **options | labels)
+    declared: Tool[..., Any] = (
+        tool(call_with_key, **options | labels) if is_keyed else tool(call, **options | labels)
+    )
+    if returned := server.output_schemas.get(remote.name):
+        fields = returned.get("properties", {})  # a lone "result" is unwrapped, as the result itself is
+        inner = (
+            fields["result"] | {"$defs": returned.get("$defs", {})} if fields.keys() == {"result"} else None
+        )
+        declared.output_schema = plain(inner or returned)
+    return declared
 
 
 def _stand_in(server: str) -> Tool[..., Any]:

@@ -38,6 +38,7 @@ class Server:
         self.name, self._settings = name, settings
         self._client: Client[ClientTransport] | None = None
         self._tools: dict[str, BaseTool] = {}
+        self.output_schemas: dict[str, dict[str, Any] | None] = {}
         self._connecting = asyncio.Lock()
         self._session = 0  # how many there have been
         self._session_known_to = LRUCache[str, int](REMEMBERED_THREADS)
@@ -96,7 +97,9 @@ class Server:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await client.__aenter__()  # type: ignore[no-untyped-call]
-                self._tools = {t.name: await as_langchain_tool(t, client) for t in await client.list_tools()}
+                listed = await client.list_tools()
+                self._tools = {t.name: await as_langchain_tool(t, client) for t in listed}
+                self.output_schemas = {t.name: t.output_schema for t in listed}
         except Exception:
             if responses and responses[-1].is_error:
                 responses[-1].raise_for_status()

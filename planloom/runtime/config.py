@@ -15,6 +15,7 @@ from planloom.runtime.approvals.requests import Decision, Request
 from planloom.runtime.tracing import Telemetry
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Limits
+from planloom.state.evidence import Call
 from planloom.state.guard import Guard
 from planloom.state.structured import Shape
 from planloom.storage.checkpoints import TypeNames
@@ -66,6 +67,7 @@ class GraphFacts:
     deltas: dict[str, str] = field(default_factory=dict)  # the channels that we store by their changes
     keeps_state: bool = False  # as a subgraph, it has one state for all the calls that are made of it
     refuses_plain_tools: bool = False  # a `ToolNode` that was not adopted may not run
+    calls_of: Callable[[Any], list[Call]] | None = None  # from its state, if `messages` does not hold them
     types: TypeNames | None = None  # that its checkpoints may hold
 
 
@@ -85,6 +87,7 @@ class AgentConfig:
     name: str
     description: str
     prompt: str
+    prompts: dict[str, str]  # in place of our own, by role
     output: Shape | None
     model: Model | None  # None in a team that only directs other agents, or a graph that calls its own
     roles: dict[str, Model]

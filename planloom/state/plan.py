@@ -13,6 +13,7 @@ from planloom.plumbing.data import choices, explain, plain
 from planloom.state.agent import PLAN_STEPS, AgentState, deltas, merge_entries
 from planloom.state.messages import Result, is_a_persons_reply
 from planloom.state.references import is_well_formed, references
+from planloom.state.verdict import Checked
 
 
 @with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))
@@ -36,9 +37,11 @@ class StepResult(Result):
     round: int
     work: NotRequired[str]  # a digest of the step with its references filled in
     written: NotRequired[Result]  # what a write returned, even if `done_when` then failed the step
-    follows_a_reply: NotRequired[
-        str
-    ]  # the step among its inputs, or theirs, for which a person's reply stands in
+    # The step among its inputs, or theirs, for which a person's reply stands in; or which found nothing.
+    follows_a_reply: NotRequired[str]
+    follows_nothing: NotRequired[str]
+    calls: NotRequired[list[dict[str, Any]]]  # each a `Call` that its executor made
+    args: NotRequired[dict[str, Any]]  # of a direct step, with its references filled in
 
 
 class PlanState(AgentState):
@@ -48,6 +51,8 @@ class PlanState(AgentState):
     round: int  # plans accepted so far
     replans: int
     must_replan: bool
+    objection: str  # why the joiner wants another plan
+    checks: list[Checked]
     draft: str
     faults: list[str]  # what the planner must mend before its next draft
     drafts: int  # faulty drafts in a row

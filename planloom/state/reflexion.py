@@ -1,8 +1,9 @@
 """The state of Reflexion."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from planloom.state.agent import AgentState
+from planloom.state.evidence import Call
 from planloom.state.structured import Answered
 from planloom.state.verdict import Checked
 
@@ -12,6 +13,7 @@ class Trial(Answered):
 
     ns: str
     trace: str
+    calls: NotRequired[list[dict[str, Any]]]  # each a `Call`
     fault: NotRequired[str]  # why it fails without a check
     halted: NotRequired[bool]  # the run's budget cut it short
 
@@ -22,3 +24,8 @@ class ReflexionState(AgentState):
     lessons: list[str]
     reflected: int  # how many attempts have given their lesson
     standing_writes: list[str]  # from earlier attempts, and not undone
+
+
+def calls_of(state: ReflexionState) -> list[Call]:
+    """Those of the latest attempt."""
+    return [Call(**call) for call in trial.get("calls", ())] if (trial := state["trial"]) else []

@@ -6,6 +6,8 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 EXPORT_VERSION = 1
+# Raised when the patterns change what they ask or decide. A replay has them behave as they did then.
+EDITION = 2
 # Marks, in a list of tools, one with bound arguments, its own key or one unnamed input.
 # The first release showed such tools differently.
 PARTLY_HIDDEN = " (partly hidden)"
@@ -55,6 +57,8 @@ class Recording(BaseModel):
     budgets: list[dict[str, float | None]]  # those given to `run`, then to each `resume` that raised them
     limits: dict[str, int | float | None] = {}  # as they stood at the end
     texts: dict[str, str]  # prompts, by the short digests that entries know them by
+    edition: int = 1
+    prompts: dict[str, str] = {}  # our own, by role, as they were worded
     entries: list[Entry]
     ending: Ending
 

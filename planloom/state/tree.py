@@ -6,6 +6,8 @@ from langgraph.channels import Topic
 from typing_extensions import TypedDict
 
 from planloom.state.agent import AgentState, deltas, merge_entries
+from planloom.state.evidence import Call
+from planloom.state.messages import Result
 
 ROOT = "0"
 
@@ -18,6 +20,8 @@ class Thought(TypedDict):
     final: NotRequired[bool]  # it ends its path
     call: NotRequired[dict[str, Any]]  # the tool call that it stands for, in a search that acts
     observation: NotRequired[str]
+    ok: NotRequired[bool]  # whether that call worked
+    calls: NotRequired[list[dict[str, Any]]]  # each a `Call` that was made to propose its children
     passed: NotRequired[bool]
     feedback: NotRequired[str]
     samples: NotRequired[list[float]]
@@ -67,6 +71,21 @@ def path(tree: Tree, thought_id: str) -> list[str]:
         else thought["text"]
         for thought in lineage(tree, thought_id)
     ]
+
+
+def calls_on(tree: Tree, thought_id: str) -> list[Call]:
+    """Those that led to this thought."""
+    calls = list[Call]()
+    for thought in lineage(tree, thought_id):
+        calls += (Call(**call) for call in tree[thought["parent"] or ROOT].get("calls", ()))
+        if "observation" in thought:
+            result: Result = {"ok": thought.get("ok", True), "value": thought["observation"]}
+            calls.append(Call.of(thought["call"]["name"], thought["call"]["args"], result))
+    return calls
+
+
+def calls_of(state: TreeState) -> list[Call]:
+    return calls_on(state["tree"], best["id"]) if (best := best_leaf(state["tree"])) else []
 
 
 def children_by_parent(tree: Tree) -> dict[str | None, list[Thought]]:

@@ -1,9 +1,12 @@
 """Playing a recording strictly, and saying where the agent leaves it."""
 
 import difflib
+import json
 from collections.abc import Iterator
+from importlib.resources import files
 from itertools import islice
 
+from planloom import prompts
 from planloom.errors import PlanloomError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, escape_controls, shorten
@@ -11,7 +14,14 @@ from planloom.state.budget import Halt, Limits
 from planloom.state.tape import PARTLY_HIDDEN, Ending, Entry, Recording, place_of
 
 # Facts that need not be on the tape, and what they are then.
-_NOTHING: dict[str, object] = {"repeats": [], "actions": [], "undo": [], "lessons": [], "recalled": None}
+_NOTHING: dict[str, object] = {
+    "repeats": [],
+    "actions": [],
+    "undo": [],
+    "lessons": [],
+    "recalled": None,
+    "writes": [],
+}
 
 
 class ReplayError(PlanloomError, AssertionError):
@@ -27,7 +37,8 @@ class Player:
         self._limits = limits | recording.given_limits
         self.recording, self._compares_prompts = recording, compares_prompts
         self.start, self.forked_from = recording.start.state, recording.start.forked_from
-        self.has_old_review = False
+        self.has_old_review, self.edition = False, recording.edition
+        self.prompts = recording.prompts if recording.edition > 1 else _first_prompts()
         self._unplayed = {place_of(entry): entry for entry in recording.entries}
         self._played: dict[tuple[str, int, str, str], Entry] = {}
         self.error: ReplayError | None = None  # the first
@@ -160,6 +171,12 @@ class Player:
         step = self._steps[place_of(recorded)]
         when = f"{'At' if recorded['kind'] == 'model' else 'After'} step {step}" if step else "At the start"
         return ReplayError(f"{when}{_within(recorded)}, {now}. As recorded, it {_doing(recorded)}.", step)
+
+
+def _first_prompts() -> dict[str, str]:
+    """The first release did not record its own. A role that it lacked said nothing."""
+    worded = json.loads(files("planloom.testing").joinpath("first_prompts.json").read_bytes())
+    return {role: worded.get(role, "") for role in prompts.__all__}
 
 
 def _are_the_same_tools(old: str, new: str) -> bool:

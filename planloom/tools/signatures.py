@@ -67,6 +67,11 @@ def open_parameters(function: Callable[..., object]) -> list[Parameter]:
     return [p for p in signature.parameters.values() if p.name not in bound or p.kind in _VARIADIC]
 
 
+def return_type(function: Callable[..., object]) -> Any:
+    kind = _signature(function, eval_str=True).return_annotation
+    return Any if kind is Signature.empty else kind
+
+
 def makes_a_context_manager(function: object) -> bool:
     return any(getattr(layer, "__code__", None) in _CONTEXT_MANAGERS for layer in layers(function))
 

@@ -153,6 +153,7 @@ class Tool(Generic[P, R]):
     pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
     return_direct: bool = False  # its result is the answer
+    output_schema: dict[str, Any] | None = None  # as its server gives it
     source: BaseTool | None = None  # the LangChain tool that it was made from
     is_declared: bool = True  # False for one that came in a user's graph, and says nothing of itself
 

@@ -1,7 +1,7 @@
 """One turn of the loop: think; then act on the calls, or check the answer."""
 
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import count, takewhile
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from langgraph.types import Send
 from planloom.authoring import (
     Action,
     Halt,
+    Model,
     PatternRun,
     Prompt,
     PromptTooLongError,
@@ -23,6 +24,7 @@ from planloom.nodes.checks import check_answer
 from planloom.nodes.loop.history import FAULTS, FULL, STOP_AT, History, Window, admit, why_unusable
 from planloom.plumbing.data import digest, shorten
 from planloom.state.agent import Hook
+from planloom.state.evidence import calls_in
 from planloom.state.loop import LoopState, TurnCall
 from planloom.state.messages import PERSON_REPLIED, failure, note, note_kind, this_run, without_calls
 from planloom.state.structured import as_written, schema_of
@@ -39,7 +41,9 @@ _LAST_STEP = (
 )
 
 
-async def think(run: PatternRun, state: LoopState, *, instructions: str, is_checked: bool) -> Update:
+async def think(
+    run: PatternRun, state: LoopState, *, roles: Sequence[str], form: str, is_checked: bool
+) -> Update:
     if _has_handed_off(run, state):
         return run.end(None, reason="handed off", spoken=True)
     if (direct := _direct_answer(run, state)) is not None:
@@ -48,13 +52,16 @@ async def think(run: PatternRun, state: LoopState, *, instructions: str, is_chec
     history = run.memo(History)
     history.catch_up(state["messages"])
     notes: list[AnyMessage] = []
-    if stall := history.watch.stall():
-        if stall.times >= STOP_AT:
+    if stall := history.stall(run):
+        is_over = stall.times >= STOP_AT
+        if is_over and (run.replays_first_release or run.stronger_if(True) is _model(run, state, history)):
             return run.end(partial_answer(state), status="stalled", reason=stall.reason)
-        notes.append(note("nudge", f"You are stuck: {stall.reason}. Try something different, or answer now."))
+        history.is_escalated |= is_over
+        told = f"You are stuck: {stall.reason}. Try something different, or answer now."
+        notes.append(note("escalated" if is_over else "nudge", told))
 
     tools = run.shown_specs(history.found_tools, pager=bool(state.get("stored_aside")))
-    system = "\n\n".join(filter(None, (run.prompt, instructions)))
+    system = "\n\n".join(filter(None, (run.prompt, run.instructions(*roles), form)))
     window = Window(run, history, system, state.get("summary"), tools)
     reply, notes = await _ask(run, state, window, notes)
     forced_by = reply.response_metadata.get(FORCED_BY)
@@ -85,6 +92,10 @@ async def think(run: PatternRun, state: LoopState, *, instructions: str, is_chec
     )
 
 
+def _model(run: PatternRun, state: LoopState, history: History) -> Model:
+    return run.stronger_if(bool(state["checks"]) or history.is_escalated)
+
+
 def _then(update: Update, ending: Update) -> Update:
     return update | ending | {"messages": [*update["messages"], *ending["messages"]]}
 
@@ -93,7 +104,7 @@ async def _ask(
     run: PatternRun, state: LoopState, window: Window, notes: list[AnyMessage]
 ) -> tuple[AIMessage, list[AnyMessage]]:
     """The model's reply, and the notes that it was sent. An overflow compacts the prompt and retries once."""
-    model, tools = run.stronger_if(bool(state["checks"])), window.tools
+    model, tools = _model(run, state, window.history), window.tools
     schema = schema_of(run.output) if run.output else None
     if model.window and window.tokens() > FULL * model.window and not run.budget.last_call_by(reserve=1):
         await window.compact(model.window)
@@ -216,7 +227,8 @@ def _update(run: PatternRun, result: Result, action: Action, message_id: str) ->
 
 async def verify(run: PatternRun, state: LoopState, *, check: Hook | None) -> Update:
     reply = state["messages"][-1]
-    checked = await check_answer(run, check, str(reply.text))
+    calls = calls_in(reversed(list(this_run(state["messages"])))) if check else []
+    checked = await check_answer(run, check, str(reply.text), calls)
     checks = [*state["checks"], checked]
     update: Update = {"checks": checks}
     forced_by = reply.response_metadata.get(FORCED_BY)
@@ -229,6 +241,7 @@ async def verify(run: PatternRun, state: LoopState, *, check: Hook | None) -> Up
     if len(checks) >= MOST_CHECKS or sum(attempt["answer"] is None for attempt in checks) >= MOST_UNREADABLE:
         reason = f"{len(checks)} answers failed the check. {checked['feedback']}".strip()
         return update | run.end(best, status="incomplete", reason=reason, spoken=spoken)
+    run.take_back(reply)
     feedback = f"Your answer did not pass the check. {checked['feedback']}".strip()
     return update | {"messages": [note("feedback", f"{feedback}\nMend it, and answer again.")]}
 

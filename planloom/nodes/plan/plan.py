@@ -7,7 +7,8 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from planloom.authoring import PatternRun, Prompt, Update
 from planloom.nodes.conversation import condense, so_far
-from planloom.nodes.plan.progress import failures, partial_answer, report
+from planloom.nodes.plan.progress import calls_of, partial_answer, report, what_went_wrong
+from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import PLAN_STEPS, Hook
 from planloom.state.brief import bullets
@@ -17,18 +18,6 @@ from planloom.state.structured import json_values
 MOST_DRAFTS = 3
 FOUND_FOR_PLANNER = 20  # it cannot search, so it is shown the hidden tools that best fit the task
 
-_INSTRUCTIONS = """\
-You plan; you do not carry the task out. Write the fewest steps that gather what the answer needs, or do \
-what the task asks. The answer is written afterwards from their results, so plan no step for that.
-
-Reply with JSON only: {"steps": [...]}. A step is one of:
-- {"id": "s1", "tool": "<name>", "args": {...}} runs that tool directly. Prefer this kind.
-- {"id": "s2", "goal": "<what to work out>"} goes to an agent, for work that takes judgement.
-
-In args or a goal, ${s1} stands for the result of step s1, and ${s1.items[0].name} for a part of it.
-Steps run in parallel, unless one refers to another or lists it in "after": ["s1"].
-Add "done_when": "<condition>" only where a result must be checked before other steps use it."""
-
 
 async def plan(run: PatternRun, state: PlanState, *, hook: Hook | None, most_replans: int) -> Update:
     condensed = await condense(run, state)
@@ -36,42 +25,71 @@ async def plan(run: PatternRun, state: PlanState, *, hook: Hook | None, most_rep
 
 
 async def _draft(run: PatternRun, state: PlanState, hook: Hook | None, most_replans: int) -> Update:
-    draft = await run.call_hook("planner", hook, run.task) if hook else await _ask_planner(run, state)
-    if faults := plan_faults(draft, run.toolbox.names, finished(state["results"])):
+    draft = await (_ask_hook(run, state, hook) if hook else _ask_planner(run, state))
+    is_empty = isinstance(draft, dict) and draft.get("steps") == [] and not run.replays_first_release
+    if not is_empty and (faults := plan_faults(draft, run.toolbox.names, finished(state["results"]))):
         if state["drafts"] + 1 >= MOST_DRAFTS:
             return run.end(
                 partial_answer(state), status="incomplete", reason=f"no valid plan: {'; '.join(faults)}"
             )
         return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
-    steps = read_steps(draft)
-    if not steps:  # the planner sees no other way, so the failure stands
-        return {"replans": most_replans, "faults": []}
+    is_replan = bool(what_went_wrong(state))
+    if not (steps := read_steps(draft)):  # the task needs no tool, or the planner sees no other way
+        return {"replans": most_replans if is_replan else state["replans"], "faults": [], "objection": ""}
     run.publish({"event": "planned", "steps": steps})
     return {
         "plan": steps,
         "plan_id": uuid.uuid4().hex,
         "earlier_plan": state["plan"],
         "round": state["round"] + 1,
-        "replans": state["replans"] + bool(failures(state)),
+        "replans": state["replans"] + is_replan,
+        "objection": "",
         "faults": [],
         "drafts": 0,
     }
 
 
+def sees_progress(hook: Hook) -> bool:
+    """A hook that is told only the task would give the same plan again."""
+    return any(asks_for(hook, name, after=1) for name in ("failure", "results", "calls"))
+
+
+async def _ask_hook(run: PatternRun, state: PlanState, hook: Hook) -> Any:
+    if not sees_progress(hook):
+        return await run.call_hook("planner", hook, run.task)
+    failure = "; ".join(filter(None, (what_went_wrong(state), *state["faults"]))) or None
+    results = {step_id: await run.whole(result) for step_id, result in finished(state["results"]).items()}
+    return await run.call_hook(
+        "planner", hook, run.task, failure=failure, results=results, calls=calls_of(state)
+    )
+
+
+def plan_in(text: str) -> Any:
+    return next((value for value in json_values(text) if isinstance(value, dict) and "steps" in value), None)
+
+
 async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
+    objection = state.get("objection", "")
+    if not (run.has_role("planner") or state["faults"]) and (offered := plan_in(objection)):
+        return offered  # the joiner has written the new plan itself
     shown = run.shown_tools([tool.name for tool in await run.find_tools(run.task, FOUND_FOR_PLANNER)])
-    tools = [f"{t.name}: {t.description}\n  args: {as_text(t.parameters.schema)}" for t in shown]
+    tools = []
+    for tool in shown:
+        returned = None if run.replays_first_release else run.result_schema(tool)
+        returns = f"\n  returns: {as_text(returned)}" if returned else ""
+        tools.append(f"{tool.name}: {tool.description}\n  args: {as_text(tool.parameters.schema)}{returns}")
     system = [
         run.prompt,
-        _INSTRUCTIONS,
+        run.instructions("planner", "plan_format"),
         f"Tools:\n{bullets(tools)}" if tools else "There are no tools.",
     ]
     messages: list[BaseMessage] = [
         SystemMessage("\n\n".join(filter(None, system))),
         *so_far(state["messages"], state.get("summary")),
     ]
-    if state["results"]:
-        progress = report(state, 2 * run.longest_result)
+    if state["results"] or objection:
+        progress = report(state, 2 * run.longest_result) or "(no steps)"
+        progress += f"\n\nThat is not enough: {objection}" if objection else ""
         replan = (
             "Plan what is left, in another way. Finished steps are kept: refer to them, do not repeat them."
         )
@@ -87,8 +105,8 @@ async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
         Prompt(messages, schema=_schema([tool.name for tool in shown]), streamed=False),
         "planner",
     )
-    drafts = [*json_values(reply.text), *(call["args"] for call in reply.tool_calls)]
-    return next((draft for draft in drafts if isinstance(draft, dict) and "steps" in draft), reply.text)
+    called = (call["args"] for call in reply.tool_calls if "steps" in call["args"])
+    return plan_in(reply.text) or next(called, reply.text)
 
 
 def _schema(tools: list[str]) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """Where a plan stands, for routers and for prompts."""
 
 from planloom.plumbing.data import as_text, shorten
+from planloom.state.evidence import Call
 from planloom.state.messages import failure_in, result_text
 from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
+
+REPORTED = "reported_failure"  # by a tool's result, or in an executor's own words
+HELD = "held_back"  # a write whose input found nothing
 
 
 def this_round(state: PlanState) -> list[StepResult]:
@@ -13,6 +17,28 @@ def failures(state: PlanState) -> list[StepResult]:
     """The steps of the current plan that failed by themselves, not for want of an input or a budget."""
     failed = (result for result in this_round(state) if not result["ok"] and "halted" not in result)
     return [result for result in failed if failure_in(result).get("type") != "skipped"]
+
+
+def is_for_the_joiner(result: StepResult) -> bool:
+    """Nothing was raised, so it may yet be all the answer there is, such as "no such order"."""
+    return failure_in(result).get("type") in (REPORTED, HELD)
+
+
+def calls_of(state: PlanState) -> list[Call]:
+    calls = list[Call]()
+    for result in state["results"].values():
+        calls += (Call(**call) for call in result.get("calls", ()))
+        if "args" in result:
+            calls.append(Call.of(result["step"]["tool"], result["args"], result.get("written", result)))
+    return calls
+
+
+def what_went_wrong(state: PlanState) -> str:
+    told = (
+        f"step {r['step']['id']} failed: {as_text(failure_in(r).get('error', r['value']))}"
+        for r in failures(state)
+    )
+    return "; ".join(filter(None, (*told, state.get("objection"))))
 
 
 def halted_by(state: PlanState) -> str | None:

@@ -1,5 +1,6 @@
 """Run one step of a plan, as soon as its own inputs are ready."""
 
+import re
 from typing import Any, TypedDict, cast
 
 from langgraph.types import Send
@@ -7,11 +8,19 @@ from langgraph.types import Send
 from planloom.authoring import Action, Brief, Halt, Member, PatternRun, Result, Update
 from planloom.errors import ModelCallError
 from planloom.nodes.checks import judge
-from planloom.nodes.plan.progress import runnable
+from planloom.nodes.plan.progress import HELD, REPORTED, runnable
 from planloom.plumbing.data import as_text, digest, plain, shorten
+from planloom.state.evidence import Call, found_nothing, reports_an_error
 from planloom.state.messages import failure, is_a_persons_reply, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
+
+_GAVE_UP = re.compile(
+    r"[\W_]*(?:failed[*_]*(?:[:.]|$)|(?:(?:i(?:['\u2019]m| am) )?sorry|unfortunately|but|[\W_])*"
+    r"(?:i(?: could ?n[o'\u2019]t| can(?:no|['\u2019])t|(?: was| am|['\u2019]m) (?:unable|not able)| failed)"
+    r"|unable to|could ?n[o'\u2019]t|failed to)\b)",
+    re.IGNORECASE,
+)
 
 
 class Assignment(TypedDict):
@@ -92,22 +101,57 @@ class _Work:
             return failure(
                 "not_run", f"It rests on step {replied}, which did not run: a person replied instead.", ""
             )
+        if (empty := self._input_that_found_nothing()) and not self.run.replays_first_release:
+            self.record["follows_nothing"] = empty
+            if name and self.run.toolbox.is_write(name):
+                hint = "Find what it needs in another way. If it needs nothing of that step, drop the link."
+                return failure(
+                    HELD, f"It did not run, as it rests on step {empty}, which found nothing.", hint
+                )
         await self.run.check(refresh=True)
         if "tool" in self.step:
             values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
             result = await self._call(substitute(self.step.get("args", {}), values))
         else:
             result = await self._delegate(executor)
+        if result["ok"] and self._reports_failure(result) and not self.run.replays_first_release:
+            return failure(REPORTED, shorten(result_text(result), self.run.longest_result), "")
         if result["ok"] and "done_when" in self.step:
             standard = await self._fill(self.step["done_when"])
-            verdict = await judge(self.run, as_text(self.step), result_text(result), standard, reserve=1)
+            calls = [Call(**call) for call in self.record.get("calls", ())] or None
+            verdict = await judge(
+                self.run, as_text(self.step), result_text(result), standard, calls, reserve=1
+            )
             if not verdict.passed:
                 ran = f"The step ran, and gave: {shorten(result_text(result), 1000)}"
                 return failure("done_when", f"Not met: {standard}. {verdict.feedback}".strip(), ran)
         return result
 
+    def _input_that_found_nothing(self) -> str | None:
+        """Among its inputs, or theirs. One that has met its `done_when` is taken to be right."""
+        used = dependencies({**self.step, "after": []})
+        for needed, given in self.inputs.items():
+            if "done_when" in given["step"]:
+                continue
+            is_read = "tool" in given["step"] and not self.run.toolbox.is_write(given["step"]["tool"])
+            value = given["value"]
+            # Any plain function counts as a write, and one that gives `[]` has looked for something.
+            if (found_nothing(value) and (is_read or value != {})) or (
+                needed in used and value in (None, "")
+            ):
+                return needed
+            if "follows_nothing" in given:
+                return given["follows_nothing"]
+        return None
+
+    def _reports_failure(self, result: Result) -> bool:
+        if is_a_persons_reply(result):
+            return False
+        says_so = "tool" not in self.step and _GAVE_UP.match(as_text(result["value"]))
+        return bool(says_so) or reports_an_error(result["value"])
+
     async def _call(self, args: dict[str, Any]) -> Result:
-        name = self.step["tool"]
+        name, self.record["args"] = self.step["tool"], args
         tool = self.run.toolbox.get(name)
         if kept := self._done_before(digest(name, args)):
             result = kept
@@ -135,6 +179,8 @@ class _Work:
         brief = Brief(goal=goal or self.step["goal"], why=self.run.task, decisions=known, done_when=done_when)
         report = await self.run.delegate(executor, brief, continues=self._halted_child())
         self.record["child_ns"] = report.ns
+        if report.calls:
+            self.record["calls"] = [vars(call) for call in report.calls]
         if report.halt:
             self.record["halted"] = report.halt.reason
         if report.status != "completed":

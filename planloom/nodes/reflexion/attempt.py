@@ -5,16 +5,17 @@ from typing import cast
 from langchain_core.messages import AnyMessage
 
 from planloom.authoring import Member, PatternRun, Update
-from planloom.nodes.checks import check_answer, failed, judge
+from planloom.nodes.checks import calls_being_checked, check_answer, failed, failure_told, judge
 from planloom.nodes.conversation import condense, so_far
 from planloom.state.agent import Hook
 from planloom.state.brief import bullets
 from planloom.state.messages import transcript, with_addition
-from planloom.state.reflexion import ReflexionState, Trial
+from planloom.state.reflexion import ReflexionState, Trial, calls_of
 from planloom.state.structured import as_written, json_instruction
 from planloom.state.verdict import Checked, best_answer, rank
 
-TRACE_CHARACTERS = 8_000
+_FIRST_RELEASES_TRACE = 8_000  # characters, from the end
+_FAILURES_SHOWN = 3
 
 
 async def attempt(run: PatternRun, state: ReflexionState, *, actor: Member, reserve: int) -> Update:
@@ -27,7 +28,7 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     form = f"\n\n{json_instruction(output)}" if output and actor.output != output else ""
     report = await run.delegate(
         actor,
-        with_addition(_briefing(state), form),
+        with_addition(_briefing(run, state), form),
         reserve=reserve,
         escalated=bool(state["attempts"]),
         continues=earlier["ns"] if earlier and earlier.get("halted") else None,
@@ -35,7 +36,8 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     trial: Trial = {
         "answer": report.answer,
         "ns": report.ns,
-        "trace": transcript(report.messages)[-TRACE_CHARACTERS:],
+        "trace": transcript(report.messages)[-_FIRST_RELEASES_TRACE if run.replays_first_release else 0 :],
+        "calls": [vars(call) for call in report.calls],
     }
     if report.source is not None:
         trial["source"] = report.source
@@ -56,8 +58,13 @@ def best_so_far(state: ReflexionState) -> object:
     return as_written(state["trial"]) if best in (None, "") and state["trial"] else best
 
 
-def _briefing(state: ReflexionState) -> list[AnyMessage]:
+def _briefing(run: PatternRun, state: ReflexionState) -> list[AnyMessage]:
+    failures = [
+        failure_told(attempt["answer"], attempt["feedback"], run.longest_result)
+        for attempt in state["attempts"][-_FAILURES_SHOWN:]
+    ]
     sections = {
+        "Answers that failed the check": [] if run.replays_first_release else failures,
         "Lessons from earlier attempts": state["lessons"],
         "Earlier attempts did these, which were not undone; do not repeat them": state["standing_writes"],
     }
@@ -65,7 +72,6 @@ def _briefing(state: ReflexionState) -> list[AnyMessage]:
     return with_addition(so_far(state["messages"], state.get("summary")), extra)
 
 
-_STANDARD = "The answer is correct, and does all that the task asks."
 _SELF_JUDGED = "the model judged its own answer; no checker was given"
 
 
@@ -73,14 +79,14 @@ async def check(
     run: PatternRun, state: ReflexionState, *, verify: Hook | None, most_attempts: int, patience: int | None
 ) -> Update:
     async def self_judge(task: str, answer: object) -> object:
-        return await judge(run, task, answer, _STANDARD)
+        return await judge(run, task, answer, run.instructions("standard"), await calls_being_checked(run))
 
     trial = state["trial"]
     assert trial
     if "fault" in trial:
         checked = failed(as_written(trial), trial["fault"])
     else:
-        checked = await check_answer(run, verify or self_judge, as_written(trial))
+        checked = await check_answer(run, verify or self_judge, as_written(trial), calls_of(state))
     attempts = [*state["attempts"], checked]
     update: Update = {"attempts": attempts}
     caveat = "" if verify else _SELF_JUDGED

@@ -6,32 +6,42 @@ import re
 from langgraph.store.base import SearchItem
 
 from planloom.authoring import PatternRun, Update
+from planloom.nodes.checks import with_rules
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.state.brief import bullets
+from planloom.state.messages import BYTES_PER_TOKEN
 from planloom.state.reflexion import ReflexionState
 
-_INSTRUCTIONS = (
-    "An attempt at a task has failed. Write a lesson for the next attempt, which will see nothing else of "
-    "this one. In a few sentences, say what went wrong and exactly what to do differently."
-)
+_ASSUMED_WINDOW = 128_000  # tokens
+_SHORTEST_LINE = 200
 
 
 async def reflect(run: PatternRun, state: ReflexionState, *, remembers: bool) -> Update:
     """Turn a failed attempt into a lesson for the next."""
     trial, feedback = state["trial"], state["attempts"][-1]["feedback"]
     assert trial
-    question = (
-        f"Task:\n{run.task}\n\nThe attempt:\n{trial['trace']}\n\nIt failed the check. {feedback}".strip()
-    )
+    trace = _within_window(run, trial["trace"])
+    question = f"Task:\n{run.task}\n\nThe attempt:\n{trace}\n\nIt failed the check. {feedback}".strip()
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
     lesson = shorten(
-        await run.ask_text("model", _INSTRUCTIONS, run.with_attachments(question)) or feedback, 2000
+        await run.ask_text("model", with_rules(run, "reflector"), run.with_attachments(question)) or feedback,
+        2000,
     )
     if remembers:
         await remember(run, lesson)
     run.publish({"event": "lesson_learned", "lesson": lesson})
     return {"lessons": [*state["lessons"], lesson], "reflected": len(state["attempts"])}
+
+
+def _within_window(run: PatternRun, trace: str) -> str:
+    """All of it if it fits. Otherwise its longest lines are cut, so that no call or turn is lost."""
+    room = (run.window or _ASSUMED_WINDOW) * BYTES_PER_TOKEN // 2
+    longest, lines = len(trace), trace.split("\n")
+    while len(trace) > room and longest > _SHORTEST_LINE:
+        longest = longest * 3 // 4
+        trace = "\n".join(shorten(line, longest) for line in lines)
+    return trace if len(trace) <= room else f"{trace[: room // 2]}\n…\n{trace[-room // 2 :]}"
 
 
 RECALLED = 5

@@ -6,18 +6,12 @@ from numbers import Real
 from pydantic import BaseModel, Field
 
 from planloom.authoring import Action, PatternRun
-from planloom.nodes.checks import check_answer
+from planloom.nodes.checks import check_answer, with_rules
 from planloom.nodes.search.branch import Job, branch, steps_so_far, the_task
 from planloom.nodes.search.strategies import Search
 from planloom.plumbing.arguments import wrong_shape
 from planloom.state.messages import result_text
-from planloom.state.tree import Finding, Tree, path
-
-_VALUE = (
-    "You judge a partial solution. Check each step, then score how likely it is to lead to a correct answer: "
-    "0 if it is wrong or a dead end, 10 if it is sure to, or already is one."
-)
-_VOTE = "You compare partial solutions. Choose the one most likely to lead to a correct answer."
+from planloom.state.tree import Finding, Tree, calls_on, path
 
 
 class Value(BaseModel):
@@ -40,13 +34,13 @@ async def evaluate(run: PatternRun, tree: Tree, job: Job, search: Search) -> lis
         return [{"id": first, "sample": float(score)}]
     if search.scoring == "value":
         question = run.with_attachments(f"{the_task(run)}\n\nSteps:\n{steps_so_far(tree, first)}")
-        value = await run.ask_json("judge", Value, _VALUE, question)
+        value = await run.ask_json("judge", Value, with_rules(run, "scorer"), question)
         return [{"id": first, "sample": value.score / 10}]
     if len(job["ids"]) == 1:
         return [{"id": first, "sample": 1.0}]
     candidates = (f"Candidate {n}:\n{steps_so_far(tree, i)}" for n, i in enumerate(job["ids"], 1))
     question = run.with_attachments("\n\n".join([the_task(run), *candidates]))
-    vote = await run.ask_json("judge", Vote, _VOTE, question)
+    vote = await run.ask_json("judge", Vote, with_rules(run, "voter"), question)
     return [{"id": i, "sample": float(n == vote.best)} for n, i in enumerate(job["ids"], 1)]
 
 
@@ -60,11 +54,12 @@ async def observe(run: PatternRun, tree: Tree, job: Job, search: Search) -> list
         "tool_call_id": thought["id"],
         "reason": "A step in a search.",
     }
-    return [{"id": thought["id"], "facts": {"observation": result_text(await run.act(action))}}]
+    result = await run.act(action)
+    return [{"id": thought["id"], "facts": {"observation": result_text(result), "ok": result["ok"]}}]
 
 
 @branch
 async def verify(run: PatternRun, tree: Tree, job: Job, search: Search) -> list[Finding]:
     thought = tree[job["ids"][0]]
-    checked = await check_answer(run, search.verify, thought["text"])
+    checked = await check_answer(run, search.verify, thought["text"], calls_on(tree, thought["id"]))
     return [{"id": thought["id"], "facts": {"passed": checked["passed"], "feedback": checked["feedback"]}}]

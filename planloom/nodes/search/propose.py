@@ -1,28 +1,30 @@
 """Propose the thoughts that could follow one, and draw lessons for that from paths that failed."""
 
 import functools
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import SystemMessage
 from pydantic import BaseModel, Field, create_model
 
 from planloom.authoring import PatternRun, Prompt, UnreadableError, Update
+from planloom.nodes.checks import failure_told, with_rules
 from planloom.nodes.search.branch import Job, branch, steps_so_far, the_task
 from planloom.nodes.search.strategies import Search
 from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, clean, shorten
 from planloom.state.brief import bullets
+from planloom.state.evidence import Call
 from planloom.state.structured import schema_of
 from planloom.state.tree import ROOT, Finding, Tree, TreeState, path
 
-INSTRUCTIONS = (
-    "You solve a task one step at a time, by proposing alternatives for the next step. Each proposal is one "
-    "short, complete step that follows from the steps so far, and differs from the others. A step that "
-    'finishes the task starts with "Answer:" and gives the whole answer.'
-)
-_ACT = (
-    "You solve a task one action at a time. Call one tool to find out what you need next. "
-    "Once you know enough, reply with the answer alone."
+_REFUTED_SHOWN = 5
+# At the start of a line, "Answer:" in any dress; anywhere, "the final answer is".
+_FINAL = re.compile(
+    r"(?:^(?:[\W_]|\d+[.)]|step \d+|so\b|thus\b|therefore\b)*(?:(?:the|my) )?(?:answer|final(?: solution)?)"
+    r"|\bfinal[ _]answer)[*_ ]*(?:is\b[*_ ]*:?|[:\uff1a=]|[-\u2013\u2014]\s|\n)(?:[*_]+(?=\s))?",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -39,15 +41,17 @@ def at_most(breadth: int) -> type[Thoughts]:
 
 @branch
 async def propose(run: PatternRun, tree: Tree, job: Job, search: Search) -> list[Finding]:
-    parent = job["ids"][0]
+    parent, refuted = job["ids"][0], _refuted(run, tree)
     if search.propose:
-        texts = await run.call_hook("propose", search.propose, run.task, path(tree, parent))
+        texts = await run.call_hook("propose", search.propose, run.task, path(tree, parent), feedback=refuted)
         if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
             raise wrong_shape("propose", "a list of strings", texts)
         return [{"id": parent, "children": [{"text": clean(text)} for text in texts]}]
     question = f"{the_task(run)}\n\nSteps so far:\n{steps_so_far(tree, parent)}"
     if lessons := [thought["reflection"] for thought in tree.values() if thought.get("reflection")]:
         question += f"\n\nLessons from paths that failed:\n{bullets(lessons[-5:])}"
+    if refuted and not run.replays_first_release:
+        question += f"\n\nAnswers that failed the check:\n{bullets(refuted)}"
     if output := run.output:
         question += f"\n\nThe answer must be JSON that fits: {as_text(schema_of(output))}"
     is_last = tree[parent]["depth"] + 1 == search.depth
@@ -56,27 +60,33 @@ async def propose(run: PatternRun, tree: Tree, job: Job, search: Search) -> list
         return [{"id": parent, "children": await _sample_action(run, question, job, is_last, failed)}]
     wanted = 'final answers, each starting with "Answer:"' if is_last else "different next steps"
     question += f"\n\nPropose up to {search.breadth} {wanted}."
-    return [
-        {
-            "id": parent,
-            "children": [_thought(t) for t in await _ask(run, search, question, failed) if t.strip()],
-        }
-    ]
-
-
-async def _ask(run: PatternRun, search: Search, question: str, failed: bool) -> list[str]:
-    if not search.researcher:
-        system, model = f"{run.prompt}\n\n{INSTRUCTIONS}", run.stronger_if(failed)
-        return (
-            await run.ask_json(
-                "proposer", at_most(search.breadth), system, run.with_attachments(question), model=model
-            )
-        ).thoughts
-    report = await run.delegate(
-        search.researcher, run.with_attachments(question), reserve=0, escalated=failed
+    texts, calls = await _ask(run, search, question, failed)
+    children = [_thought(run, text) for text in texts if text.strip()]
+    facts: list[Finding] = (
+        [{"id": parent, "facts": {"calls": [vars(call) for call in calls]}}] if calls else []
     )
+    return [*facts, {"id": parent, "children": children}]
+
+
+def _refuted(run: PatternRun, tree: Tree) -> list[str]:
+    """A hook's unfinished thoughts are checked too, and fail with nothing to say."""
+    failed = (t for t in tree.values() if t.get("passed") is False and (t.get("final") or t["feedback"]))
+    told = (failure_told(thought["text"], thought["feedback"], run.longest_result) for thought in failed)
+    return list(dict.fromkeys(told))[-_REFUTED_SHOWN:]
+
+
+async def _ask(
+    run: PatternRun, search: Search, question: str, failed: bool
+) -> tuple[list[str], Sequence[Call]]:
+    asked = run.with_attachments(question)
+    if not search.researcher:
+        system, model = f"{run.prompt}\n\n{run.instructions('proposer')}", run.stronger_if(failed)
+        return (
+            await run.ask_json("proposer", at_most(search.breadth), system, asked, model=model)
+        ).thoughts, ()
+    report = await run.delegate(search.researcher, asked, reserve=0, escalated=failed)
     if isinstance(report.answer, dict):
-        return Thoughts.model_validate(report.answer).thoughts
+        return Thoughts.model_validate(report.answer).thoughts, report.calls
     raise report.halt or UnreadableError(f"the proposer stopped ({report.status}: {report.reason})")
 
 
@@ -85,7 +95,7 @@ async def _sample_action(
 ) -> list[dict[str, Any]]:
     ask = "Give your answer now." if is_last else f"This is try {job['sample'] + 1} at the next action."
     messages = [
-        SystemMessage(f"{run.prompt}\n\n{_ACT}".strip()),
+        SystemMessage(f"{run.prompt}\n\n{run.instructions('action_proposer')}".strip()),
         *run.with_attachments(f"{question}\n\n{ask}"),
     ]
     toolbox = run.toolbox
@@ -96,15 +106,16 @@ async def _sample_action(
     if reply.tool_calls and not is_last:
         name, args = reply.tool_calls[0]["name"], reply.tool_calls[0]["args"]
         return [{"text": f"{name}({as_text(args)})", "call": {"name": name, "args": args}}]
-    return [_thought(reply.text) | {"final": True}] if reply.text.strip() else []
+    return [_thought(run, reply.text) | {"final": True}] if reply.text.strip() else []
 
 
-def _thought(text: str) -> dict[str, Any]:
-    text = text.strip()
-    return {"text": text[7:].strip(), "final": True} if text.lower().startswith("answer:") else {"text": text}
-
-
-_REFLECT = "This path failed to solve the task. In two sentences, say why, and what to try instead."
+def _thought(run: PatternRun, text: str) -> dict[str, Any]:
+    if (text := text.strip()).lower().startswith("answer:"):
+        return {"text": text[7:].strip(), "final": True}
+    marks = [] if run.replays_first_release else list(_FINAL.finditer(text))
+    if not (marks and (answer := text[marks[-1].end() :].strip())):
+        return {"text": text}
+    return {"text": answer.removesuffix("**") if answer.count("**") == 1 else answer, "final": True}
 
 
 async def reflect(run: PatternRun, state: TreeState) -> Update:
@@ -112,6 +123,11 @@ async def reflect(run: PatternRun, state: TreeState) -> Update:
     question = (
         f"{the_task(run)}\n\nSteps:\n{steps_so_far(state['tree'], tip['id'])}\n\n{tip.get('feedback', '')}"
     )
-    lesson = shorten(await run.ask_text("model", _REFLECT, run.with_attachments(question.strip())), 1000)
+    lesson = shorten(
+        await run.ask_text(
+            "model", with_rules(run, "path_reflector"), run.with_attachments(question.strip())
+        ),
+        1000,
+    )
     run.publish({"event": "lesson_learned", "lesson": lesson})
     return {"tree": {tip["id"]: tip | {"reflection": lesson}}, "failed_path": None}

@@ -11,11 +11,6 @@ from planloom.state.messages import conversation, with_addition
 from planloom.state.structured import json_instruction
 from planloom.state.team import Contribution, DebateState
 
-_REBUT = "Point out any mistake in the other answers, or in your own. Then give your answer again, in full."
-_JUDGE = (
-    "Agents have debated the user's task. Weigh their arguments, not their number, and give the best answer."
-)
-
 
 def seats(round_number: int, agents: list[Member]) -> list[str]:
     return [f"{round_number}:{seat}" for seat in range(len(agents))]
@@ -25,7 +20,8 @@ async def argue(run: PatternRun, key: str, *, agents: list[Member]) -> Update:
     round_number, seat = map(int, key.split(":"))
     state = run.read(DebateState)
     said = _positions(state["contributions"], seats(round_number - 1, agents))
-    heard = f"\n\nYou are debater {seat + 1}. The last round:\n{bullets(said)}\n\n{_REBUT}" if said else ""
+    rebut = run.instructions("debater")
+    heard = f"\n\nYou are debater {seat + 1}. The last round:\n{bullets(said)}\n\n{rebut}" if said else ""
     work = with_addition(conversation(state["messages"]), heard)
     return await assign_one_of_many(run, key, agents[seat], work, reserve=1)
 
@@ -49,7 +45,7 @@ async def judge(run: PatternRun, state: DebateState, *, agents: list[Member]) ->
         for n in range(state["round"])
     )
     form = json_instruction(run.output) if run.output else ""
-    system = SystemMessage(f"{run.prompt}\n\n{_JUDGE}\n\n{form}".strip())
+    system = SystemMessage(f"{run.prompt}\n\n{run.instructions('debate_judge')}\n\n{form}".strip())
     messages = [system, *so_far(state["messages"], state.get("summary")), HumanMessage("\n\n".join(rounds))]
     reply = await run.ask_whole(run.model("judge"), Prompt(messages, streamed=False), "judge")
     if not reply.text.strip():

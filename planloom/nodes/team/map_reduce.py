@@ -12,7 +12,6 @@ from planloom.plumbing.data import as_text, plain, shorten
 from planloom.state.agent import MAP_ITEMS, Hook, Status
 from planloom.state.team import MapState
 
-_COMBINE = "Combine these results into one answer, and mention any that failed. The task:"
 _REDUCER_CHARACTERS = 400_000
 
 
@@ -52,7 +51,7 @@ async def reduce(run: PatternRun, state: MapState, *, reducer: Member | Hook | N
         answer = await run.call_hook("reduce", reducer, run.task, rows) if reducer else rows
         return await conclude(run, status, reason, plain(answer))
     known = [shorten(as_text(row), max(_REDUCER_CHARACTERS // len(rows), 100)) for row in rows]
-    goal = f"{_COMBINE}\n{shorten(run.task, 2000)}"
+    goal = f"{run.instructions('reducer')}\n{shorten(run.task, 2000)}"
     report, update = await assign(run, "reduce", reducer, Brief(goal=goal, decisions=known))
     if report.status != "completed":
         status, reason = report.status, report.reason

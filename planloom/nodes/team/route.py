@@ -10,14 +10,12 @@ from planloom.nodes.team.member import assign, conclude_with, describe
 from planloom.state.brief import bullets
 from planloom.state.team import RouteState
 
-_INSTRUCTIONS = "Choose the agent for the user's latest message. If several fit, choose the cheapest of them."
-
 
 async def classify(run: PatternRun, state: RouteState, *, agents: dict[str, Member]) -> Update:
     condensed: Any = await condense(run, state)
     names: Any = Literal[tuple(agents)]
     menu = bullets([describe(agent) for agent in agents.values()])
-    system = f"{run.prompt}\n\n{_INSTRUCTIONS}\n{menu}"
+    system = f"{run.prompt}\n\n{run.instructions('router')}\n{menu}"
     try:
         choice: Any = await run.ask_json(
             "model",

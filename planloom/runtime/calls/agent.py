@@ -19,6 +19,8 @@ from planloom.runtime.task import Task
 from planloom.state.agent import Status
 from planloom.state.brief import Brief, attachments
 from planloom.state.budget import Halt, Usage
+from planloom.state.evidence import Call, calls_in
+from planloom.state.messages import unknown_outcome
 from planloom.state.structured import Answered
 from planloom.storage import ledger
 
@@ -34,6 +36,7 @@ class Report:
     halt: Halt | None  # set when the child stopped for its parent's limits, not for its own
     run: Callable[[], Run[Any]]  # as the child's own `run()` would have reported it
     source: JsonValue = None
+    calls: Sequence[Call] = ()
 
     @property
     def answered(self) -> Answered:
@@ -100,16 +103,19 @@ async def delegate(
     actions = (
         [] if status == "completed" else await tape.fact(scope, "actions", lambda: _writes_within(scope, ns))
     )
+    said = state.get("messages", [])[len(messages) :] if isinstance(state, dict) else []
+    calls_of = options.scope.config.graph.calls_of
     return Report(
         status=status,
         reason=reason,
         answer=outcome["answer"],
         ns=ns,
-        messages=state.get("messages", [])[len(messages) :] if isinstance(state, dict) else [],
+        messages=said,
         actions=actions,
         halt=options.scope.parents_halt(),
         run=partial(read_run, options.scope, state),
         source=outcome.get("source"),
+        calls=calls_of(state) if calls_of else calls_in(said),
     )
 
 
@@ -126,3 +132,16 @@ async def _writes_within(scope: Scope, ns: str) -> list[str]:
     session = scope.session
     entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
     return [shorten(f"{e.name}({as_text(e.args)})", 300) for e in entries if e.happened is not False]
+
+
+async def standing_writes(scope: Scope) -> list[Call]:
+    async def read() -> list[dict[str, Any]]:
+        session = scope.session
+        entries = await session.db.call(
+            ledger.of_run, session.db, session.thread_id, session.run["id"], scope.ns
+        )
+        undone = {entry.undoes for entry in entries if entry.happened}
+        standing = (entry for entry in entries if not entry.undoes and entry.id not in undone)
+        return [vars(Call.of(e.name, e.args, e.result or unknown_outcome(e.name))) for e in standing]
+
+    return [Call(**call) for call in await tape.fact(scope, "writes", read)]

@@ -28,6 +28,7 @@ from planloom.runtime.scope import RunOptions, Scope, Session
 from planloom.runtime.task import Task, counts_direct_calls
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
+from planloom.state.tape import EDITION
 from planloom.storage import following, owners, queue, runs
 from planloom.storage.leases import Lease, holding, writing_for
 from planloom.storage.sqlite.database import Scratch
@@ -202,7 +203,7 @@ class Admission:
         if config.is_taped and self.saver:
             session.tape = Tape(session.outbox, options.playback)
             if admitted.opening:
-                session.tape.add({"opened": admitted.opening})
+                session.tape.add({"opened": admitted.opening | {"edition": EDITION}})
         if session.follows_a_crash:
             for message_id in await lease.db.call(
                 following.unfinished_text, lease.db, lease.thread_id, run["id"]

@@ -12,7 +12,7 @@ from planloom.runtime.calls.direct import play_direct_calls
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs
 from planloom.runtime.lifecycle.saving import RunSaver, Saver
-from planloom.state.tape import Entry, Recording, place_of
+from planloom.state.tape import EDITION, Entry, Recording, place_of
 from planloom.storage.checkpoints import StrictSerializer
 
 
@@ -36,6 +36,7 @@ class Prefix:
             e["kind"] == "request" and e["name"] in ("plan_review", "interrupt") and "got" in e
             for e in before
         )
+        self.edition, self.prompts = EDITION, dict[str, str]()  # what it does for real, it does as today
         self.start = recording.start.state
         self.forked_from = [*recording.start.forked_from, recording.thread_id]
 

@@ -39,6 +39,8 @@ class Playback(Protocol):
     start: dict[str, Any]  # what the thread carried into the recorded run, besides its input
     forked_from: list[str]
     has_old_review: bool
+    edition: int
+    prompts: dict[str, str]  # our own, to use in place of today's
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry | None:
         """The recorded entry for this call, or None to make the call for real."""
@@ -54,10 +56,19 @@ class Tape:
     texts: dict[str, str] = field(default_factory=dict)  # by digest
     ran: set[tuple[str, int]] = field(default_factory=set)  # calls that are on the tape, and yet to end
     tool_lists: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    _worded: set[str] = field(default_factory=set)
     _digests: dict[str, str] = field(default_factory=dict)
 
     def add(self, line: Any) -> None:
         self.outbox.tape.append(line)
+
+    def wording(self, role: str, today: str) -> str:
+        """Of a prompt of ours. A replay takes the recorded one, so only the user's changes can fail it."""
+        text = self.playback.prompts.get(role, today) if self.playback else today
+        if role not in self._worded:
+            self._worded.add(role)
+            self.add({"prompts": {role: text}})
+        return text
 
     def refer_to(self, text: str) -> str:
         """A short digest. The text itself goes on the tape once, so that a replay can show what changed."""

@@ -1,0 +1,99 @@
+"""What a run's tool calls gave, for whoever judges its answer or decides what to do next."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from pydantic import JsonValue
+
+from planloom.plumbing.data import as_text, shorten
+from planloom.state.messages import PERSON_REPLIED, Result, result_text
+
+_ERROR = re.compile(r"\s*error\s*:", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`result` is a dict or a list if the tool returned one, and otherwise text.
+
+    It is not `ok` if it failed, was rejected, returned an error, or a person replied in its place.
+    """
+
+    name: str
+    args: dict[str, Any]
+    result: JsonValue
+    ok: bool
+
+    @classmethod
+    def of(cls, name: str, args: dict[str, Any], result: Result) -> "Call":
+        return _read(name, args, result_text(result), result["ok"])
+
+
+def calls_in(messages: Iterable[BaseMessage]) -> list[Call]:
+    asked, calls = dict[str | None, ToolCall](), []
+    for message in messages:
+        if isinstance(message, AIMessage):
+            asked |= {call["id"]: call for call in message.tool_calls}
+        elif isinstance(message, ToolMessage) and (call := asked.get(message.tool_call_id)):
+            calls.append(_read(call["name"], call["args"], str(message.text), message.status == "success"))
+    return calls
+
+
+def _read(name: str, args: dict[str, Any], text: str, has_run: bool) -> Call:
+    value = as_data(text)
+    return Call(name, args, value, has_run and PERSON_REPLIED not in text and not reports_an_error(value))
+
+
+def with_writes(calls: Sequence[Call], writes: Sequence[Call]) -> list[Call]:
+    """The ledger also has a child's writes, and the arguments that ran after an approver's edit."""
+    unlisted, merged, unmatched = list(writes), list(calls), list[int]()
+    for at, call in enumerate(calls):
+        if write := next((w for w in unlisted if replace(w, result=call.result) == call), None):
+            unlisted.remove(write)
+        elif call.ok:
+            unmatched.append(at)
+    for at in unmatched:
+        if edited := next((w for w in unlisted if w.name == calls[at].name and w.ok), None):
+            unlisted.remove(edited)
+            merged[at] = replace(calls[at], args=edited.args)
+    return merged + unlisted
+
+
+def as_data(value: object) -> Any:
+    """Tools often return JSON as text, and a note of ours may follow it."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            data, end = json.JSONDecoder().raw_decode(text := value.strip())
+            if end == len(text) or text.startswith("\n\n[", end):
+                return data
+    return value
+
+
+def reports_an_error(value: object) -> bool:
+    """Whether a tool returned its failure, as many do in place of raising it."""
+    if isinstance(value := as_data(value), dict):
+        return bool(value.get("error")) or any(value.get(key) is False for key in ("ok", "success"))
+    return isinstance(value, str) and bool(_ERROR.match(value))
+
+
+def found_nothing(value: object) -> bool:
+    """An empty list, alone or as in `{"query": "x", "results": [], "total": 0}`."""
+    if isinstance(value := as_data(value), dict):
+        filled = {key for key, part in value.items() if part}
+        return not value or ([] in value.values() and filled <= {"query", "ok", "success", "status", "page"})
+    return isinstance(value, list) and not value
+
+
+def listed(calls: Sequence[Call], characters: int) -> str:
+    """For a model to read, within about this many characters."""
+    each = max(characters // max(len(calls), 1), 200)
+    lines = (
+        f"- {call.name}({shorten(as_text(call.args), each // 2)}) "
+        f"{'gave' if call.ok else 'FAILED'}: {shorten(as_text(call.result), each)}"
+        for call in calls
+    )
+    return "\n".join(lines) or "(none)"
