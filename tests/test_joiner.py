@@ -102,9 +102,9 @@ def test_with_output_it_may_replan_too():
     assert run_of([plan(say("a", [])), "0"], output=int)[0].answer == 0
 
 
-@pytest.mark.parametrize("options", [{}, {"review": True, "checkpointer": InMemorySaver()}])
-def test_a_task_that_needs_no_tool_is_answered(options):
-    run, _, model = run_of([plan(), "Hello."], **options)
+@pytest.mark.parametrize("review", [False, True])
+def test_a_task_that_needs_no_tool_is_answered(review, sqlite):
+    run, _, model = run_of([plan(), "Hello."], review=review, db=sqlite)
 
     assert (run.status, run.answer, model.calls[1].messages[-1].text) == ("completed", "Hello.", "Pay Ann.")
 

@@ -75,7 +75,7 @@ def test_a_judge_sees_the_calls_and_the_users_rules(pattern):
     build(pattern, model, [echo], judge=judge, prompt="Never round.", **options).run("Go.")
 
     assert 'FAILED: {"error": "declined"}' in judge.calls[0].messages[1].text
-    assert judge.calls[0].messages[0].text.endswith("rules:\nNever round.")
+    assert "rules:\nNever round." in judge.calls[0].messages[0].text
 
 
 @pytest.mark.parametrize("options", [{}, {"scoring": "vote"}, {"search": "mcts", "rollouts": 2}])

@@ -2,7 +2,7 @@
 
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.evidence import Call
-from planloom.state.messages import failure_in, result_text
+from planloom.state.messages import Result, failure_in, result_text
 from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
 
 REPORTED = "reported_failure"  # by a tool's result, or in an executor's own words
@@ -24,12 +24,20 @@ def is_for_the_joiner(result: StepResult) -> bool:
     return failure_in(result).get("type") in (REPORTED, HELD)
 
 
+def _as_given(result: StepResult) -> Result:
+    """A failure that was reported, in its own words."""
+    is_reported = not result["ok"] and failure_in(result).get("type") == REPORTED
+    return {"ok": False, "value": failure_in(result)["error"]} if is_reported else result
+
+
 def calls_of(state: PlanState) -> list[Call]:
     calls = list[Call]()
     for result in state["results"].values():
         calls += (Call(**call) for call in result.get("calls", ()))
         if "args" in result:
-            calls.append(Call.of(result["step"]["tool"], result["args"], result.get("written", result)))
+            calls.append(
+                Call.of(result["step"]["tool"], result["args"], result.get("written", _as_given(result)))
+            )
     return calls
 
 
@@ -56,7 +64,7 @@ def report(state: PlanState, characters: int) -> str:
     results = [r for r in state["results"].values() if r["round"] == state["round"] or "work" in r]
     each = max(characters // max(len(results), 1), 200)
     return "\n".join(
-        f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: {shorten(result_text(r), each)}"
+        f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: {shorten(result_text(_as_given(r)), each)}"
         for r in results
     )
 
