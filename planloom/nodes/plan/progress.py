@@ -64,7 +64,8 @@ def report(state: PlanState, characters: int) -> str:
     results = [r for r in state["results"].values() if r["round"] == state["round"] or "work" in r]
     each = max(characters // max(len(results), 1), 200)
     return "\n".join(
-        f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: {shorten(result_text(_as_given(r)), each)}"
+        f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: "
+        + shorten(result_text(_as_given(r)), each)
         for r in results
     )
 
