@@ -1,5 +1,7 @@
 """The library eval's own parts: a scripted model shows that its scorer can tell right from wrong."""
 
+import asyncio
+
 import pytest
 from langchain.agents import create_agent
 
@@ -40,7 +42,7 @@ RIGHT = {
 
 @pytest.mark.parametrize("task", TASKS, ids=BY_ID)
 def test_a_right_run_is_solved(task, tmp_path):
-    result = run_task("create_agent", ScriptedModel(scripted(RIGHT[task.id])), task, tmp_path)
+    result = asyncio.run(run_task("create_agent", ScriptedModel(scripted(RIGHT[task.id])), task, tmp_path))
     assert (result.solved, result.wrong_writes, result.feedback) == (True, 0, "")
 
 
@@ -59,7 +61,7 @@ def test_a_right_run_is_solved(task, tmp_path):
     ],
 )
 def test_a_wrong_run_is_not(task, script, wrong_writes, fault, tmp_path):
-    result = run_task("create_agent", ScriptedModel(scripted(script)), BY_ID[task], tmp_path)
+    result = asyncio.run(run_task("create_agent", ScriptedModel(scripted(script)), BY_ID[task], tmp_path))
     assert (result.solved, result.wrong_writes) == (False, wrong_writes)
     assert fault in result.feedback
 
@@ -73,9 +75,9 @@ def test_a_stopped_eval_goes_on_and_each_trial_has_a_fresh_library(name, tmp_pat
         *[{"passed": True}] * (name == "reflexion"),
     ]
     tasks = [BY_ID["write-1"], BY_ID["write-2"]]
-    run_agent(name, ScriptedModel(scripted(script)), tasks[:1], tmp_path)
+    asyncio.run(run_agent(name, ScriptedModel(scripted(script)), tasks[:1], tmp_path))
 
-    results = run_agent(name, ScriptedModel(scripted(script)), tasks, tmp_path)
+    results = asyncio.run(run_agent(name, ScriptedModel(scripted(script)), tasks, tmp_path))
 
     assert f"| `{name}` | 1 of 2 | 1 | {2 * len(script)} |" in table({name: results})
 
