@@ -15,15 +15,19 @@ from pydantic import BaseModel
 
 from planloom.authoring.run import PatternRun
 from planloom.errors import ConfigError
+from planloom.grounding.actions import Record
+from planloom.grounding.facts import Evidence
+from planloom.grounding.sources import CallLike, as_data, gather, statements
 from planloom.nodes.checks import calls_being_checked, judge
-from planloom.plumbing.data import as_text
+from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.threads import in_thread
 from planloom.state.structured import UnreadableError, read_as
 from planloom.state.verdict import Verdict
 
-__all__ = ["command", "exact", "rubric", "schema"]
+__all__ = ["command", "exact", "grounded", "rubric", "schema"]
 
 _FEEDBACK_BYTES = 4000
+_MOST_FAULTS = 30
 
 
 def exact(expected: str, *, ignore_case: bool = False) -> Callable[[str, object], Verdict]:
@@ -48,6 +52,29 @@ def schema(shape: type[BaseModel]) -> Callable[[str, object], Verdict]:
         except UnreadableError as error:
             return Verdict(False, f"It is not a valid {shape.__name__}: {error}.")
         return Verdict(True)
+
+    return check
+
+
+def grounded(*, names: bool = False) -> Callable[[str, object, Sequence[CallLike]], Verdict]:
+    """Fails a figure, id or quotation with no evidence, and a claim of an action that did not happen.
+
+    The evidence is what the user said and what the calls returned. With `names`, proper names need it too.
+    It reads English, and calls no model.
+    """
+
+    def check(task: str, answer: object, calls: Sequence[CallLike]) -> Verdict:
+        sources, text = gather(task, calls), statements(as_data(answer))
+        faults = [
+            f'You say "{shorten(clause, 150)}", but {why}.' for clause, why in Record(sources).lacks(text)
+        ] + [
+            f'The {kind} "{shorten(words, 150)}" is in neither the task nor any result.'
+            for kind, words in Evidence(sources).lacks(text, with_names=names)
+        ]
+        if not (faults := list(dict.fromkeys(faults))):
+            return Verdict(True)
+        advice = "Say only what was done and found. If you worked a figure out, give the figures behind it."
+        return Verdict(False, "\n".join([*faults[:_MOST_FAULTS], advice]), 1 / (1 + len(faults)))
 
     return check
 
