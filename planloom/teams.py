@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
@@ -22,9 +22,9 @@ from planloom.authoring import (
     node,
 )
 from planloom.errors import ConfigError
+from planloom.graphs.best_of import all_at_once, require_one_chooser, until_agreed
 from planloom.graphs.common import Graph, Verify, require_reads_only, required, unless_ended
 from planloom.graphs.react import loop
-from planloom.nodes.team.best_of import attempt, choose
 from planloom.nodes.team.debate import argue, close_round, judge, seats
 from planloom.nodes.team.handoffs import can_hand_off, own, with_transfer_tools
 from planloom.nodes.team.map_reduce import map_item, reduce, results, split
@@ -40,7 +40,6 @@ from planloom.state.team import (
     MapState,
     PipelineState,
     RouteState,
-    TeamState,
     owed,
 )
 
@@ -202,25 +201,39 @@ def map_reduce(
 
 
 def best_of(
-    agent: Graph, n: int = 3, *, verify: Verify | None = None, **options: Unpack[PatternOptions[T]]
+    agent: Graph,
+    n: int = 3,
+    *,
+    verify: Verify | None = None,
+    vote: Callable[[Any], object] | None = None,
+    agree: int | None = None,
+    otherwise: Graph | None = None,
+    both_orders: bool = False,
+    **options: Unpack[PatternOptions[T]],
 ) -> Agent[T]:
-    """Make `n` attempts at once. `verify` chooses; else a `judge` model, in pairs; else the majority."""
+    """Make `n` attempts. `verify` chooses; else a `judge` model, in pairs; else the majority.
+
+    Args:
+        vote: `vote(answer)` gives what to compare, or None to abstain. By default, the final answer.
+        agree: Stop once this many votes match. If they never do, the run is `incomplete`.
+        otherwise: The agent that answers instead, if they never do. It may write.
+        both_orders: Ask the judge twice about each pair. A flip is a tie, which the earlier attempt wins.
+    """
     [member] = _members([agent])
     require_reads_only("best_of", member)
-    optional_function("verify", verify)
     keys = [str(number) for number in range(whole_number("n", n))]
-
-    def to_work(state: TeamState) -> str | list[Send]:
-        return [Send("attempt", key) for key in owed(state, keys)] or "choose"
-
-    graph = StateGraph(TeamState)
-    graph.add_node("attempt", node(attempt, agent=member))
-    graph.add_node("choose", node(choose, latest_answer, agent=member, keys=keys, verify=verify))
-    graph.add_conditional_edges(START, edge(to_work), ["attempt", "choose"])
-    graph.add_edge("attempt", "choose")
-    graph.add_edge("choose", END)
+    optional_function("verify", verify)
+    optional_function("vote", vote)
     pattern = Pattern(best_of, None, (), options, budget=_TEAM)
-    return pattern.compile(graph, fresh_state={"contributions": emptied({})}, members={"attempt": [member]})
+    require_one_chooser(
+        votes=vote is not None or agree is not None,
+        verifies=verify is not None,
+        judges=options.get("judge") is not None,
+        both_orders=both_orders,
+    )
+    if agree is not None or otherwise is not None:
+        return until_agreed(pattern, member, keys, vote, agree, otherwise)
+    return all_at_once(pattern, member, keys, verify, vote, both_orders)
 
 
 def debate(

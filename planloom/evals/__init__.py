@@ -1,5 +1,6 @@
 """Finding out which agent does best on your own tasks, and what each one costs."""
 
+from planloom.evals.calibrating import calibrate
 from planloom.evals.cases import Case
 from planloom.evals.evaluating import aevaluate, evaluate
 from planloom.evals.judges import pairwise, rubric
@@ -14,6 +15,7 @@ __all__ = [
     "Report",
     "Trial",
     "aevaluate",
+    "calibrate",
     "contains",
     "evaluate",
     "exact",

@@ -13,8 +13,9 @@ from planloom.errors import ConfigError
 from planloom.plumbing.data import as_text, digest, plain
 from planloom.plumbing.files import parse_json
 
-# The names that people give each field.
-_SPELLINGS = {
+Spellings = Mapping[str, tuple[str, ...]]  # the names that people give each field
+
+SPELLINGS: Spellings = {
     "task": ("task", "input", "question", "prompt"),
     "expected": ("expected", "expected_answer", "expected_output", "answer", "output"),
     "required": ("required", "required_tools"),
@@ -48,11 +49,7 @@ def column_name(heading: object) -> str:
 
 
 def names_a_task(headings: Iterable[object]) -> bool:
-    return any(column_name(heading) in _SPELLINGS["task"] for heading in headings)
-
-
-def known_columns(headings: Iterable[object]) -> int:
-    return sum(column_name(heading) in spellings for heading in headings for spellings in _SPELLINGS.values())
+    return any(column_name(heading) in SPELLINGS["task"] for heading in headings)
 
 
 def case_from(row: object, source: str) -> Case:
@@ -60,10 +57,7 @@ def case_from(row: object, source: str) -> Case:
         return replace(row, source=row.source or source)
     if not isinstance(row, Mapping):
         raise ConfigError(f'{source}: a case is an object, as in {{"task": "...", "expected": "..."}}.')
-    data = {column_name(heading): plain(value) for heading, value in row.items()}
-    if len(data) < len(row):
-        raise ConfigError(f"{source}: two fields differ only in case or spacing. Rename one.")
-    found = {name: data.pop(heading) for name in _SPELLINGS if (heading := _heading(name, data, source))}
+    found, data = fields_of(row, SPELLINGS, source)
     for heading in data:  # a misspelt one would switch its check off, in silence
         for meant in difflib.get_close_matches(heading, ["expected", *_TOOL_LISTS, "rubric"], 1, 0.85):
             raise ConfigError(f"{source}: {heading!r} looks like {meant!r}. Call it that, or something else.")
@@ -72,11 +66,30 @@ def case_from(row: object, source: str) -> Case:
     if not (isinstance(task, dict) or (isinstance(task, str) and task.strip())):
         raise ConfigError(
             f"{source}: there is no task. Give it as text, or a graph's input as an object, under one of: "
-            f"{', '.join(_SPELLINGS['task'])}."
+            f"{', '.join(SPELLINGS['task'])}."
         )
     given |= {name: _tool_names(given[name], source) for name in _TOOL_LISTS if name in given}
     given |= {name: as_text(given[name]) for name in ("id", "rubric") if name in given}
     return Case(**given, data=data, source=source)
+
+
+def fields_of(
+    row: Mapping[Any, object], spellings: Spellings, source: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The known fields, under our names for them, and the rest."""
+    data = {column_name(heading): plain(value) for heading, value in row.items()}
+    if len(data) < len(row):
+        raise ConfigError(f"{source}: two fields differ only in case or spacing. Rename one.")
+    found = {}
+    for name, known_as in spellings.items():
+        present = [spelling for spelling in known_as if spelling in data]
+        if len(present) > 1 and (name == "task" or name not in present):
+            raise ConfigError(
+                f"{source}: any of {', '.join(present)} could be the {name}. Keep one of those names."
+            )
+        if present:
+            found[name] = data.pop(present[0])
+    return found, data
 
 
 def with_ids(cases: Iterable[Case]) -> list[Case]:
@@ -92,15 +105,6 @@ def with_ids(cases: Iterable[Case]) -> list[Case]:
                 f"{case.source}: the id {case.id!r} is already used ({first.source}). Change one."
             )
     return [replace(case, id=case_id) for case_id, case in named.items()]
-
-
-def _heading(name: str, data: Mapping[str, Any], source: str) -> str | None:
-    present = [spelling for spelling in _SPELLINGS[name] if spelling in data]
-    if len(present) > 1 and (name == "task" or name not in present):
-        raise ConfigError(
-            f"{source}: any of {', '.join(present)} could be the {name}. Keep one of those names."
-        )
-    return present[0] if present else None
 
 
 def _tool_names(value: Any, source: str) -> list[str]:

@@ -1,5 +1,7 @@
 """Scorers that ask a model."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -30,6 +32,15 @@ class Preference(BaseModel):
     better: Literal["A", "B", "tie"]
 
 
+class NoVerdictError(ModelCallError):
+    """The judge replied, but with no verdict that could be read."""
+
+
+@dataclass(frozen=True)
+class PairwiseScorer(Scorer):
+    compare: Callable[[Case, object, object], Awaitable[Preference]] = field(kw_only=True)  # in one order
+
+
 def rubric(model: ModelLike, standard: str = "") -> Scorer:
     """The model decides whether the answer meets the case's `rubric`, or else `standard`."""
     judge = reasoning(model, prompt=prompts.judge, output=Judgement)
@@ -49,27 +60,30 @@ def rubric(model: ModelLike, standard: str = "") -> Scorer:
     return Scorer(score, standard_of, digest("rubric", as_model(model).name, standard))
 
 
-def pairwise(model: ModelLike) -> Scorer:
+def pairwise(model: ModelLike) -> PairwiseScorer:
     """The model compares the answer with `expected`, in both orders. It passes if it loses in neither.
 
     So a judge that merely prefers the first place passes nothing.
     """
     judge = reasoning(model, prompt=_COMPARE, output=Preference)
 
+    async def compare(case: Case, a: object, b: object) -> Preference:
+        parts = {"Task": case.task, "Standard": case.rubric or None, "Answer A": a, "Answer B": b}
+        return await _ask(judge, parts)
+
     async def score(case: Case, trial: Trial) -> Verdict:
         if trial.answer is None:
             return _NO_ANSWER
         for a, b, theirs in ((trial.answer, case.expected, "B"), (case.expected, trial.answer, "A")):
-            parts = {"Task": case.task, "Standard": case.rubric or None, "Answer A": a, "Answer B": b}
-            if (preference := await _ask(judge, parts)).better == theirs:
+            if (preference := await compare(case, a, b)).better == theirs:
                 return Verdict(False, f"The expected answer, as {theirs}, was preferred. {preference.reason}")
         return Verdict(True)
 
-    return Scorer(score, expected_of, digest("pairwise", as_model(model).name))
+    return PairwiseScorer(score, expected_of, digest("pairwise", as_model(model).name), compare=compare)
 
 
 async def _ask(judge: Agent[T], parts: dict[str, Any]) -> T:
     question = "\n\n".join(f"{title}:\n{as_text(part)}" for title, part in parts.items() if part is not None)
     if (run := await judge.arun(question)).answer is None:
-        raise ModelCallError(f"The judge gave no verdict ({run.reason}). Use a stronger model as the judge.")
+        raise NoVerdictError(f"The judge gave no verdict ({run.reason}). Use a stronger model as the judge.")
     return run.answer

@@ -12,7 +12,7 @@ from typing import Any
 
 from planloom.errors import ConfigError
 from planloom.evals import langsmith
-from planloom.evals.cases import Case, case_from, column_name, known_columns, names_a_task, with_ids
+from planloom.evals.cases import SPELLINGS, Case, Spellings, case_from, column_name, with_ids
 from planloom.plumbing.files import parse_json, read_text
 
 Rows = Iterator[tuple[str, Any]]  # each with where it is
@@ -25,17 +25,23 @@ def load_cases(source: str | os.PathLike[str]) -> list[Case]:
     """The cases in a JSONL, JSON or CSV file, or in the dataset that "langsmith:NAME" names."""
     if isinstance(source, str) and source.startswith("langsmith:"):
         rows = langsmith.dataset_rows(source.removeprefix("langsmith:"))
-    elif (suffix := Path(source).suffix.casefold()) in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise ConfigError(f"{source} is a workbook. Save its sheet as CSV.")
     else:
-        text = read_text(source)
-        is_json = suffix in (".json", ".jsonl", ".ndjson") or (
-            suffix != ".csv" and text.lstrip().startswith(("{", "["))
-        )
-        rows = (_json_rows if is_json else _csv_rows)(text, str(source))
+        rows = read_rows(source, SPELLINGS, "task,expected")
     if not (cases := with_ids(case_from(row, where) for where, row in rows)):
         raise ConfigError(f"{source} has no cases.")
     return cases
+
+
+def read_rows(file: str | os.PathLike[str], spellings: Spellings, usual_header: str) -> Rows:
+    """A CSV's header is the row that has a task, and most of these `spellings`."""
+    if (suffix := Path(file).suffix.casefold()) in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise ConfigError(f"{file} is a workbook. Save its sheet as CSV.")
+    text, name = read_text(file), str(file)
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        suffix != ".csv" and text.lstrip().startswith(("{", "["))
+    ):
+        return _json_rows(text, name)
+    return _csv_rows(text, name, *_find_header(text, name, spellings, usual_header))
 
 
 def _json_rows(text: str, name: str) -> Rows:
@@ -68,8 +74,7 @@ def _is_a_line_of_jsonl(line: str, name: str) -> bool:
     return name.casefold().endswith("l") and line.strip() not in ("[", "{")
 
 
-def _csv_rows(text: str, name: str) -> Rows:
-    delimiter, header_line = _find_header(text, name)
+def _csv_rows(text: str, name: str, delimiter: str, header_line: int) -> Rows:
     rows = _numbered(text, name, delimiter, header_line)
     headings = list(map(column_name, next(rows)[1]))
     while not headings[-1]:  # spreadsheets save empty columns, where a split cell could hide
@@ -94,17 +99,18 @@ def _csv_rows(text: str, name: str) -> Rows:
         yield f"{name}, line {number}", row
 
 
-def _find_header(text: str, name: str) -> tuple[str, int]:
+def _find_header(text: str, name: str, spellings: Spellings, usual_header: str) -> tuple[str, int]:
     """The delimiter and the line. A title may look like a header too, so the one that fits best is taken."""
     found: dict[tuple[str, ...], tuple[tuple[int, bool], str, int]] = {}
     for number, line in enumerate(text.split("\n", _MOST_TITLE_ROWS)[:_MOST_TITLE_ROWS], 1):
         for delimiter in ",;\t":
             cells = [column_name(c) for c in next(csv.reader([line[:10_000]], delimiter=delimiter), []) if c]
-            if names_a_task(cells):
-                found.setdefault(tuple(cells), ((known_columns(cells), len(cells) > 1), delimiter, number))
+            if any(cell in spellings["task"] for cell in cells):
+                known = sum(cell in names for cell in cells for names in spellings.values())
+                found.setdefault(tuple(cells), ((known, len(cells) > 1), delimiter, number))
     if not found:
         raise ConfigError(
-            f"{name}, line 1: there is no header with a task column. Add one, as in: task,expected"
+            f"{name}, line 1: there is no header with a task column. Add one, as in: {usual_header}"
         )
     (fit, delimiter, number), *others = sorted(found.values(), key=lambda each: each[0], reverse=True)
     if others and others[0][0] == fit:

@@ -1,6 +1,7 @@
-"""Estimates from repeated trials. Each takes one list of passes and failures for each task."""
+"""Estimates from repeated trials. Most take one list of passes and failures for each task."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist, fmean, pvariance
 
@@ -33,6 +34,14 @@ def interval(trials: Trials) -> tuple[float, float]:
     n = min(len(rates) * rate * (1 - rate) / spread, most) if spread else most
     centre, half = rate + _Z**2 / (2 * n), _Z * math.sqrt(rate * (1 - rate) / n + _Z**2 / (4 * n**2))
     return max((centre - half) / (1 + _Z**2 / n), 0), min((centre + half) / (1 + _Z**2 / n), 1)
+
+
+def cohens_kappa(verdicts: Sequence[object], labels: Sequence[object]) -> float | None:
+    """Agreement beyond what chance would give. None if both say one and the same thing every time."""
+    n, said, labelled = len(labels), Counter(verdicts), Counter(labels)
+    agreed = sum(verdict == label for verdict, label in zip(verdicts, labels, strict=True))
+    by_chance = sum(said[each] * labelled[each] for each in said)
+    return (agreed * n - by_chance) / (n * n - by_chance) if by_chance < n * n else None
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -38,6 +38,11 @@ class MapState(TeamState):
     items: Annotated[dict[str, Any], deltas(merge_entries)]
 
 
+class AgreementState(TeamState):
+    wanted: int  # the attempts asked for so far
+    disagreement: str  # once set, `otherwise` answers
+
+
 class DebateState(TeamState):
     round: int
 

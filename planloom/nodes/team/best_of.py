@@ -1,6 +1,5 @@
 """Several attempts at once, and a choice among them."""
 
-from collections import Counter
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -9,6 +8,7 @@ from planloom.authoring import Member, PatternRun, UnreadableError, Update
 from planloom.errors import HookError
 from planloom.nodes.checks import ask_checker, failed, passed_on
 from planloom.nodes.team.member import as_given, assign_one_of_many, conclude, halt_of
+from planloom.nodes.team.voting import count_votes
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Hook, Status
 from planloom.state.messages import conversation
@@ -16,6 +16,7 @@ from planloom.state.team import Contribution, TeamState
 from planloom.state.verdict import Checked, rank
 
 _COMPARE = "Two answers to a task follow. Choose the better one. Their order and length mean nothing."
+_TIED = "a tie: the judge's choice changed with the order, so the earlier attempt stands"
 
 
 class Preference(BaseModel):
@@ -28,7 +29,14 @@ async def attempt(run: PatternRun, key: str, *, agent: Member) -> Update:
 
 
 async def choose(
-    run: PatternRun, state: TeamState, *, agent: Member, keys: list[str], verify: Hook | None
+    run: PatternRun,
+    state: TeamState,
+    *,
+    agent: Member,
+    keys: list[str],
+    verify: Hook | None,
+    vote: Hook | None,
+    both_orders: bool,
 ) -> Update:
     if halt := halt_of(run, state, keys):
         raise halt
@@ -51,12 +59,13 @@ async def choose(
         )
     if run.has_role("judge"):
         try:
-            return await end_with(await _knockout(run, list(distinct)), "completed", "chosen by a judge")
+            answer, is_tied = await _knockout(run, list(distinct), both_orders)
         except UnreadableError as error:
             return await end_with(answers[0], "incomplete", f"the judge gave no verdict: {error}")
-    winner, votes = Counter(map(_normal, answers)).most_common(1)[0]
-    answer = next(answer for answer in answers if _normal(answer) == winner)
-    return await end_with(answer, "completed", f"{votes} of {len(keys)} attempts gave this answer")
+        return await end_with(answer, "completed", _TIED if is_tied else "chosen by a judge")
+    votes = await count_votes(run, state, agent, keys, vote)
+    status: Status = "completed" if votes.most else "incomplete"
+    return await end_with(as_text((votes.leaders or completed)[0]["answer"]), status, str(votes))
 
 
 async def _check(run: PatternRun, verify: Hook, agent: Member, given: Contribution) -> Checked:
@@ -68,16 +77,22 @@ async def _check(run: PatternRun, verify: Hook, agent: Member, given: Contributi
     return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
 
 
-async def _knockout(run: PatternRun, answers: list[str]) -> str:
-    """Each answer in turn meets the best so far. They swap places each time, as judges favour a position."""
-    best, *challengers = answers
+async def _knockout(run: PatternRun, answers: list[str], both_orders: bool) -> tuple[str, bool]:
+    """The winner, and whether it only tied with another.
+
+    Each answer in turn meets the best so far. They swap places each time, as judges favour a position.
+    """
+    (best, *challengers), is_tied = answers, False
     for n, challenger in enumerate(challengers):
         a, b = (best, challenger) if n % 2 == 0 else (challenger, best)
-        question = f"Task:\n{run.task}\n\nAnswer A:\n{a}\n\nAnswer B:\n{b}"
-        preference = await run.ask_json("judge", Preference, _COMPARE, run.with_attachments(question))
-        best = a if preference.better == "A" else b
-    return best
+        preferred = await _prefer(run, a, b)
+        if both_orders and await _prefer(run, b, a) != preferred:
+            is_tied = True
+        elif preferred == challenger:
+            best, is_tied = challenger, False
+    return best, is_tied
 
 
-def _normal(answer: str) -> str:
-    return " ".join(answer.casefold().split()).rstrip(".")
+async def _prefer(run: PatternRun, a: str, b: str) -> str:
+    question = f"Task:\n{run.task}\n\nAnswer A:\n{a}\n\nAnswer B:\n{b}"
+    return a if (await run.ask_json("judge", Preference, _COMPARE, question)).better == "A" else b
