@@ -103,8 +103,8 @@ class Agent(StateAccess, Generic[T]):
         context: object = None,
     ) -> Run[T]:
         """The async form of `resume`."""
-        options = RunOptions(limits=stated(budget), context=context, caller={"user": user, "tenant": tenant})
-        return await self._drive(None, thread_id, options)
+        options = RunOptions(limits=stated(budget), context=context, caller=self._named(user, tenant))
+        return await self._drive(None, inputs.named_thread_id(thread_id), options)
 
     def resume(
         self,
@@ -210,10 +210,11 @@ class Agent(StateAccess, Generic[T]):
             playback=Prefix(recording, step),
             model=None if model is None else as_model(model),
         )
-        if user is not None or tenant not in (None, recording.start.caller["tenant"]):
-            recording.start.caller |= {"user": user, "tenant": tenant}  # who has memories of her own
+        asker = self._named(user, tenant)
+        if asker["user"] is not None or asker["tenant"] not in (None, recording.start.caller["tenant"]):
+            recording.start.caller |= asker  # who has memories of her own
         fork_id = inputs.checked_thread_id(None)
-        await db.call(owners.inherit, db, fork_id, thread_id, Caller.of(tenant, user))
+        await db.call(owners.inherit, db, fork_id, thread_id, Caller.of(**asker))
         return await self._play(recording, fork_id, options, message)
 
     def fork(
@@ -356,10 +357,15 @@ class Agent(StateAccess, Generic[T]):
             {"configurable": conf | {pregel.keys.CONFIG_KEY_CHECKPOINTER: RunSaver(saver.inner)}}
         )
 
+    def _named(self, user: JsonValue, tenant: JsonValue) -> dict[str, JsonValue]:
+        """Who is asking: whom the call names, or else whom `with_config` did."""
+        bound, given = (self.config or {}).get("configurable", {}), {"user": user, "tenant": tenant}
+        return {key: bound.get(key) if name is None else name for key, name in given.items()}
+
     def _caller(self, user: JsonValue, tenant: JsonValue, context: object) -> dict[str, Any]:
         if self.agent_config.graph.is_pattern:
-            return {"caller": {"user": user, "tenant": tenant, "context": context}}
-        return {"caller": {"user": user, "tenant": tenant}, "context": context}
+            return {"caller": {**self._named(user, tenant), "context": context}}
+        return {"caller": self._named(user, tenant), "context": context}
 
     async def _drive(self, given: Any, thread_id: str | None, options: RunOptions) -> Run[T]:
         conf = {"thread_id": inputs.checked_thread_id(thread_id), pregel.OPTIONS: options}
@@ -389,11 +395,10 @@ class Agent(StateAccess, Generic[T]):
     ) -> str:
         """To queue a `run_id` again does nothing."""
         db, thread_id, config = self._db("submit"), inputs.checked_thread_id(thread_id), self.agent_config
-        run, given = run_sync(
-            inputs.queued_run(config, task, {"user": user, "tenant": tenant, "context": context})
-        )
+        named = self._named(user, tenant)
+        run, given = run_sync(inputs.queued_run(config, task, {**named, "context": context}))
         config.require_prices(stated(budget))
-        asker = Caller.of(tenant, user)
+        asker = Caller.of(**named)
         owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
         caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
         message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}
@@ -404,8 +409,8 @@ class Agent(StateAccess, Generic[T]):
         self, verb: str, thread_id: str, user: JsonValue, tenant: JsonValue
     ) -> tuple[Postgres | Sqlite, str]:
         """The database and the thread's id, once the caller is known to have access."""
-        db, thread_id = self._db(verb), inputs.checked_thread_id(thread_id)
-        await db.call(owners.require_access, db, thread_id, Caller.of(tenant, user))
+        db, thread_id = self._db(verb), inputs.named_thread_id(thread_id)
+        await db.call(owners.require_access, db, thread_id, Caller.of(**self._named(user, tenant)))
         return db, thread_id
 
     def _db(self, verb: str) -> Postgres | Sqlite:

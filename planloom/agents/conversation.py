@@ -1,15 +1,16 @@
 """A thread's messages as a chat window shows them, read without its agent's code."""
 
+from itertools import zip_longest
 from typing import cast
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from planloom.agents.inspection import stored_state
 from planloom.errors import UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.runtime.lifecycle.inputs import messages_in
 from planloom.runtime.steering import as_message
-from planloom.state.messages import is_note
+from planloom.state.messages import is_note, note_kind
 from planloom.storage import queue, runs, steering
 from planloom.storage.checkpoints import OpaqueSerializer
 from planloom.storage.postgres.database import Postgres
@@ -31,7 +32,8 @@ def conversation_on(db: Postgres | Sqlite, thread_id: str) -> list[AnyMessage]:
     coming = [*map(as_message, steers), *(message for sent in queued for message in _messages_of(sent))]
     known = {message.id for message in saved}
     unsaved = {message.id: message for message in coming if message.id not in known}
-    return [message for message in (*saved, *unsaved.values()) if _is_shown(message)]
+    kept = (message for message, then in zip_longest(saved, saved[1:]) if not _is_taken_back(message, then))
+    return [message for message in (*kept, *unsaved.values()) if _is_shown(message)]
 
 
 def _has_ended(db: Postgres | Sqlite, thread_id: str, sent: queue.Submission) -> bool:
@@ -51,3 +53,9 @@ def _messages_of(sent: queue.Submission) -> list[AnyMessage]:
 def _is_shown(message: AnyMessage) -> bool:
     is_summary = message.additional_kwargs.get("lc_source") == "summarization"  # LangChain's middleware's
     return message.type in ("human", "ai", "tool") and not (is_note(message) or is_summary)
+
+
+def _is_taken_back(message: AnyMessage, following: AnyMessage | None) -> bool:
+    """An answer that failed its check or broke off, as our word straight after it shows."""
+    is_answer = isinstance(message, AIMessage) and not message.tool_calls
+    return is_answer and following is not None and note_kind(following) in ("feedback", "unusable", "closing")

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from langgraph.store.base import BaseStore, Item, PutOp
 from pydantic import JsonValue
 
+from planloom.errors import InputError
 from planloom.kits.memory import MEMORIES, Namespace, is_for, shelf_of, tenant_mark
 from planloom.plumbing.data import digest
 from planloom.runtime.approvals.requests import DecisionRules, Request, StoredRequest
@@ -27,6 +28,7 @@ from planloom.storage.store import store_for, written_by
 # For a cancelled run to end by itself, before it is cut off.
 PATIENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 _PAGE = 200
+_STARTED_BY = "SELECT 1 FROM planloom_owners WHERE user_id = ? LIMIT 1"
 
 Address = tuple[Namespace, str]  # of an item in the store
 
@@ -46,9 +48,14 @@ def erase_threads(db: Postgres | Sqlite, thread_ids: Collection[str]) -> None:
         db.query("DELETE FROM planloom_forks WHERE source_id = ?", thread_id)
 
 
-def erase_owner(db: Postgres | Sqlite, view: View) -> None:
+def erase_owner(db: Postgres | Sqlite, view: View) -> list[str]:
     where, params = view.owners
     owned = db.query(f"SELECT thread_id, user_id FROM planloom_owners WHERE {where}", *params)
+    if not owned and view.caller.tenant == NOBODY and db.query(_STARTED_BY, view.caller.user):
+        raise InputError(
+            f"User {view.caller.user} has threads only within tenants, so nothing was erased. "
+            "Name the tenant too, as in Threads(db, tenant=..., user=...)."
+        )
     named = db.query("SELECT agent FROM planloom_runs UNION SELECT agent FROM planloom_ledger")
     store, tenant = store_for(db), json.loads(view.caller.tenant)
     with writing_for(None):
@@ -58,6 +65,7 @@ def erase_owner(db: Postgres | Sqlite, view: View) -> None:
                 _delete(store, ((i.namespace, i.key) for i in _items(store, shelf) if is_for(tenant, i)))
         if view.caller.user == NOBODY:
             _delete(store, ((i.namespace, i.key) for i in _items(store, MEMORIES, tenant_mark(tenant))))
+    return [row["thread_id"] for row in owned]
 
 
 def _stop(db: Database, thread_ids: set[str]) -> None:

@@ -23,7 +23,8 @@ async def events_of(db: Database, thread_id: str, after: int | None) -> AsyncGen
         async with aclosing(events_of_run(Reader(db, thread_id, run_id))) as events:
             async for event in events:
                 if event["seq"] < following.PER_ROW:  # a run that has saved nothing has no row to number it
-                    event["seq"] = max(last, await db.call(following.last_seq, db, thread_id))
+                    last_row = await db.call(following.last_seq, db, thread_id) // following.PER_ROW
+                    event["seq"] = max(last, last_row * following.PER_ROW + event["seq"])
                 elif event["seq"] <= last:
                     continue
                 last = event["seq"]
@@ -50,7 +51,7 @@ async def events_of_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
         if not events and (ending := await db.call(reader.ending)):
             for event in await db.call(reader.new_events):
                 yield event
-            yield reader.signed(ending)
+            yield reader.signed(ending, following.place_of_ending(ending["status"]))
             return
         if time.monotonic() > follows_until:
             await db.call(following.follow, db, reader.thread_id)

@@ -116,7 +116,7 @@ def make_config(
         memory=Remembering(given["memory"]) if "memory" in given else None,
         deps=given.get("deps"),
         per_run=_per_run(given),
-        private_to=given.get("private_to", "tenant"),
+        own_private_to=given.get("private_to", "tenant"),
         adopt=adopt,
         is_taped=bool(db) and "checkpointer" not in given,
     )

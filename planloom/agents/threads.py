@@ -15,7 +15,7 @@ from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
 from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
-from planloom.runtime.lifecycle.inputs import checked_thread_id
+from planloom.runtime.lifecycle.inputs import named_thread_id
 from planloom.storage import listings, queue, retention, runs, steering
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
@@ -113,21 +113,21 @@ class Threads:
         """The async form of `erase`."""
         await in_thread(self.erase, thread_id)
 
-    def erase_all(self) -> None:
-        """Erase every thread that this handle's owner has or had, and all of that owner's memories."""
+    def erase_all(self) -> builtins.list[str]:
+        """Erase all of this owner's memories, and every thread that they have or had. It returns the ids."""
         if self._view.is_all:
             raise ConfigError(
                 "erase_all() needs an owner, as in Threads(db, tenant=...) or Threads(db, user=...). "
                 "Nothing was erased."
             )
-        erasing.erase_owner(self._db, self._view)
+        return erasing.erase_owner(self._db, self._view)
 
-    async def aerase_all(self) -> None:
+    async def aerase_all(self) -> builtins.list[str]:
         """The async form of `erase_all`."""
-        await in_thread(self.erase_all)
+        return await in_thread(self.erase_all)
 
     def _reach(self, thread_id: str) -> str:
-        self._view.require(self._db, thread_id := checked_thread_id(thread_id))
+        self._view.require(self._db, thread_id := named_thread_id(thread_id))
         return thread_id
 
 

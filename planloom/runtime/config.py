@@ -107,7 +107,7 @@ class AgentConfig:
     memory: RunMemory | None
     deps: object
     per_run: PerRun
-    private_to: PrivateTo
+    own_private_to: PrivateTo
     adopt: Callable[[AnyGraph], Any]  # makes an `Agent` of any compiled graph
     is_taped: bool  # whether its checkpoints are in `db`, where an export would look for them
     is_dry_run: bool = False
@@ -122,6 +122,12 @@ class AgentConfig:
         return bool(hooks.prompt or hooks.select_tools or hooks.deps_factory) or any(
             isinstance(model, ModelChoice) for model in models
         )
+
+    @cached_property
+    def private_to(self) -> PrivateTo:
+        """A child shares the thread, so one that keeps it to its user does so for all."""
+        is_personal = any(member.own_private_to == "user" for member in self.family())
+        return "user" if is_personal else self.own_private_to
 
     def below(self) -> list["AgentConfig"]:
         return [*self.children, *(tool.agent.agent_config for tool in self.toolbox.whole if tool.agent)]

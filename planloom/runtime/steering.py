@@ -8,17 +8,28 @@ from planloom.plumbing import pregel
 from planloom.runtime.lifecycle.inputs import CALLER_KEYS
 from planloom.runtime.scope import Scope, Session
 from planloom.runtime.task import Task, counts_direct_calls
-from planloom.state.agent import Update
+from planloom.state.agent import RunInfo, Update
 from planloom.state.messages import STEERED
 from planloom.storage import queue, steering
 from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.leases import Lease
 from planloom.storage.steering import Steer
 
 _UNKEPT, _KEPT = "in one prompt", "in the conversation"
 
 
 async def fetch(session: Session) -> None:
-    session.steering = await session.db.call(steering.waiting, session.db, session.thread_id)
+    waiting = await session.db.call(steering.waiting, session.db, session.thread_id)
+    session.steering = [steer for steer in waiting if steer["id"] not in session.run.get("left_over", ())]
+
+
+async def left_over(lease: Lease, run: RunInfo) -> list[HumanMessage]:
+    """Those that came too late for the last run. They go before this one's message, as they were sent."""
+    if lease.ns or not lease.is_steered:
+        return []
+    late = await lease.db.call(steering.sent_before, lease.db, lease.thread_id, run["id"])
+    run["left_over"] = [steer["id"] for steer in late]
+    return [as_message(steer, _KEPT) for steer in late]
 
 
 def unread(scope: Scope, prompt: Sequence[BaseMessage]) -> list[Steer]:
@@ -76,16 +87,19 @@ def with_all_that_was_read(scope: Scope, ending: Update) -> Update:
 
 
 def settle(session: Session) -> None:
-    """Once the run has ended. What came too late starts a worker's next run, or waits for the caller's."""
+    """Once the run has ended. A late one starts a worker's next run, or goes with the next message."""
     db, thread_id, run = session.db, session.thread_id, session.run
-    steering.remove(db, thread_id, [steer["id"] for steer in session.steering])
-    for late in steering.waiting(db, thread_id) if session.options.background else ():
+    steering.remove(db, thread_id, [*run.get("left_over", ()), *(steer["id"] for steer in session.steering)])
+    if not session.options.background or any(s.run_id != run["id"] for s in queue.waiting(db, thread_id)):
+        return
+    limits = session.meters[""].limits.items()
+    for late in steering.waiting(db, thread_id):
         given = {"messages": [HumanMessage(late["content"], id=late["id"])]}
         message = {
             "task": given["messages"][0].text,
             "input": StrictSerializer(session.config.graph.types).pack(given),
             "caller": {key: value for key, value in run.items() if key in CALLER_KEYS},
-            "limits": {},
+            "limits": {name: limit for name, limit in limits if limit != session.config.limits.get(name)},
         }
         queue.submit(db, thread_id, queue.Submission(late["id"], session.config.name, message))
         steering.remove(db, thread_id, [late["id"]])

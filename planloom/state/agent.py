@@ -93,6 +93,7 @@ class RunInfo(TypedDict):
     shape: str
     called_at: NotRequired[str]  # the task that called it, for a subgraph that keeps one state across calls
     needs_context: NotRequired[bool]  # its context could not be saved
+    left_over: NotRequired[list[str]]  # the ids of steers to an earlier run, which came with its input
     owner: NotRequired[Ownership]  # the thread's, where there is no database to keep it
 
 

@@ -13,6 +13,8 @@ from planloom.storage.runs import MOST_FAILURES
 FOLLOWS_FOR = 30.0  # seconds after it last said so
 PER_ROW = 100_000  # an event's seq is its row's times this, plus its place in the row
 _ROWS_AT_ONCE = 200
+# Endings after which more may come. With no row between them, each still needs a later seq than the last.
+_NOT_FINAL = ("waiting", "failed", "queued")
 
 StoredEvent = dict[str, Any]
 
@@ -98,8 +100,7 @@ class Reader:
         reason, answer = (json.loads(run[column] or "null") for column in ("reason", "answer"))
         return _ended(run["status"], reason or "", answer) | {"agent": run["agent"]}
 
-    def signed(self, event: StoredEvent, place: int = PER_ROW - 1) -> StoredEvent:
-        """By default as the last event of the last row."""
+    def signed(self, event: StoredEvent, place: int) -> StoredEvent:
         return event | {"seq": self._row * PER_ROW + place, "run_id": self.run_id}
 
     def _ending_in_the_queue(self) -> StoredEvent | None:
@@ -122,12 +123,19 @@ class Reader:
                 yield self.signed(event, place)
 
 
+def place_of_ending(status: str) -> int:
+    """Among the last places of the last row."""
+    return PER_ROW - 1 - (len(_NOT_FINAL) - _NOT_FINAL.index(status) if status in _NOT_FINAL else 0)
+
+
 def unfinished_text(db: Database, thread_id: str, run_id: str) -> list[str]:
-    """The ids of the messages that a run was writing when its process died."""
+    """The ids of the messages that a run was writing when it died or failed."""
     being_written: dict[str, None] = {}
     for event in Reader(db, thread_id, run_id).new_events():
         if event["event"] == "text":
             being_written[event["message_id"]] = None
+        elif event["event"] == "text_discarded":
+            being_written.pop(event["message_id"], None)
         elif event["event"] == "model_called":
             being_written.clear()
     return list(being_written)

@@ -63,9 +63,11 @@ class Lease:
             ON CONFLICT (thread_id, ns) DO UPDATE
             SET holder = excluded.holder, expires_at = excluded.expires_at
             WHERE planloom_leases.expires_at < planloom_now() OR planloom_leases.holder = excluded.holder
-            RETURNING (SELECT count(*) FROM {_LAPSED}) AS lapsed""",
-            *(*place, self.holder, LEASE_SECONDS, *place),
+            RETURNING (SELECT count(*) FROM {_LAPSED}) AS lapsed,
+                EXISTS (SELECT 1 FROM planloom_steering WHERE thread_id = ?) AS steered""",
+            *(*place, self.holder, LEASE_SECONDS, *place, self.thread_id),
         )
+        self.is_steered = bool(taken and taken[0]["steered"])
         if taken and self.unfenced.durable:
             self.renewed_at = began
             _Heart.adopt(self)

@@ -94,7 +94,8 @@ MIGRATIONS = [
     ALTER TABLE planloom_approvers ADD COLUMN tenant TEXT;
     CREATE TABLE planloom_followers (thread_id TEXT PRIMARY KEY, until {time} NOT NULL);
     CREATE TABLE planloom_steering (
-        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, message TEXT NOT NULL
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, message TEXT NOT NULL,
+        created_at {time} NOT NULL
     );
     CREATE INDEX planloom_steering_by_thread ON planloom_steering (thread_id);
     CREATE INDEX planloom_runs_by_time ON planloom_runs (created_at, thread_id);

@@ -19,7 +19,8 @@ def add(db: Database, thread_id: str, steer: Steer) -> bool:
     """False if the thread has no run that is unfinished or queued."""
     return bool(
         db.query(
-            f"""INSERT INTO planloom_steering (id, thread_id, message) SELECT ?, ?, ?
+            f"""INSERT INTO planloom_steering (id, thread_id, message, created_at)
+            SELECT ?, ?, ?, planloom_now()
             WHERE EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = ? AND {UNFINISHED})
                 OR EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = ?)
             ON CONFLICT (id) DO UPDATE SET id = excluded.id RETURNING id""",
@@ -30,6 +31,16 @@ def add(db: Database, thread_id: str, steer: Steer) -> bool:
 
 def waiting(db: Database, thread_id: str) -> list[Steer]:
     rows = db.query("SELECT message FROM planloom_steering WHERE thread_id = ? ORDER BY seq", thread_id)
+    return [json.loads(row["message"]) for row in rows]
+
+
+def sent_before(db: Database, thread_id: str, run_id: str) -> list[Steer]:
+    """Those that are older than the message which starts this run."""
+    rows = db.query(
+        """SELECT message FROM planloom_steering WHERE thread_id = ? AND created_at < coalesce(
+            (SELECT created_at FROM planloom_submissions WHERE run_id = ?), planloom_now()) ORDER BY seq""",
+        *(thread_id, run_id),
+    )
     return [json.loads(row["message"]) for row in rows]
 
 

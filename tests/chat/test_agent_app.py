@@ -509,3 +509,14 @@ def test_a_plan_is_confirmed_but_not_edited(serve, sqlite):
     chat.post(resume=answer(interrupt, {"approved": True}))
 
     assert (interrupt["reason"], edited[-1]["code"], paid) == ("confirmation", "invalid_resume", ["x"])
+
+
+def test_after_an_edit_the_client_shows_the_arguments_that_ran(serve, sqlite):
+    pay, paid = payments()
+    client = serve(react(one_call_model("pay", to="x"), [pay], db=sqlite)).client()
+    [interrupt] = client.run("Pay.")["interrupts"]
+
+    seen = client.run(resume=answer(interrupt, {"approved": True, "editedArgs": {"to": "y"}}))
+
+    [made] = [made for message in seen["messages"] for made in message.get("toolCalls", ())]
+    assert (json.loads(made["function"]["arguments"])["to"], paid) == ("y", ["y"])

@@ -20,6 +20,7 @@ from planloom.agents import erasing
 from planloom.errors import (
     ConfigError,
     DecisionError,
+    InputError,
     LeaseLostError,
     ModelCallError,
     ThreadAccessError,
@@ -379,7 +380,7 @@ def test_what_is_refused_changes_nothing(db):
     chat(db).run(MARK, thread_id="t", **ANN)
     before = everything_stored(db)
 
-    with pytest.raises(ConfigError, match="needs an owner"):
+    with pytest.raises(ConfigError, InputError, match="needs an owner"):
         Threads(db).erase_all()
     with pytest.raises(UnknownThreadError):
         Threads(db).erase("typo")
@@ -462,3 +463,12 @@ def test_the_command_asks_first_and_an_erased_request_still_opens(sqlite):
     assert planloom("runs", "erase", "t", "--db", sqlite, "--yes").returncode == 0
     assert not marked(sqlite)
     assert "Its thread was erased." in planloom("inbox", "show", request.id, "--db", sqlite).stdout
+
+
+def test_erase_all_says_what_it_erased_and_does_not_pass_over_a_missing_tenant(db):
+    chat(db).run(MARK, thread_id="t", **ANN)
+
+    with pytest.raises(InputError, match="Name the tenant too"):
+        Threads(db, user=ANN["user"]).erase_all()
+    assert Threads(db, user="nobody").erase_all() == []
+    assert Threads(db, **ANN).erase_all() == ["t"]

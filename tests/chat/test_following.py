@@ -8,7 +8,18 @@ from langchain.agents.middleware import ModelRetryMiddleware
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-from planloom import Budget, Inbox, Threads, create_agent, current_run, from_graph, guards, react, teams
+from planloom import (
+    Budget,
+    Inbox,
+    Threads,
+    Verdict,
+    create_agent,
+    current_run,
+    from_graph,
+    guards,
+    react,
+    teams,
+)
 from planloom.errors import InputError, UnknownThreadError
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
@@ -16,6 +27,7 @@ from tests.chat.writers import KINDS, Writer, kinds, shown, work
 from tests.own.graphs import chain
 from tests.support.agents import PATTERNS, ask, build, echo, one_call_model, payments, thread
 from tests.support.processes import Child, lapse_leases
+from tests.support.system import wait_for
 from tests.test_teams import TEAMS
 
 
@@ -243,3 +255,53 @@ def test_bad_input_names_the_fix(sqlite):
         next(agent.join_stream("t"))
     with pytest.raises(InputError, match="seq of an event"):
         next(agent.join_stream("t", after="3"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_an_abandoned_stream_had_written_is_taken_back(kind, sqlite, tmp_path):
+    agent = kind(Writer(["One two HOLD three.", "One two three."], folder=tmp_path), db=sqlite)
+    stream = agent.stream(ask(), thread(), stream_mode="messages")
+    next(chunk for chunk, _ in stream if chunk.text == "two ")
+    (tmp_path / "go").touch()
+    stream.close()
+    wait_for(lambda: Threads(sqlite).runs()[0].status != "running")
+
+    agent.resume("t")
+
+    assert shown(agent.join_stream("t")) == ["One two three."]
+
+
+@pytest.mark.parametrize("answers", [["Wrong.", "Right."], ["Nearly.", *["Wrong."] * 4]])
+def test_an_answer_that_fails_its_check_is_in_neither_the_stream_nor_the_history(answers, sqlite):
+    def verify(task, answer):
+        return Verdict(answer == "Right.", score=float(answer != "Wrong."))
+
+    run = (agent := react(ScriptedModel(answers), verify=verify, db=sqlite)).run("Go.", thread_id="t")
+
+    assert run.answer in ("Right.", "Nearly.")
+    assert shown(agent.join_stream("t")) == [run.answer]
+    assert [message.text for message in Threads(sqlite).messages("t")] == ["Go.", run.answer]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_client_that_saw_a_pause_is_told_of_the_cancel(kind, sqlite):
+    agent = kind(ScriptedModel([call("pay", to="ann")]), [payments()[0]], db=sqlite)
+    agent.run("Pay.", thread_id="t")
+    *_, waiting = agent.join_stream("t")
+    agent.submit("Well?", thread_id="t")
+    [queued] = agent.join_stream("t", after=waiting["seq"])
+
+    agent.cancel("t")
+
+    assert waiting["seq"] < queued["seq"]
+    assert list(agent.join_stream("t", after=queued["seq"]))[-1]["status"] == "cancelled"
+
+
+def test_an_agent_that_is_a_tool_is_seen_to_start(sqlite):
+    clerk = react(ScriptedModel(["Found."]), name="clerk", description="Finds things.")
+    agent = react(ScriptedModel([call("clerk", goal="Find it."), "Done."]), [clerk], db=sqlite)
+    agent.run("Go.", thread_id="t")
+
+    of_tools = [(e["event"], e["name"]) for e in agent.join_stream("t") if "tool_call_id" in e]
+
+    assert of_tools == [("tool_started", "clerk"), ("tool_finished", "clerk")]

@@ -286,3 +286,47 @@ def test_an_approver_whom_a_proxy_names_has_the_same_limit_and_decides_within_it
 
     assert [answer.status_code for answer in answers] == [200, 404]
     assert Inbox(db).pending() == [theirs]
+
+
+@pytest.mark.parametrize("make", [greeter, own_graph])
+def test_an_owner_that_is_bound_with_with_config_is_named_by_every_call(make, sqlite):
+    anns, eves = (make(db=sqlite).with_config(configurable=who) for who in (ANN, EVE))
+    anns.run("Hi.", thread_id="t")
+    anns.submit("Hi.", thread_id="queued")
+
+    assert listed(sqlite, **ANN) == {"t", "queued"}
+    for attempt in (
+        lambda: eves.run("Hi.", thread_id="t"),
+        lambda: eves.submit("Hi.", thread_id="t"),
+        lambda: eves.resume("t"),
+        lambda: eves.cancel("t"),
+        lambda: eves.rollback("t"),
+        lambda: eves.steer("queued", "Hi."),
+        lambda: eves.fork("t", step=1),
+        lambda: list(eves.join_stream("t")),
+    ):
+        with pytest.raises(ThreadAccessError):
+            attempt()
+
+
+def test_a_child_that_is_private_to_its_user_makes_the_thread_so(sqlite):
+    payroll = tool(greeter(name="payroll", description="Pay slips.", private_to="user"))
+    (agent := react(ScriptedModel(["Hello."]), [payroll], db=sqlite)).run("Hi.", thread_id="t", **ANN)
+
+    with pytest.raises(ThreadAccessError):
+        agent.run("Hi.", thread_id="t", **BOB)
+
+
+def test_with_no_database_a_thread_that_was_seeded_is_its_first_callers():
+    agent = greeter(checkpointer=InMemorySaver())
+    agent.update_state(on(**ANN), {"messages": [("user", "Earlier.")]})
+    agent.run("Hi.", thread_id="t", **ANN)
+
+    with pytest.raises(ThreadAccessError):
+        agent.run("Hi.", thread_id="t", **EVE)
+
+
+def test_none_is_no_threads_id(sqlite):
+    for method in (Threads(sqlite).erase, Threads(sqlite).messages, greeter(db=sqlite).resume):
+        with pytest.raises(UnknownThreadError, match="thread_id is None"):
+            method(None)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planloom import Inbox, Threads, create_agent, guards, react, tool
+from planloom import Budget, Inbox, Threads, create_agent, guards, react, tool
 from planloom.errors import InputError, UnknownThreadError
 from planloom.testing import ScriptedModel, call, replay
 from tests.chat.writers import KINDS, shown, work
@@ -158,3 +158,37 @@ def test_with_no_run_under_way_or_no_words_it_is_refused(sqlite):
         agent.steer("t", STEER)
     with pytest.raises(InputError):
         agent.steer("t", " ")
+    with pytest.raises(InputError):
+        agent.steer("t", [])
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_that_came_too_late_goes_before_a_newer_message(kind, is_queued, db):
+    def write_meanwhile(sent):
+        steer(db)
+        if is_queued:
+            agent.submit("No, Cy.", thread_id="t")
+        return "Ann it is."
+
+    agent = kind(model := ScriptedModel([write_meanwhile, "Cy it is.", "Bye."]), db=db)
+    if is_queued:
+        work(agent, agent.submit("Pay Ann.", thread_id="t"))
+    else:
+        agent.run("Pay Ann.", thread_id="t")
+        agent.run("No, Cy.", thread_id="t")
+    agent.run("Thanks.", thread_id="t")
+
+    in_order = ["Pay Ann.", "Ann it is.", STEER, "No, Cy.", "Cy it is.", "Thanks.", "Bye."]
+    assert [message.text for message in model.calls[1].messages[-4:]] == in_order[:4]
+    assert [message.text for message in Threads(db).messages("t")] == in_order
+    assert model.calls[2].text.count(STEER) == 1
+
+
+def test_the_run_that_a_late_one_starts_has_the_same_limits(sqlite):
+    model = ScriptedModel([lambda sent: steer(sqlite) or "Ann it is.", *[call("pay", to="bob")] * 5])
+    agent = create_agent(model, [payments(approval=False)[0]], db=sqlite)
+
+    work(agent, agent.submit("Pay Ann.", thread_id="t", budget=Budget(steps=2)))
+
+    assert ([run.status for run in Threads(sqlite).runs()], len(model.calls)) == (["budget", "completed"], 3)

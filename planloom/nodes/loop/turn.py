@@ -236,12 +236,14 @@ async def verify(run: PatternRun, state: LoopState, *, check: Hook | None) -> Up
         return update | run.end(as_written(checked), spoken=True)
     best = best_answer(checks)
     spoken = best is not None and best is as_written(checked)
+    is_over = len(checks) >= MOST_CHECKS or sum(each["answer"] is None for each in checks) >= MOST_UNREADABLE
+    if not (spoken and (forced_by or is_over)):
+        run.take_back(reply)
     if forced_by:
         return update | run.end(best, status="budget", reason=forced_by, spoken=spoken)
-    if len(checks) >= MOST_CHECKS or sum(attempt["answer"] is None for attempt in checks) >= MOST_UNREADABLE:
+    if is_over:
         reason = f"{len(checks)} answers failed the check. {checked['feedback']}".strip()
         return update | run.end(best, status="incomplete", reason=reason, spoken=spoken)
-    run.take_back(reply)
     feedback = f"Your answer did not pass the check. {checked['feedback']}".strip()
     return update | {"messages": [note("feedback", f"{feedback}\nMend it, and answer again.")]}
 

@@ -73,6 +73,10 @@ class Invocation:
             return checked_call(tool, args, name)
         return self.scope.config.toolbox.check(name, args, lambda: gate.shown_tools(self.scope))
 
+    def announce(self, call: Call) -> None:
+        call_id, name = self.action["tool_call_id"], call.tool.name
+        self.scope.emit({"event": "tool_started", "tool_call_id": call_id, "name": name, "args": call.args})
+
     def is_protected(self, tool: Tool[..., Any]) -> bool:
         """With no database, a tool that says nothing of itself fails as it would in LangChain."""
         return tool.is_declared or self.scope.session.db.durable
@@ -251,14 +255,7 @@ async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bo
     call_id = invocation.action["tool_call_id"] or action_id
     facts: Facts = {"tool_call_id": call_id, "action_id": action_id, "arguments": call.args}
     with invocation.scope.span("execute_tool", call.tool.name, facts):
-        invocation.scope.emit(
-            {
-                "event": "tool_started",
-                "tool_call_id": invocation.action["tool_call_id"],
-                "name": call.tool.name,
-                "args": call.args,
-            }
-        )
+        invocation.announce(call)
         ending = await _with_retries(invocation, call, key, in_doubt)
         facts["result"] = ending.result["value"]
         if not ending.result["ok"]:

@@ -122,6 +122,7 @@ async def _run(invocation: Invocation, call: Call) -> Result:
     if call.tool.drive:
         return await call.tool.drive(scope, action, call)
     if call.tool.agent:
+        invocation.announce(call)
         return await _delegate(scope, call, action.get("continues"))
     if call.tool.run or call.tool is read_result:
         return await tape.tool_run(

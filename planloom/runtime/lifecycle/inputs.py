@@ -18,7 +18,7 @@ from langchain_core.messages import (
 )
 from pydantic import JsonValue
 
-from planloom.errors import BlockedError, ConfigError, InputError
+from planloom.errors import BlockedError, ConfigError, InputError, UnknownThreadError
 from planloom.plumbing.data import as_text, clean, plain, shorten
 from planloom.runtime import guards
 from planloom.runtime.config import AgentConfig, GraphFacts, Recalled
@@ -47,6 +47,13 @@ def checked_thread_id(given: object) -> str:
             f"{len(thread_id)}: {shorten(repr(thread_id), 60)}."
         )
     return thread_id
+
+
+def named_thread_id(given: object) -> str:
+    """Of a thread that must exist already."""
+    if given is None:
+        raise UnknownThreadError("thread_id is None. Give the id of a thread, as in run.thread_id.")
+    return checked_thread_id(given)
 
 
 def as_input(task: object, graph: GraphFacts) -> dict[str, Any]:
@@ -78,7 +85,7 @@ def read_messages(given: object) -> list[BaseMessage]:
         parsed = convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
     except (ValueError, NotImplementedError, TypeError, KeyError) as error:
         raise InputError(f"The input's messages cannot be read: {shorten(str(error), 300)}") from None
-    if not any(message.text.strip() or not isinstance(message.content, str) for message in parsed):
+    if not any(m.content.strip() if isinstance(m.content, str) else m.content for m in parsed):
         raise InputError("There is no task. Pass it as run('...'), or as {'messages': [('user', '...')]}.")
     if (size := sum(len(message.text) for message in parsed)) > INPUT_CHARACTERS:
         raise InputError(

@@ -16,7 +16,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from planloom.errors import ConfigError, ThreadBusyError, UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
-from planloom.runtime import guards
+from planloom.runtime import guards, steering
 from planloom.runtime.approvals import chat_ui, inbox, resuming
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.config import AgentConfig
@@ -204,7 +204,7 @@ class Admission:
             session.tape = Tape(session.outbox, options.playback)
             if admitted.opening:
                 session.tape.add({"opened": admitted.opening | {"edition": EDITION}})
-        if session.follows_a_crash:
+        if row and row.status in ("running", "failed"):
             for message_id in await lease.db.call(
                 following.unfinished_text, lease.db, lease.thread_id, run["id"]
             ):
@@ -266,7 +266,8 @@ class Admission:
             await self.lease.db.call(self._require_still_queued, run["id"])
         if self.saver and not self.lease.db.durable:
             claim = inputs.caller_of(self.conf, self.options).as_owner(self.config.private_to)
-            if owner := (base.run and base.run.get("owner")) if base else claim:
+            is_first = not base or (base.is_an_update and not base.run)
+            if owner := claim if is_first else base and base.run and base.run.get("owner"):
                 run["owner"] = owner
         if base:
             run["first_step"] = base.point.metadata["step"] + 1
@@ -419,11 +420,13 @@ class Admission:
         return is_unfinished
 
     async def loose_ends(self, run: RunInfo, base: Saved | None) -> list[BaseMessage]:
-        """The results that the run which this one replaces did not save."""
+        """What goes before a new message: results that a replaced run did not save, and unread steers."""
+        unread = await steering.left_over(self.lease, run)
         if not (self.saver and base and run["replaces"]):
-            return []
+            return [*unread]
         messages = inputs.messages_in((await self.snapshot(self.saver, base.point.config)).values)
-        return await self.lease.db.call(replacing.missing_results, self.config, self.lease, base, messages)
+        results = await self.lease.db.call(replacing.missing_results, self.config, self.lease, base, messages)
+        return [*results, *unread]
 
     def _require_still_queued(self, run_id: str) -> None:
         """The worker read the message before it had the thread."""

@@ -34,7 +34,7 @@ class GraphAdmission(Admission):
         )
         run = await self._new_graph_run(task, base)
         if (
-            (config.memory or run["replaces"])
+            (config.memory or run["replaces"] or self.lease.is_steered)
             and not options.playback
             and (messages := inputs.messages_in(given))
         ):

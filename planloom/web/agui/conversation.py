@@ -112,7 +112,7 @@ class Conversation:
 
     async def _batch(self, transcript: Transcript, event: StoredEvent) -> Batch:
         events = transcript.add(event)
-        if event["event"] == "text_discarded":  # only a snapshot can take a message back
+        if transcript.is_revised:
             events.append(await in_thread(self._snapshot, transcript))
         return events, event["seq"] if event["seq"] >= following.PER_ROW else None
 

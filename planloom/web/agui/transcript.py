@@ -17,11 +17,13 @@ class Transcript:
 
     run_id: str
     messages: dict[str, ui.Message] = field(default_factory=dict)
+    is_revised: bool = False  # by the last event, in a way that only a snapshot can tell a client
     _writing: list[str] = field(default_factory=list)
     _calls: dict[_Call, str] = field(default_factory=dict)
     _plan_steps: set[str] = field(default_factory=set)
 
     def add(self, event: StoredEvent) -> list[ui.BaseEvent]:
+        self.is_revised = event["event"] == "text_discarded"
         if event["event"] == "text":
             return list(self._text(event["message_id"], event["text"]))
         match event:
@@ -57,9 +59,11 @@ class Transcript:
 
     def _call(self, call: _Call, args: object) -> Iterator[ui.BaseEvent]:
         """Once, though a call starts again after its approval, and for each retry."""
-        if call in self._calls and not self._has_result(call):
-            return
         call_id, name = call
+        if call in self._calls and not self._has_result(call):
+            edited = call_message(self._calls[call], name, args)
+            self.is_revised, self.messages[edited.id] = edited != self.messages[edited.id], edited
+            return
         # AG-UI needs an id that is unique in the thread, as a model's is and a plan step's is not.
         if not call_id or call_id in self._plan_steps or call_id in self.messages:
             call_id = f"{self.run_id}-{len(self.messages)}"
