@@ -18,7 +18,7 @@ from planloom.runtime.approvals.inbox import AuditEntry
 from planloom.state.budget import Usage
 from planloom.storage.listings import StoredRun
 from planloom.tools.declare import ToolOptions
-from planloom.web.api import router
+from planloom.web.routes import deciding, lists, runs
 from tests.support.system import ROOT
 
 MODULES = [
@@ -111,7 +111,8 @@ def surface():
     yield from (f"planloom.tool({name}=)" for name in ToolOptions.__annotations__)
     yield from (f"planloom.errors.{name}" for name in vars(errors) if name.endswith("Error"))
     yield from commands(typer.main.get_command(app), "$ planloom")
-    yield from (f"{min(route.methods)} /api{route.path}" for route in router.routes)
+    routes = [*lists.api.routes, *deciding.api.routes, *runs.api.routes]
+    yield from sorted(f"{min(route.methods)} /api{route.path}" for route in routes)
 
 
 def test_the_public_surface_is_the_recorded_one():

@@ -20,9 +20,9 @@ from planloom.errors import (
 )
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
-from planloom.web import api, pages
 from planloom.web.guard import Guard
 from planloom.web.rendering import base, render
+from planloom.web.routes import deciding, lists, runs, sessions
 
 _STATUSES: dict[type, int] = {
     AlreadyDecidedError: 409,
@@ -37,9 +37,11 @@ _STATUSES: dict[type, int] = {
 def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None, lifespan: Any) -> FastAPI:
     app = FastAPI(openapi_url=None, lifespan=lifespan)  # its docs pages would load scripts from elsewhere
     app.state.db, app.state.proxy_header = db, proxy_header
-    app.include_router(pages.router)
-    app.include_router(api.router, prefix="/api")
-    app.mount("/static", StaticFiles(packages=[("planloom.web", "static")]))
+    app.include_router(sessions.pages)
+    for routes in (lists, deciding, runs):
+        app.include_router(routes.pages)
+        app.include_router(routes.api, prefix="/api")
+    app.mount("/static", StaticFiles(packages=[("planloom.pages", "static")]))
     app.add_exception_handler(HTTPException, _explain)
     app.add_exception_handler(RequestValidationError, _explain)
     app.add_exception_handler(PlanloomError, _explain)

@@ -380,7 +380,7 @@ def test_what_is_refused_changes_nothing(db):
     chat(db).run(MARK, thread_id="t", **ANN)
     before = everything_stored(db)
 
-    with pytest.raises(ConfigError, InputError, match="needs an owner"):
+    with pytest.raises(ConfigError, match="needs an owner"):
         Threads(db).erase_all()
     with pytest.raises(UnknownThreadError):
         Threads(db).erase("typo")

@@ -1,0 +1,1 @@
+"""HTML: the templates and styles of the inbox and of eval reports."""

@@ -1,0 +1,34 @@
+"""Templates, in which all text is escaped and control characters are made visible."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from planloom.plumbing.data import escape_controls, shorten
+
+
+def _pretty(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if count := int(abs(seconds) // size):
+            return f"{count} {unit} ago" if seconds > 0 else f"in {count} {unit}"
+    return "just now" if seconds > -1 else "in under a minute"
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("planloom.pages"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: (
+        escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    ),
+)
+TEMPLATES.filters |= {"pretty": _pretty, "ago": _ago, "shorten": shorten}
