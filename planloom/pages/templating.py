@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from planloom.plumbing.data import escape_controls, shorten
+from planloom.plumbing.figures import dollars, percent
 
 
 def _pretty(value: Any) -> str:
@@ -31,4 +32,10 @@ TEMPLATES = Environment(
         escape_controls(value) if isinstance(value, str) and not isinstance(value, Markup) else value
     ),
 )
-TEMPLATES.filters |= {"pretty": _pretty, "ago": _ago, "shorten": shorten}
+TEMPLATES.filters |= {
+    "pretty": _pretty,
+    "ago": _ago,
+    "shorten": shorten,
+    "dollars": dollars,
+    "percent": percent,
+}
