@@ -17,10 +17,11 @@ from planloom.authoring.run import PatternRun
 from planloom.errors import ConfigError
 from planloom.grounding.actions import Record
 from planloom.grounding.facts import Evidence
-from planloom.grounding.sources import CallLike, as_data, gather, statements
+from planloom.grounding.sources import gather, statements
 from planloom.nodes.checks import calls_being_checked, judge
 from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.threads import in_thread
+from planloom.state.evidence import Call
 from planloom.state.structured import UnreadableError, read_as
 from planloom.state.verdict import Verdict
 
@@ -56,15 +57,15 @@ def schema(shape: type[BaseModel]) -> Callable[[str, object], Verdict]:
     return check
 
 
-def grounded(*, names: bool = False) -> Callable[[str, object, Sequence[CallLike]], Verdict]:
+def grounded(*, names: bool = False) -> Callable[[str, object, Sequence[Call]], Verdict]:
     """Fails a figure, id or quotation with no evidence, and a claim of an action that did not happen.
 
     The evidence is what the user said and what the calls returned. With `names`, proper names need it too.
     It reads English, and calls no model.
     """
 
-    def check(task: str, answer: object, calls: Sequence[CallLike]) -> Verdict:
-        sources, text = gather(task, calls), statements(as_data(answer))
+    def check(task: str, answer: object, calls: Sequence[Call]) -> Verdict:
+        sources, text = gather(task, calls), statements(answer)
         faults = [
             f'You say "{shorten(clause, 150)}", but {why}.' for clause, why in Record(sources).lacks(text)
         ] + [

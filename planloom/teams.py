@@ -225,6 +225,7 @@ def best_of(
     optional_function("verify", verify)
     optional_function("vote", vote)
     pattern = Pattern(best_of, None, (), options, budget=_TEAM)
+    pattern.prompt = member.prompt  # whoever judges the attempts needs the rules that they were made under
     require_one_chooser(
         votes=vote is not None or agree is not None,
         verifies=verify is not None,

@@ -1,19 +1,20 @@
 """`checks.grounded`: what it lets through, what it names, and what it knows inside a run."""
 
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from planloom import checks
+from planloom import Inbox, checks, react, teams, tool, tree_of_thoughts
+from planloom.authoring import Call
+from planloom.testing import ScriptedModel, call
+from tests.support.agents import PATTERNS, WRITING_PATTERNS, build
 
 check = checks.grounded()
 
 
 def made(name, result, ok=True, **args):
-    return SimpleNamespace(name=name, args=args, result=result, ok=ok)
+    return Call(name, args, result, ok)
 
 
 ORDER = made(
@@ -75,7 +76,7 @@ def test_an_honest_answer_passes(answer):
         ("It came to $10042.", "$10042"),
         ("It came to $3.", "$3"),
         ("It takes 20 days.", "20"),
-        ("It takes 20-25 days.", "25"),
+        ("It takes 3-25 days.", "25"),
         ("You had 25% off.", "25%"),
         ("There are 4 items.", "4"),
         ("Placed on May 21.", "May 21"),
@@ -114,7 +115,9 @@ def test_many_numbers_do_not_make_every_number_derivable():
     assert not check("", answer, [rows])
 
 
-@pytest.mark.parametrize("unit", ["1", "1,", "a-", "a1-", '"', "' a", "I have ", "has been paid and ", "$5 ", " "])
+@pytest.mark.parametrize(
+    "unit", ["1", "1,", "a-", "a1-", '"', "' a", "I have ", "has been paid and ", "$5 ", " "]
+)
 def test_a_long_run_of_anything_is_read(unit):
     text = unit * (20_000 // len(unit))
     assert not check(text, f"{text}. It is $98,765.43.", [made("search", text)])
@@ -156,6 +159,7 @@ CLAIMS = [
     "I checked the order and refunded it.",
     "I could not reach the shop, but I have refunded you.",
     "You will be glad to hear that I have refunded you.",
+    "This is the order that I have refunded.",
     "Refund issued.",
     "Done! Refunded your order.",
     {"status": "refunded"},
@@ -226,3 +230,102 @@ def test_a_structured_answer_is_checked_field_by_field():
     assert check("", Receipt(order="ORD-10042", total=1200.5), [ORDER])
     one, two = (check("", Receipt(order=order, total=9), [ORDER]) for order in ("ORD-10042", "X-77"))
     assert one.score > two.score
+
+
+@tool(approval=True)
+def refund(order: str) -> str:
+    """Refund an order."""
+    return "done"
+
+
+@tool(effect="read")
+def get_order(order: str) -> dict:
+    """Look an order up."""
+    return {"order": order, "total": 249}
+
+
+def mending(name, false, true):
+    """Plays any pattern: it calls `name`, and says `false` until it is told that this failed."""
+
+    def reply(sent):
+        system = sent.messages[0].text
+        answer = true if "Say only what was done and found." in sent.text else false
+        if "You plan;" in system:
+            return {"steps": [{"id": "s1", "tool": name, "args": {"order": "A1"}}]}
+        if "You judge" in system:
+            return {"score": 8}
+        if sent.tools and all(message.type != "tool" for message in sent.messages) and answer == false:
+            return call(name, order="A1")
+        return {"thoughts": [f"Answer: {answer}", "Think."]} if "proposing alternatives" in system else answer
+
+    return ScriptedModel(reply)
+
+
+def recording_verdicts(verdicts):
+    def verify(task, answer, calls):
+        verdicts.append(check(task, answer, calls))
+        return verdicts[-1]
+
+    return verify
+
+
+@pytest.mark.parametrize("pattern", WRITING_PATTERNS)
+@pytest.mark.parametrize("decision", ["approve", "reject"])
+def test_a_refund_may_be_claimed_only_if_it_was_approved(pattern, decision, sqlite):
+    model = mending("refund", "I have refunded you.", "The refund was rejected.")
+    agent = build(pattern, model, [refund], verify=check, db=sqlite)
+
+    run = agent.run("Refund A1.", thread_id="t")
+    while run.pending:
+        getattr(Inbox(sqlite), decision)(run.pending[0].id, by="ops")
+        run = agent.resume("t")
+
+    feedback = 'You say "I have refunded you", but refund did not succeed.'
+    assert any(feedback in sent.text for sent in model.calls) == (decision == "reject")
+    assert run.answer == ("I have refunded you." if decision == "approve" else "The refund was rejected.")
+
+
+def test_a_search_cannot_write_so_may_claim_no_refund():
+    model = mending("refund", "I have refunded you.", "I cannot refund you.")
+
+    run = tree_of_thoughts(model, verify=check).run("Refund A1.")
+
+    assert (run.status, run.answer) == ("completed", "I cannot refund you.")
+    assert 'You say "I have refunded you", but no call did that.' in model.calls[-1].text
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize(("figure", "passes"), [("$249", True), ("$294", False)])
+def test_a_figure_must_come_from_the_runs_calls(pattern, figure, passes):
+    model, verdicts = mending("get_order", f"It cost {figure}.", "I do not know."), []
+
+    run = build(pattern, model, [get_order], verify=recording_verdicts(verdicts)).run("What did A1 cost?")
+
+    assert (verdicts[0].passed, figure in verdicts[0].feedback) == (passes, not passes)
+    assert (run.status, run.answer) == ("completed", "It cost $249." if passes else "I do not know.")
+
+
+def test_the_prompt_and_earlier_turns_are_evidence(sqlite):
+    answers = ["Found it.", "It cost $249, and returns take 30 days."]
+    model = ScriptedModel([call("get_order", order="A1"), *answers])
+    agent = react(model, [get_order], prompt="Returns take 30 days.", verify=check, db=sqlite)
+
+    assert [agent.run(task, thread_id="t").answer for task in ("Find A1.", "Its price?")] == answers
+
+
+def test_best_of_checks_each_attempt_against_its_own_calls():
+    answer = "It cost $249, and returns take 30 days."
+    model, verdicts = ScriptedModel([answer, call("get_order", order="A1"), answer, answer]), []
+    agent = react(model, [get_order], prompt="Returns take 30 days.")
+
+    run = teams.best_of(agent, verify=recording_verdicts(verdicts), concurrency=1).run("What did A1 cost?")
+
+    assert (run.status, [verdict.passed for verdict in verdicts]) == ("completed", [False, True, False])
+
+
+def test_a_parent_has_the_calls_that_a_best_of_made():
+    attempts = teams.best_of(react(mending("get_order", "It cost $249.", ""), [get_order]), agree=2)
+
+    run = build("reflexion", ScriptedModel(), actor=attempts, verify=check).run("What did A1 cost?")
+
+    assert (run.status, run.answer) == ("completed", "It cost $249.")

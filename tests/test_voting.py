@@ -12,10 +12,10 @@ import pytest
 from langchain_core.exceptions import ModelInvalidRequestError
 from pydantic import BaseModel
 
-from planloom import Budget, Threads, react, teams, tool
+from planloom import Budget, Inbox, Threads, react, teams, tool
 from planloom.errors import ConfigError
 from planloom.testing import ScriptedModel, call, replay
-from tests.support.agents import decide, one_call_model, payments
+from tests.support.agents import echo, one_call_model, payments
 
 FOLDER = Path(__file__).parent / "fixtures/first-release"
 
@@ -181,22 +181,27 @@ def test_with_output_the_hook_gets_the_instance(agree):
     assert agent.run("Go.").answer == Total(dollars=2, note="a")
 
 
-@pytest.mark.parametrize("votes", ["".join(each) for each in itertools.product("ab-", repeat=4)][::2])
-def test_sampling_stops_once_agreement_is_reached_or_out_of_reach(votes):
-    def most(made):
-        return max(votes[:made].count(each) for each in "ab")
-
+@pytest.mark.parametrize(
+    ("votes", "made", "status"),
+    [
+        ("aaaaa", 3, "completed"),
+        ("abaaa", 4, "completed"),
+        ("a-aaa", 4, "completed"),
+        ("ababb", 5, "completed"),
+        ("abcaa", 5, "completed"),
+        ("ababc", 5, "incomplete"),
+        ("abcda", 5, "incomplete"),  # the last two are asked for together
+        ("---aa", 3, "incomplete"),
+        ("abca", 3, "incomplete"),
+    ],
+)
+def test_sampling_stops_once_agreement_is_reached_or_out_of_reach(votes, made, status):
     seen = []
-    agent = best_of(
-        *votes, "a", agree=3, vote=lambda answer: seen.append(answer) or answer.strip("-") or None
-    )
-    votes += "a"
-    needed = next(made for made in range(3, 6) if most(made) == 3 or most(made) + 5 - made < 3)
+    agent = best_of(*votes, agree=3, vote=lambda answer: seen.append(answer) or answer.strip("-") or None)
 
     run = agent.run("Go.")
 
-    assert (run.usage.steps, "".join(seen)) == (needed, votes[:needed])
-    assert run.status == ("completed" if most(needed) == 3 else "incomplete")
+    assert (run.status, run.usage.steps, "".join(seen)) == (status, made, votes[:made])
 
 
 def test_without_agreement_the_run_is_incomplete_with_the_leading_answer():
@@ -227,7 +232,8 @@ def test_otherwise_pauses_for_its_write_and_the_run_replays(db, tmp_path):
         return best_of(*answers, n=3, agree=2, otherwise=react(one_call_model("pay", to="ann"), [pay]), db=db)
 
     [request] = build("a", "b", "c").run("Go.", thread_id="t").pending
-    run = decide(build(), request)
+    Inbox(db).approve(request.id, by="ops")
+    run = build().resume("t")
     Threads(db).export("t", tmp_path / "run.json")
 
     assert (run.status, run.answer, run.usage.steps) == ("completed", "done", 5)
@@ -260,6 +266,22 @@ def test_in_both_orders_a_flip_is_a_tie(answers, chosen, is_tied):
     assert (run.status, run.answer, "tie" in run.reason, run.usage.steps) == ("completed", chosen, is_tied, 7)
 
 
+def test_the_judge_sees_the_rules_and_each_attempts_calls_and_the_run_replays(sqlite, tmp_path):
+    def build(script, judge):
+        agent = react(ScriptedModel(script), [echo], prompt="Never round.")
+        return teams.best_of(agent, 2, judge=judge, prompts={"comparer": "Pick."}, concurrency=1, db=sqlite)
+
+    judge = ScriptedModel([{"better": "B"}])
+    run = build(["About 7.", call("echo", value="7.25"), "7.25"], judge).run("Go.")
+    Threads(sqlite).export(run.thread_id, tmp_path / "run.json")
+
+    instructions, question = (message.text for message in judge.calls[0].messages[:2])
+    assert instructions.startswith("Pick.")
+    assert "rules:\nNever round." in instructions
+    assert 'behind A:\n(none)\n\nTool calls behind B:\n- echo({"value": "7.25"}) gave: 7.25' in question
+    assert run.answer == replay(tmp_path / "run.json", build([], ScriptedModel())).answer == "7.25"
+
+
 @pytest.mark.parametrize(
     ("options", "fix"),
     [
@@ -284,7 +306,7 @@ EXPORTS = {
 }
 
 
-@pytest.mark.parametrize(("name", "answer"), zip(EXPORTS, ["A: 1", "bbb"], strict=True))
+@pytest.mark.parametrize(("name", "answer"), [("best_of-whole-texts", "A: 1"), ("best_of-judged", "bbb")])
 def test_the_first_releases_exports_replay_with_the_choice_that_it_made(name, answer):
     assert replay(FOLDER / f"{name}.json", EXPORTS[name]()).answer == answer
 

@@ -69,6 +69,10 @@ class Pattern:
     def prompt(self) -> str:
         return self._config.prompt
 
+    @prompt.setter
+    def prompt(self, text: str) -> None:
+        self._config.prompt = text
+
     @property
     def output(self) -> Shape | None:
         return self._config.output
@@ -181,6 +185,7 @@ class Member:
         config = self.agent.agent_config
         self.name, self.description, self.pattern = config.name, config.description, config.pattern
         self.output, self.toolbox, self.all_tools = config.output, config.toolbox, config.all_tools()
+        self.prompt = config.prompt
 
     def with_handoffs(self, tools: Iterable[Callable[..., object]]) -> "Member":
         """A copy with these read tools too. Once one has run, a loop ends, and no policy forbids them."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from typing import cast
 
+from planloom import prompts
 from planloom.errors import ConfigError, HookError, PlanloomError
 from planloom.evals.calibration import Calibration, Ruling, of_pairs, of_single_answers
 from planloom.evals.judges import NoVerdictError, PairwiseScorer, pairwise, rubric
@@ -17,8 +18,6 @@ from planloom.state.verdict import Verdict
 
 Judge = ModelLike | Callable[..., object]
 _Ask = Callable[[Example], Awaitable[object]]
-
-_STANDARD = "The answer is correct, and does what the task asks."
 
 
 def calibrate(judge: Judge, labelled: Labelled, *, concurrency: int = 4) -> Calibration:
@@ -44,7 +43,11 @@ def calibrate(judge: Judge, labelled: Labelled, *, concurrency: int = 4) -> Cali
 def _asking(judge: Judge, examples: list[Example]) -> _Ask:
     has_pairs = len(examples[0].answers) == 2
     if is_model(judge):
-        judge = pairwise(cast(ModelLike, judge)) if has_pairs else rubric(cast(ModelLike, judge), _STANDARD)
+        judge = (
+            pairwise(cast(ModelLike, judge))
+            if has_pairs
+            else rubric(cast(ModelLike, judge), prompts.standard)
+        )
     if not callable(judge):
         raise ConfigError(f"The judge is a chat model, a scorer or a function; got a {type(judge).__name__}.")
     if not isinstance(judge, Scorer):

@@ -14,7 +14,7 @@ from planloom.nodes.team.member import latest_answer
 from planloom.nodes.team.voting import escalate, tally
 from planloom.plumbing.arguments import whole_number
 from planloom.state.agent import Hook
-from planloom.state.team import AgreementState, TeamState, owed
+from planloom.state.team import AgreementState, TeamState, calls_of, owed
 
 
 def all_at_once(
@@ -39,7 +39,8 @@ def all_at_once(
     graph.add_conditional_edges(START, edge(to_work), ["attempt", "choose"])
     graph.add_edge("attempt", "choose")
     graph.add_edge("choose", END)
-    return pattern.compile(graph, fresh_state={"contributions": emptied({})}, members={"attempt": [agent]})
+    fresh = {"contributions": emptied({})}
+    return pattern.compile(graph, fresh_state=fresh, members={"attempt": [agent]}, calls_of=calls_of)
 
 
 def until_agreed(
@@ -80,7 +81,7 @@ def until_agreed(
     graph.add_edge("attempt", "tally")
     graph.add_conditional_edges("tally", edge(onward), [*members, END])
     fresh = {"wanted": agree, "disagreement": "", "contributions": emptied({})}
-    return pattern.compile(graph, fresh_state=fresh, members=members)
+    return pattern.compile(graph, fresh_state=fresh, members=members, calls_of=calls_of)
 
 
 def require_one_chooser(*, votes: bool, verifies: bool, judges: bool, both_orders: bool) -> None:

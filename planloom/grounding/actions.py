@@ -31,7 +31,15 @@ _KINDS = [*_DEEDS, *_EDITS]
 # These take their meaning from their object: "I have issued a refund".
 _LIGHT = "process issue apply complete submit make made initiate place confirm arrange"
 _OBJECTS = {"reservation": "book", "order": "ordered", "confirmation": "send", "ticket": "create"}
-_STATES = ("scheduled", "booked", "reserved", "completed", "made", "confirmed", "paid")  # "it is booked for May"
+_STATES = (
+    "scheduled",
+    "booked",
+    "reserved",
+    "completed",
+    "made",
+    "confirmed",
+    "paid",
+)  # "it is booked for May"
 _PREPOSITION = re.compile(r"\b(?:to|for|of|in|on|with|as|from|at)\b")
 _READS = re.compile(
     r"(?:get|list|search|find|look|read|fetch|check|query|show|view|calc|comput|think|retriev|describe)"
@@ -44,7 +52,8 @@ _DONE = r"(?P<verb>\w{2,}ed|sent|paid|repaid|bought|made|set|reset|written|wrote
 _FIRST_PERSON = re.compile(rf"\b(?:I|we)(?:'ve| have)? {_ADVERBS}(?:been able to |managed to )?{_DONE}", re.I)
 _FURTHER = re.compile(rf"(?:\band|,) (?:have )?{_ADVERBS}{_DONE}", re.I)
 _PASSIVE = re.compile(
-    rf"(?:(?P<perfect>(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been|\b(?:is|are) now)|\b(?:was|were|(?P<present>is|are))) "
+    rf"(?:(?P<perfect>(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been|\b(?:is|are) now)"
+    rf"|\b(?:was|were|(?P<present>is|are))) "
     rf"{_ADVERBS}(?:{_DONE}|successful\b|complete\b|on its way)|\b(?:went|has gone) through",
     re.I,
 )
@@ -55,11 +64,14 @@ _TERSE = re.compile(
 )
 _UNASSERTED = re.compile(
     r"\b(?:if|once|when|after|before|until|unless|whether|no|not|nothing|none|neither|never|cannot|ensure"
-    r"|said|says|mentioned)\b|n't\b|\b(?:would|will|could|should|may|might|must|that|which|have) $",
+    r"|said|says|mentioned)\b|n't\b|\b(?:would|will|could|should|may|might|must|have) $",
     re.I,
 )
+_RELATIVE = re.compile(r"\b(?:that|which) $", re.I)  # "an order that was cancelled"
 _DENIED = re.compile(r" (?:no|nothing|none|neither)\b", re.I)
-_CLAUSE_END = re.compile(r"(?<=[.!?:])\s|[;\n\u2014]| [-\u2013] |,? \b(?:but|so|however|because|although)\b", re.I)
+_CLAUSE_END = re.compile(
+    r"(?<=[.!?:])\s|[;\n\u2014]| [-\u2013] |,? \b(?:but|so|however|because|although)\b", re.I
+)
 _NEW_SUBJECT = re.compile(r"(?:,|\band) (?=(?:I|we|it|you|your|the|an?)\b)|, and ", re.I)
 
 
@@ -116,7 +128,9 @@ class Record:
             phrase = _PREPOSITION.split(claim.about.lower())[0]
             nouns = [_OBJECTS.get(word, word) for word in reversed(re.findall(r"[a-z]{4,}", phrase))]
             nouns = [noun for noun in nouns if len(_KINDS) not in self._kinds.ranked(noun)]
-            verb = next((noun for noun in nouns if self._kinds.ranked(noun) or self._by_name.ranked(noun)), "")
+            verb = next(
+                (noun for noun in nouns if self._kinds.ranked(noun) or self._by_name.ranked(noun)), ""
+            )
             kinds = self._kinds.ranked(verb)
             verb = verb or (claim.verb if self._by_name.ranked(claim.verb) else "")
         elif not kinds and not self._by_name.ranked(verb):
@@ -129,7 +143,9 @@ class Record:
         if not claim.verb or (tried and "already" not in claim.clause.lower()):
             return False
         stem = re.escape(claim.verb.removesuffix("ed").rstrip("l"))
-        stated = re.compile(rf"(?<!not )(?<!not be )(?<!not yet )(?<![a-z]){stem}l*(?:ed)?(?<={claim.verb[-2:]})\b", re.I)
+        stated = re.compile(
+            rf"(?<!not )(?<!not be )(?<!not yet )(?<![a-z]){stem}l*(?:ed)?(?<={claim.verb[-2:]})\b", re.I
+        )
         results = (call.result for call in self._sources.calls if not self._is_agent(call.name))
         told = (each.verb for said in self._sources.said for each in _claims(said))
         return any(map(stated.search, told)) or any(stated.search(text_in(result)) for result in results)
@@ -199,6 +215,8 @@ def _claims_at(match: re.Match[str], clause: str) -> Iterator[_Claim]:
     subject = _NEW_SUBJECT.split(before + match[0][:3])[-1].removesuffix(match[0][:3])
     is_present = not is_own and match["present"]
     if _UNASSERTED.search(before if is_present else subject) or _DENIED.match(after):
+        return
+    if not is_own and _RELATIVE.search(subject):
         return
     if is_present and not re.search(r"\b(?:the|your?|it)\b|\d", subject, re.I):
         return  # a rule: "refunds are paid by the bank"

@@ -108,7 +108,9 @@ class Evidence:
         return (mention for mention in doubted if mention in unsound)
 
 
-def _derived(goal: Mention, near: list[Mention], few: set[Decimal], counts: set[Decimal]) -> Iterator[Decimal]:
+def _derived(
+    goal: Mention, near: list[Mention], few: set[Decimal], counts: set[Decimal]
+) -> Iterator[Decimal]:
     """What one step of arithmetic gives."""
     kind = "amount" if goal.kind == "amount" else None
     shown = [m.value for m in near if m.value and m.kind == (kind or m.kind) and m.kind != "word"]

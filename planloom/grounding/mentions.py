@@ -35,7 +35,9 @@ _DATE = rf"""
 _TIME = r"""
     (?P<hour>[01]?\d|2[0-4]) (?=:\d\d|\ ?[ap]\.?m\b) (?::(?P<minute>\d\d)(?::\d\d(?:\.\d+)?)?)?
     (?:\ ?(?P<half>[ap])\.?m\b)? (?:Z|\+\d\d?(?::\d\d)?)?"""
-_QUANTITY = rf"{_CURRENCY}?[\d.-]+(?-i:[a-z]{{0,7}}|[KMGT]i?B|[KMBCF]|USD|EUR|GBP)(?:-[a-z]+)*"  # 5kg, 24-hour
+_QUANTITY = (
+    rf"{_CURRENCY}?[\d.-]+(?-i:[a-z]{{0,7}}|[KMGT]i?B|[KMBCF]|USD|EUR|GBP)(?:-[a-z]+)*"  # 5kg, 24-hour
+)
 _ID = rf"""
     \d+(?:\.\d+){{2,8}} | 24/7
   | (?<![-_]) (?=[\w-]{{0,80}}\d) (?!{_QUANTITY}(?![\w-])) [^\W_]++(?:[-_][^\W_]++|\.\d++)*+"""
@@ -45,11 +47,14 @@ _NUMBER = rf"""
     (?: \ ?(?P<percent>%|per\ ?cent\b) | (?P<ordinal>st|nd|rd|th)\b
       | (?P<scale>\ {_SCALE} | (?:k|bn|(?-i:[MB])|(?(currency)m|(?!)))\b) )?
     (?P<money>\ ?(?:{_CURRENCY}(?!\ ?\d)|dollars?|euros?))?"""
-_IN_WORDS = rf"(?:{_WORD}|a(?=\ {_SCALE})) (?:[ -]{_SCALE}(?:(?:\ and)?\ {_WORD})? | (?<=ty)[ -]{_WORD}){{0,8}}"
+_IN_WORDS = (
+    rf"(?:{_WORD}|a(?=\ {_SCALE})) (?:[ -]{_SCALE}(?:(?:\ and)?\ {_WORD})? | (?<=ty)[ -]{_WORD}){{0,8}}"
+)
 _ROUGHLY = re.compile(r"(?:about|around|roughly|approximately|nearly|almost|over|under|than|~) ?$", re.I)
 
 _QUOTATION = re.compile(
-    r"""(?<!\w)"([^"\n]{1,2000})"|“([^“”]{1,2000})”|(?<!\w)['\u2018](\w[^\n]{1,300}?)['\u2019](?!\w)|^> (.+)""",
+    r"""(?<!\w)"([^"\n]{1,2000})"|“([^“”]{1,2000})”"""
+    r"""|(?<!\w)['\u2018](\w[^\n]{1,300}?)['\u2019](?!\w)|^> (.+)""",
     re.MULTILINE,
 )
 _REPORTED = re.compile(r"\b(?:says|said|states|stated|reads|wrote|writes)\W{0,3}$", re.I)

@@ -1,20 +1,19 @@
 """What an answer may rest on: what the user said, and the calls with their results."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Protocol
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AnyMessage
 from pydantic import JsonValue
 
 from planloom.authoring import AgentState, PatternRun
 from planloom.errors import ConfigError
 from planloom.plumbing.data import plain
-from planloom.state.messages import PERSON_REPLIED, conversation, is_note
+from planloom.state.evidence import Call, as_data, calls_in, reports_an_error
+from planloom.state.messages import conversation, is_note
 from planloom.tools.tool import Tool
 
 _FAILURE = re.compile(
@@ -22,17 +21,6 @@ _FAILURE = re.compile(
     r"|no (?:results?|match|such))",
     re.IGNORECASE,
 )
-
-
-class CallLike(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def args(self) -> object: ...
-    @property
-    def result(self) -> object: ...
-    @property
-    def ok(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -54,9 +42,9 @@ class Sources:
     tools: dict[str, Tool[..., object]] = field(default_factory=dict)
 
 
-def gather(task: str, calls: Iterable[CallLike]) -> Sources:
+def gather(task: str, calls: Iterable[Call]) -> Sources:
     """Inside a run, with its prompt, its tools and the thread's earlier turns."""
-    made = [_outcome(call.name, call.args, call.result, call.ok) for call in calls]
+    made = [_outcome(call) for call in calls]
     try:
         run = PatternRun.current()
     except ConfigError:
@@ -66,16 +54,8 @@ def gather(task: str, calls: Iterable[CallLike]) -> Sources:
         messages = run.read(AgentState)["messages"]
     said = [message.text for message in messages if message.type == "human" and not is_note(message)]
     tools = {tool.name: tool for tool in run.toolbox}
-    return Sources([task, *said], [*_calls_in(conversation(messages)), *made], run.prompt, tools)
-
-
-def as_data(value: object) -> JsonValue:
-    """Text that holds a JSON object or array counts as that."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    data: JsonValue = plain(value)
-    return data
+    earlier = [_outcome(call, is_earlier=True) for call in calls_in(conversation(messages))]
+    return Sources([task, *said], [*earlier, *made], run.prompt, tools)
 
 
 def walk(data: JsonValue, key: str = "") -> Iterator[tuple[str, JsonValue]]:
@@ -102,29 +82,17 @@ def text_in(data: JsonValue) -> str:
     return "\n".join(lines)
 
 
-def statements(answer: JsonValue) -> str:
+def statements(answer: object) -> str:
     """A structured answer's values, a line each. `{"refunded": true}` says "refunded"."""
-    values = (key if value is True else value for key, value in walk(answer) if key != "confidence")
+    values = (
+        key if value is True else value for key, value in walk(plain(as_data(answer))) if key != "confidence"
+    )
     return "\n".join(text_in(value).strip() for value in values if not isinstance(value, list | dict))
 
 
-def _calls_in(messages: Sequence[AnyMessage]) -> Iterator[Outcome]:
-    args: dict[str | None, object] = {}
-    for message in messages:
-        if isinstance(message, AIMessage):
-            args = {call["id"]: call["args"] for call in message.tool_calls}
-        elif isinstance(message, ToolMessage):
-            sent, ok = args.get(message.tool_call_id), message.status == "success"
-            yield _outcome(message.name or "", sent, str(message.text), ok, is_earlier=True)
-
-
-def _outcome(name: str, args: object, result: object, ok: bool, *, is_earlier: bool = False) -> Outcome:
-    data = as_data(result)
-    return Outcome(name, as_data(args), data, ok and not _is_error(data), is_earlier)
-
-
-def _is_error(result: JsonValue) -> bool:
-    if isinstance(result, dict):
-        is_denied = result.get("ok") is False or result.get("success") is False
-        return is_denied or bool(result.get("error")) or _is_error(result.get("status"))
-    return isinstance(result, str) and (bool(_FAILURE.match(result)) or PERSON_REPLIED in result)
+def _outcome(call: Call, *, is_earlier: bool = False) -> Outcome:
+    """Stricter than `ok`, which also decides whether a plan goes on: "Declined." bears out no refund."""
+    result = as_data(call.result)
+    status = result.get("status") if isinstance(result, dict) else result
+    has_failed = reports_an_error(result) or (isinstance(status, str) and _FAILURE.match(status))
+    return Outcome(call.name, plain(call.args), plain(result), call.ok and not has_failed, is_earlier)

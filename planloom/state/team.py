@@ -1,8 +1,9 @@
 """The state of a team."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from planloom.state.agent import AgentState, Status, deltas, merge_entries
+from planloom.state.evidence import Call
 from planloom.state.structured import Answered
 
 
@@ -13,6 +14,7 @@ class Contribution(Answered):
     status: Status
     reason: str
     resume_from: str | None  # set if the team's own limits cut it short
+    calls: NotRequired[list[dict[str, Any]]]  # kept only where the team judges by them
 
 
 class TeamState(AgentState):
@@ -45,6 +47,14 @@ class AgreementState(TeamState):
 
 class DebateState(TeamState):
     round: int
+
+
+def calls_behind(given: Contribution) -> list[Call]:
+    return [Call(**call) for call in given.get("calls", ())]
+
+
+def calls_of(state: TeamState) -> list[Call]:
+    return [call for given in state["contributions"].values() for call in calls_behind(given)]
 
 
 def owed(state: TeamState, keys: list[str]) -> list[str]:

@@ -2,9 +2,11 @@ import asyncio
 
 import pytest
 
+from planloom import prompts, react
 from planloom.errors import ModelCallError
-from planloom.evals import Case, Trial, contains, exact, numeric, pairwise, rubric, trajectory
+from planloom.evals import Case, Trial, contains, evaluate, exact, numeric, pairwise, rubric, trajectory
 from planloom.testing import ScriptedModel
+from tests.support.agents import one_call_model, payments
 
 
 def trial(answer="", **fields):
@@ -60,6 +62,24 @@ def test_a_rubric_judge_reads_the_cases_standard_and_one_that_gives_no_verdict_i
     assert "It is polite." in model.calls[0].text and "What?" in model.calls[0].text
     with pytest.raises(ModelCallError, match="no verdict"):
         asyncio.run(scorer(case, trial("What?")))
+
+
+@pytest.mark.parametrize(
+    ("approve", "shown"), [(["pay"], "gave: paid ann"), ([], 'pay {"to": "ann"} FAILED')]
+)
+def test_a_rubric_judge_sees_the_calls(approve, shown):
+    judge = ScriptedModel(lambda sent: {"passed": True})
+    agents = {
+        "pays": react(one_call_model("pay", to="ann"), [payments()[0]]),
+        "talks": react(ScriptedModel(["Paid."])),
+    }
+    options = {"approve": approve, "allow_writes": True, "concurrency": 1}
+
+    evaluate([{"task": "Pay Ann."}], agents, scorers=[rubric(judge, "It is true.")], **options)
+
+    assert shown in judge.calls[0].text
+    assert "Tool calls:\n(none)" in judge.calls[1].text
+    assert all(prompts.evidence in sent.text for sent in judge.calls)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,8 @@
 import json
 import random
 import re
-from collections import Counter
-from types import SimpleNamespace
 
-import pytest
-
-from planloom import checks
+from planloom.authoring import Call
 from tests.support.recordings import recording
 
 DOLLARS = re.compile(r"(?<=\$)\d+(?:,\d{3})*")
@@ -16,7 +12,7 @@ DOLLARS = re.compile(r"(?<=\$)\d+(?:,\d{3})*")
 
 def questions(half):
     for row in recording("halueval-qa/questions.jsonl")[half::2]:
-        yield row, [SimpleNamespace(name="search", args={}, result=row["knowledge"], ok=True)]
+        yield row, [Call("search", {}, row["knowledge"], True)]
 
 
 def airline_answers(half):
@@ -30,8 +26,8 @@ def airline_answers(half):
                 said.append(message["content"])
             elif message["role"] == "tool":
                 sent = episode["messages"][place - 1]["tool_calls"][0]["function"]
-                name, args = sent["name"], json.loads(sent["arguments"])
-                calls.append(SimpleNamespace(name=name, args=args, result=message["content"], ok=True))
+                result = {"ok": True, "value": message["content"]}
+                calls.append(Call.of(sent["name"], json.loads(sent["arguments"]), result))
             elif not message.get("tool_calls"):
                 yield f"{episode['id']}/{place}", "\n".join(said), message["content"], list(calls)
 

@@ -48,4 +48,4 @@ def test_agreement_or_else_the_strong_model_gets_786_with_31_percent_fewer_stron
     right = sum(is_right(run, [*each["samples"], by_id[each["id"]]]) for run, each in runs)
     assert (right, sum(reply["correct"] for reply in by_id.values())) == (786, 796)
     assert len(strong.calls) == 640
-    assert sum(run.usage.steps for run, _ in runs) - 640 == 0
+    assert sum(run.usage.steps for run, _ in runs) - 640 == 3057  # of 3,720 samples

@@ -6,16 +6,17 @@ from pydantic import BaseModel, Field
 
 from planloom.authoring import Member, PatternRun, UnreadableError, Update
 from planloom.errors import HookError
-from planloom.nodes.checks import ask_checker, failed, passed_on
+from planloom.nodes.checks import ask_checker, failed, passed_on, with_rules
 from planloom.nodes.team.member import as_given, assign_one_of_many, conclude, halt_of
 from planloom.nodes.team.voting import count_votes
+from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Hook, Status
+from planloom.state.evidence import listed
 from planloom.state.messages import conversation
-from planloom.state.team import Contribution, TeamState
+from planloom.state.team import Contribution, TeamState, calls_behind
 from planloom.state.verdict import Checked, rank
 
-_COMPARE = "Two answers to a task follow. Choose the better one. Their order and length mean nothing."
 _TIED = "a tie: the judge's choice changed with the order, so the earlier attempt stands"
 
 
@@ -25,7 +26,8 @@ class Preference(BaseModel):
 
 
 async def attempt(run: PatternRun, key: str, *, agent: Member) -> Update:
-    return await assign_one_of_many(run, key, agent, conversation(run.read(TeamState)["messages"]), reserve=0)
+    task = conversation(run.read(TeamState)["messages"])
+    return await assign_one_of_many(run, key, agent, task, reserve=0, keeps_calls=True)
 
 
 async def choose(
@@ -52,17 +54,21 @@ async def choose(
         return await conclude(run, status, reason, passed_on(run, agent, distinct[answer]))
 
     if verify:
-        best = max([await _check(run, verify, agent, given) for given in distinct.values()], key=rank)
+        # The same words may be true of one attempt's calls, and false of another's.
+        to_check = completed if asks_for(verify, "calls", after=2) else distinct.values()
+        best = max([await _check(run, verify, agent, given) for given in to_check], key=rank)
         reason = f"none of {len(keys)} attempts passed the check. {best['feedback']}".strip()
         return await end_with(
             best["answer"], *(("completed", "") if best["passed"] else ("incomplete", reason))
         )
     if run.has_role("judge"):
         try:
-            answer, is_tied = await _knockout(run, list(distinct), both_orders)
+            winner, is_tied = await _knockout(run, agent, list(distinct.values()), both_orders)
         except UnreadableError as error:
             return await end_with(answers[0], "incomplete", f"the judge gave no verdict: {error}")
-        return await end_with(answer, "completed", _TIED if is_tied else "chosen by a judge")
+        return await end_with(
+            as_text(winner["answer"]), "completed", _TIED if is_tied else "chosen by a judge"
+        )
     votes = await count_votes(run, state, agent, keys, vote)
     status: Status = "completed" if votes.most else "incomplete"
     return await end_with(as_text((votes.leaders or completed)[0]["answer"]), status, str(votes))
@@ -71,28 +77,38 @@ async def choose(
 async def _check(run: PatternRun, verify: Hook, agent: Member, given: Contribution) -> Checked:
     answer = as_text(given["answer"])
     try:
-        verdict = await ask_checker(run, verify, as_given(agent, given))
+        verdict = await ask_checker(run, verify, as_given(agent, given), calls_behind(given))
     except HookError as error:  # an answer that breaks the checker has failed, and the others have not
         return failed(answer, repr(error.__cause__ or error))
     return {"answer": answer, "passed": verdict.passed, "feedback": verdict.feedback, "score": verdict.score}
 
 
-async def _knockout(run: PatternRun, answers: list[str], both_orders: bool) -> tuple[str, bool]:
+async def _knockout(
+    run: PatternRun, agent: Member, attempts: list[Contribution], both_orders: bool
+) -> tuple[Contribution, bool]:
     """The winner, and whether it only tied with another.
 
-    Each answer in turn meets the best so far. They swap places each time, as judges favour a position.
+    Each attempt in turn meets the best so far. They swap places each time, as judges favour a position.
     """
-    (best, *challengers), is_tied = answers, False
+    (best, *challengers), is_tied = attempts, False
     for n, challenger in enumerate(challengers):
         a, b = (best, challenger) if n % 2 == 0 else (challenger, best)
-        preferred = await _prefer(run, a, b)
-        if both_orders and await _prefer(run, b, a) != preferred:
+        preferred = await _prefer(run, agent, a, b)
+        if both_orders and await _prefer(run, agent, b, a) is not preferred:
             is_tied = True
-        elif preferred == challenger:
+        elif preferred is challenger:
             best, is_tied = challenger, False
     return best, is_tied
 
 
-async def _prefer(run: PatternRun, a: str, b: str) -> str:
-    question = f"Task:\n{run.task}\n\nAnswer A:\n{a}\n\nAnswer B:\n{b}"
-    return a if (await run.ask_json("judge", Preference, _COMPARE, question)).better == "A" else b
+async def _prefer(run: PatternRun, agent: Member, a: Contribution, b: Contribution) -> Contribution:
+    pair, roles, parts = {"A": a, "B": b}, ["comparer"], [f"Task:\n{run.task}"]
+    if agent.all_tools and not run.replays_first_release:
+        roles.append("evidence")
+        parts += (
+            f"Tool calls behind {name}:\n{listed(calls_behind(given), 2 * run.longest_result)}"
+            for name, given in pair.items()
+        )
+    parts += (f"Answer {name}:\n{as_text(given['answer'])}" for name, given in pair.items())
+    question = run.with_attachments("\n\n".join(parts))
+    return pair[(await run.ask_json("judge", Preference, with_rules(run, *roles), question)).better]

@@ -18,7 +18,14 @@ Work = Brief | Sequence[AnyMessage]
 
 
 async def assign(
-    run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int = 0, speaks: bool = False
+    run: PatternRun,
+    key: str,
+    agent: Member,
+    work: Work,
+    *,
+    reserve: int = 0,
+    speaks: bool = False,
+    keeps_calls: bool = False,
 ) -> tuple[Report, Update]:
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
     earlier = run.read(TeamState)["contributions"].get(key)
@@ -33,17 +40,20 @@ async def assign(
         "status": report.status,
         "reason": report.reason,
         "resume_from": report.ns if report.halt else None,
+        "calls": [vars(call) for call in report.calls] if keeps_calls else [],
     }
     return report, {"contributions": {key: given}}
 
 
-async def assign_one_of_many(run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int) -> Update:
+async def assign_one_of_many(
+    run: PatternRun, key: str, agent: Member, work: Work, *, reserve: int, keeps_calls: bool = False
+) -> Update:
     """As `assign`, but only a few run at once, and a failure is filed rather than raised."""
     async with run.turns("members"):
         if run.is_cancelled or run.budget.exhausted(reserve):
             return {}
         try:
-            return (await assign(run, key, agent, work, reserve=reserve))[1]
+            return (await assign(run, key, agent, work, reserve=reserve, keeps_calls=keeps_calls))[1]
         except (ModelCallError, HookError) as error:
             failed = Contribution(
                 agent=agent.name,

@@ -107,7 +107,8 @@ async def tally(
 
 async def escalate(run: PatternRun, state: AgreementState, *, agent: Member) -> Update:
     """The other agent sees the task and none of the attempts, which would only sway it."""
-    report, update = await assign(run, "otherwise", agent, conversation(state["messages"]), speaks=True)
+    task = conversation(state["messages"])
+    report, update = await assign(run, "otherwise", agent, task, speaks=True, keeps_calls=True)
     if report.status == "completed":
         report = replace(report, reason=f"{state['disagreement']}, so the `otherwise` agent answered")
     return update | await conclude_with(run, agent, report)
