@@ -21,6 +21,9 @@ TITLE_CHARACTERS = 100
 
 Position = tuple[float, str]  # in the list of threads: a time, and a thread's id to break ties
 
+IS_STOPPED = """(status = 'running' AND NOT EXISTS (SELECT 1 FROM planloom_leases l
+    WHERE l.holder = planloom_runs.holder AND l.expires_at > planloom_now()))"""
+
 _HALF_A_MICROSECOND = 5e-7  # by which a datetime may be later than the stored time that it shows
 _QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
     WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND id = s.run_id))"""
@@ -34,7 +37,10 @@ _LAST_STARTED = f"""planloom_runs m
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
-    """`status` is an outcome's, or else queued, running, waiting or failed."""
+    """`status` is an outcome's, or else queued, running, waiting or failed.
+
+    A run `is_stopped` if it says running but no live process holds it, as after a crash.
+    """
 
     id: str
     thread_id: str
@@ -47,6 +53,7 @@ class StoredRun:
     usage: Usage
     budget: Limits
     created_at: datetime
+    is_stopped: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,8 +134,8 @@ def runs(
     owned, owner = view.condition()
     where, params = " AND ".join([owned, *(f"{column} = ?" for column in given)]), [*owner, *given.values()]
     waiting, started = (
-        db.query(f"SELECT * FROM {table} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
-        for table in (f"{_QUEUED} q", "planloom_runs")
+        db.query(f"SELECT {rows} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
+        for rows in (f"* FROM {_QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
     )
     # A long queue must not push the runs under way off the list.
     room = max(limit - len(started), limit // 5)
@@ -147,6 +154,7 @@ def _started(row: Row) -> StoredRun:
         usage=Usage(**spent.get("", {})),
         budget=limits,
         created_at=datetime.fromtimestamp(row["created_at"], UTC),
+        is_stopped=bool(row.get("is_stopped")),
     )
 
 
