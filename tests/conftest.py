@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.postgres import new_database, own_server
 
+pytest_plugins = ["tests.support.browser"]
+
 # Nothing here may call out, whatever the developer's shell has set.
 os.environ |= {
     "LANGSMITH_TRACING": "false",

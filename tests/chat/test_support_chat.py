@@ -5,14 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from examples.support_chat.script import HELP
 from planloom import Inbox
-from tests.operate.test_browser import QUIET, chromium, snap
+from tests.support.browser import browsing, snap
 from tests.support.commands import answers
 from tests.support.stored import everything_stored
-from tests.support.system import ROOT, free_port, install, wait_for
+from tests.support.system import ROOT, free_port, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)> zebra-41"
 
@@ -31,19 +31,9 @@ def url(sqlite):
 
 @pytest.fixture
 def page(url):
-    if not chromium():
-        install("chromium")
-    problems = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET)
-        page = browser.new_page(base_url=url, viewport={"width": 1100, "height": 720})
-        page.on("console", lambda said: "Content Security" in said.text and problems.append(said.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
-        expect.set_options(timeout=30_000)
+    with browsing(url) as page:
         page.goto("/")
         yield page
-    assert problems == []
 
 
 def press(page, name):

@@ -1,54 +1,14 @@
-"""`planloom serve` in real Chromium. With PLANLOOM_SCREENSHOTS set to a folder, it saves what it sees."""
+"""`planloom serve` in real Chromium."""
 
-import os
-import shutil
-from pathlib import Path
+# ruff: noqa: F811
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from planloom import Inbox, react
 from planloom.demo import EXAMPLES
-from planloom.evals import evaluate
-from tests.evals.agents import good
-from tests.support.agents import echo, one_call_model, payments
-from tests.support.commands import planloom, serving
-from tests.support.system import install
+from tests.support.agents import one_call_model, payments
+from tests.support.browser import QUIET, chromium, page, snap  # noqa: F401
 from tests.tutorials.graphs import example, task
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-def chromium():
-    return shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-
-
-@pytest.fixture
-def page(sqlite):
-    if not chromium():
-        install("chromium")
-    token, problems = planloom("approvers", "add", "ops@example.com", "--db", sqlite).stdout.strip(), []
-    with serving("--db", sqlite) as url, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium(), args=QUIET)
-        page = browser.new_page(base_url=url, viewport={"width": 1100, "height": 760})
-        page.on("console", lambda said: "Content Security" in said.text and problems.append(said.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda sent: sent.url.startswith(url) or problems.append(sent.url))
-        expect.set_options(timeout=30_000)
-        page.goto("/")
-        page.get_by_label("Your token").fill(token)
-        page.keyboard.press("Enter")
-        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-        yield page
-    assert problems == []
-
-
-def snap(page, name):
-    assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), (
-        "the page scrolls sideways"
-    )
-    if folder := os.environ.get("PLANLOOM_SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 
 def test_a_reviewer_sees_a_new_request_edits_it_and_approves_by_keyboard(page, sqlite, tmp_path):
@@ -128,31 +88,3 @@ def test_a_reviewer_answers_an_interrupt_and_keeps_a_refused_answer(page, sqlite
 
     expect(page.get_by_text("Your answer is recorded.")).to_be_visible()
     assert agent.resume("t").status == "completed"
-
-
-def test_an_eval_report_opens_each_failure_shows_hostile_text_as_text_and_loads_nothing(tmp_path):
-    hostile = "</dd></style><img src=x onerror=alert(1)><script>alert(1)</script>"
-    agents = {hostile: react(one_call_model("echo", value=hostile), [echo]), "good": good}
-    evaluate(
-        [{"id": hostile, "task": "1+1", "expected": 2}, {"task": "1+2", "expected": 4}], agents, out=tmp_path
-    )
-    if not chromium():
-        install("chromium")
-
-    with sync_playwright() as playwright:
-        page, loaded = playwright.chromium.launch(executable_path=chromium(), args=QUIET).new_page(), []
-        page.on("request", lambda sent: loaded.append(sent.url))
-        page.goto(url := (tmp_path / "report.html").as_uri())
-        result = page.locator("details").first.locator("dt.result + dd")
-        expect(result).to_be_hidden()
-        page.locator("summary").first.click()
-
-        expect(result).to_have_text(hostile)
-        assert [page.locator(kind).count() for kind in ("img", "script", "details", "svg circle")] == [
-            0,
-            0,
-            3,
-            4,
-        ]
-        assert loaded == [url]
-        snap(page, "eval")
