@@ -11,6 +11,7 @@ from planloom.cli.terminal import CONSOLE, say
 from planloom.errors import InputError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, shorten
+from planloom.plumbing.figures import dollars
 from planloom.runtime.approvals.interrupts import grouped
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.lifecycle.inputs import messages_in
@@ -87,7 +88,7 @@ def describe_step(step: Mapping[str, Any]) -> str:
 
 
 def describe_usage(usage: Usage) -> str:
-    return f"{usage.steps} steps, {usage.tokens:,} tokens, ${usage.usd:.4f}, {usage.seconds:.1f} s"
+    return f"{usage.steps} steps, {usage.tokens:,} tokens, {dollars(usage.usd)}, {usage.seconds:.1f} s"
 
 
 def show_outcome(outcome: Mapping[str, Any]) -> None:

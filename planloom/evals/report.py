@@ -1,5 +1,6 @@
 """An eval's results, and the figures that are drawn from them."""
 
+import itertools
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from planloom.evals.cases import Case
 from planloom.evals.statistics import interval, pass_at_k, pass_hat_k, percentile
 from planloom.evals.trials import Trial
 from planloom.plumbing.data import explain
+from planloom.plumbing.figures import dollars, percent
 from planloom.plumbing.files import parse_json, read_text
 
 RESULTS_VERSION = 1
@@ -42,7 +44,8 @@ class Report:
     priced: dict[str, bool]  # for each agent, in order
 
     def __repr__(self) -> str:
-        return f"<Report: {', '.join(f'{name} {each.success:.0%}' for name, each in self.summary.items())}>"
+        rates = (f"{name} {percent(each.success)}" for name, each in self.summary.items())
+        return f"<Report: {', '.join(rates)}>"
 
     @property
     def summary(self) -> dict[str, Summary]:
@@ -61,9 +64,7 @@ class Report:
             new, old = (fmean(rates[case] for case in shared) for rates in (now, then))
             if old - new > tolerance + 1e-9:
                 worse = ", ".join(case for case in shared if now[case] < then[case])
-                found.append(
-                    f"{agent} fell from {old:.1%} to {new:.1%} on {len(shared)} case(s). Worse: {worse}."
-                )
+                found.append(f"{agent} fell {_from_to(old, new)} on {len(shared)} case(s). Worse: {worse}.")
         return found
 
     def to_langsmith(self) -> list[str]:
@@ -97,15 +98,20 @@ class Report:
         )
 
 
+def _from_to(old: float, new: float) -> str:
+    places = next(n for n in itertools.count(1) if percent(old, n) != percent(new, n))
+    return f"from {percent(old, places)} to {percent(new, places)}"
+
+
 def shown(summary: Summary) -> dict[str, str]:
     low, high = summary.interval
     return {
-        "success (95% interval)": f"{summary.success:.0%} ({low:.0%} to {high:.0%})",
-        f"pass@{summary.k}": f"{summary.pass_at_k:.2f}",
-        f"pass^{summary.k}": f"{summary.pass_hat_k:.2f}",
+        "success (95% interval)": f"{percent(summary.success)} ({percent(low)} to {percent(high)})",
+        f"pass@{summary.k}": percent(summary.pass_at_k),
+        f"pass^{summary.k}": percent(summary.pass_hat_k),
         "steps a run": f"{summary.steps:.1f}",
         "tokens a run": f"{summary.tokens:,.0f}",
-        "dollars a run": "no price" if summary.usd is None else f"${summary.usd:.4f}",
+        "dollars a run": "no price" if summary.usd is None else dollars(summary.usd),
         "p50 time": f"{summary.p50:.2f} s",
         "p95 time": f"{summary.p95:.2f} s",
         "stop reasons": ", ".join(f"{count} {stop}" for stop, count in summary.stops.items()),

@@ -61,7 +61,7 @@ def _spreadsheet(report: Report) -> str:
         cost = (
             spent.steps,
             spent.tokens,
-            round(spent.usd, 6) if report.priced[trial.agent] else "",
+            round(spent.usd, 12) if report.priced[trial.agent] else "",
             round(spent.seconds, 3),
         )
         writer.writerow(

@@ -1,14 +1,29 @@
 """Templates, in which all text is escaped and control characters are made visible."""
 
+import base64
+import hashlib
 import json
 from datetime import UTC, datetime
-from typing import Any
+from importlib.resources import files
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from planloom.plumbing.data import escape_controls, shorten
 from planloom.plumbing.figures import dollars, percent
+
+
+class InlineStyles(NamedTuple):
+    text: Markup
+    hash: str  # by which a content policy allows these styles and no others
+
+
+def inline_styles(*names: str) -> InlineStyles:
+    """Stylesheets from `static`, for a page that stands alone."""
+    text = "".join((files("planloom.pages") / "static" / name).read_text("utf-8") for name in names)
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return InlineStyles(Markup(text), f"sha256-{digest}")
 
 
 def _pretty(value: Any) -> str:

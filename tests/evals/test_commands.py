@@ -39,8 +39,8 @@ def test_an_eval_is_stopped_continued_and_then_held_to_its_baseline(tmp_path):
     assert log.read_text().split() == ["1+1", "2+2", "3+3", "3+3", "1+1", "2+2", "3+3"]
     for row in (
         r"success \(95% interval\) +100% \(44% to 100%\) +33% \(6% to 79%\)",
-        r"pass@2 +1.00 +0.33\s+pass\^2 +1.00 +0.33",
-        r"dollars a run +\$0.000\d +no price",
+        r"pass@2 +100% +33%\s+pass\^2 +100% +33%",
+        r"dollars a run +\$0.0+[1-9]\d? +no price",
         r"stop reasons +6 completed +6 completed",
     ):
         assert re.search(row, done.stdout), done.stdout
