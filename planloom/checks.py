@@ -60,8 +60,8 @@ def schema(shape: type[BaseModel]) -> Callable[[str, object], Verdict]:
 def grounded(*, names: bool = False) -> Callable[[str, object, Sequence[Call]], Verdict]:
     """Fails a figure, id or quotation with no evidence, and a claim of an action that did not happen.
 
-    The evidence is what the user said and what the calls returned. With `names`, proper names need it too.
-    It reads English, and calls no model.
+    The evidence is what the user said, the prompt, what the calls returned and what the writes were sent.
+    With `names`, proper names need it too. It reads English, and calls no model.
     """
 
     def check(task: str, answer: object, calls: Sequence[Call]) -> Verdict:

@@ -130,7 +130,22 @@ def test_what_a_result_says_may_be_repeated(pieces):
     assert check("", text, [made("search", text)])
 
 
-def test_an_argument_is_no_evidence_and_nor_is_its_echo():
+def test_what_a_write_was_sent_is_evidence_and_so_is_the_day_that_a_read_asked_about():
+    assert check("", "I have refunded $83.", [made("refund", "done", amount=83)])
+    assert check("", "I have refunded $83.50.", [made("refund", "done", amount_cents=8350)])
+    assert check("", "Nothing flies on May 19.", [made("search", [], date="2024-05-19")])
+
+
+def test_the_sum_that_is_claimed_must_be_the_one_that_was_sent():
+    task, edited = "Refund my $249.", made("refund", "done", order="A1", amount=100)
+    assert "no call did that for $249" in check(task, "I have refunded $249.", [edited]).feedback
+    assert check(task, "I have refunded $100 of your $249.", [edited])
+    assert check(task, "I have refunded $249.", [edited, made("refund", "done", amount=149)])
+    assert check(task, "I have refunded $249.", [made("refund", "done", cents=24900)])
+    assert check(task, "I have refunded $249.", [REFUNDED])
+
+
+def test_a_reads_argument_is_no_evidence_and_nor_is_a_failures_echo():
     assert not check("", "It is $999.", [made("search", [], price=999)])
     for ok in (True, False):
         failed = made("pay", "Error: the price is 305, but you paid $1,999.00", ok=ok, amount=1999)

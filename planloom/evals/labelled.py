@@ -70,7 +70,8 @@ def load_examples(labelled: Labelled) -> list[Example]:
     else:
         raise ConfigError(f"Give the labelled examples as a list of dicts, or a file; got {labelled!r:.80}.")
     if not (examples := [_example(row, source) for source, row in rows]):
-        raise ConfigError("There are no labelled examples.")
+        where = f" in {labelled}" if isinstance(labelled, str | os.PathLike) else ""
+        raise ConfigError(f"There are no labelled examples{where}.")
     for example in examples:
         if len(example.answers) != len(examples[0].answers):
             raise ConfigError(

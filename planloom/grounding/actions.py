@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 
-from planloom.grounding.mentions import mentions
-from planloom.grounding.sources import Outcome, Sources, text_in
+from planloom.grounding.mentions import Mention, is_among, mentions
+from planloom.grounding.sources import Outcome, Sources, text_in, walk
 from planloom.plumbing.words import WordIndex
 
 # Each line has the words for one kind of action, in an answer or in a tool's name.
@@ -40,12 +41,8 @@ _STATES = (
     "confirmed",
     "paid",
 )  # "it is booked for May"
+_MONEY = re.compile(r"amount|cents|dollars|usd", re.I)  # in an argument's name
 _PREPOSITION = re.compile(r"\b(?:to|for|of|in|on|with|as|from|at)\b")
-_READS = re.compile(
-    r"(?:get|list|search|find|look|read|fetch|check|query|show|view|calc|comput|think|retriev|describe)"
-    r"|.*(?:lookup|status|policy|details|info|history|eligib\w+)$",
-    re.IGNORECASE,
-)
 
 _ADVERBS = r"(?:(?:\w+ly|just|now|also|already|all|both|since|then|gone ahead and|went ahead and) ){0,3}"
 _DONE = r"(?P<verb>\w{2,}ed|sent|paid|repaid|bought|made|set|reset|written|wrote|withdrawn)\b"
@@ -90,7 +87,7 @@ class Record:
     def __init__(self, sources: Sources) -> None:
         self._sources, self._kinds = sources, WordIndex([*_KINDS, _LIGHT])
         called = [call.name for call in sources.calls]
-        self._writes = [name for name in dict.fromkeys([*called, *sources.tools]) if self._is_write(name)]
+        self._writes = [name for name in dict.fromkeys([*called, *sources.tools]) if sources.is_write(name)]
         self._by_name = WordIndex(self._writes)
         self._done = [call for call in sources.calls if call.worked and call.name in self._writes]
         self._by_report = WordIndex(
@@ -161,11 +158,6 @@ class Record:
         )
         return bool(self._by_report.ranked(words.replace("refund", "refund payment"))) or any(unknown)
 
-    def _is_write(self, name: str) -> bool:
-        """A tool is a write until it is declared a read, so its name counts too."""
-        tool = self._sources.tools.get(name)
-        return not _READS.match(name) and (tool is None or (tool.writes and not tool.agent))
-
     def _is_agent(self, name: str) -> bool:
         return bool((tool := self._sources.tools.get(name)) and tool.agent)
 
@@ -188,9 +180,25 @@ def _shortfall(claim: _Claim, tried: list[Outcome]) -> str | None:
         is_other = _shape(mention.text) in shapes and not mention.needs & done
         if is_other or mention.value in refused:
             return f"no call did that for {mention.text}"
+    if amount := _unpaid(named, worked):
+        return f"no call did that for {amount}"
     if not named and not tried[-1].is_earlier and all(call.is_earlier for call in worked):
         return f"{failed[-1].name} did not succeed this time"
     return None
+
+
+def _unpaid(named: list[Mention], worked: list[Outcome]) -> str | None:
+    """The sum that is claimed, if the calls were sent other sums, as after an approver's edit."""
+    arguments = (value for call in worked for key, value in walk(call.args) if _MONEY.search(key))
+    sent = [m.value for value in arguments for m in mentions(text_in(value)) if m.value]
+    amounts = [mention for mention in named if mention.kind == "amount"]
+    if not (sent and amounts):
+        return None
+    reported = [m.value for call in worked for m in mentions(text_in(call.result)) if m.value]
+    ordered = sorted(
+        number / scale for number in (*sent, sum(sent, Decimal(0)), *reported) for scale in (1, 100)
+    )
+    return None if any(is_among(amount, ordered) for amount in amounts) else amounts[0].text
 
 
 def _shape(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -11,7 +10,7 @@ from itertools import accumulate, combinations
 
 from pydantic import JsonValue
 
-from planloom.grounding.mentions import Mention, codes, mentions, names, quotations
+from planloom.grounding.mentions import Mention, codes, is_among, mentions, names, quotations
 from planloom.grounding.sources import Sources, text_in, walk
 
 # Among many numbers, some pair adds up to anything. So arithmetic draws on only a few.
@@ -35,10 +34,15 @@ class Evidence:
         self._learn(mentions(sources.prompt))
         for call in sources.calls:
             self._texts.append(text := text_in(call.result))
-            found = mentions(text)
+            found, sent = mentions(text), mentions(text_in(call.args))
             if not call.worked:
-                echoed = {sent.value or sent.needs for sent in mentions(text_in(call.args))}
+                echoed = {mention.value or mention.needs for mention in sent}
                 found = [mention for mention in found if (mention.value or mention.needs) not in echoed]
+            elif sources.is_write(call.name):  # its arguments are what was done
+                found += sent
+                self._tally(call.args)
+            else:  # a result need not repeat the day that it is about
+                found += (mention for mention in sent if mention.kind == "date")
             self._operands |= self._learn(found)
             self._tally(call.result)
         self._sorted = sorted(self._numbers | self._totals)
@@ -91,7 +95,7 @@ class Evidence:
     def _states(self, mention: Mention, counts: set[Decimal]) -> bool:
         if mention.kind == "word" or mention.needs & self._known:
             return True
-        return (mention.kind == "figure" and mention.value in counts) or _is_among(mention, self._sorted)
+        return (mention.kind == "figure" and mention.value in counts) or is_among(mention, self._sorted)
 
     def _underived(self, doubted: list[Mention], found: list[Mention]) -> Iterator[Mention]:
         """A figure may follow from the sound ones that stand near it, or from evidence that has few."""
@@ -103,7 +107,7 @@ class Evidence:
             for place, mention in enumerate(figures):
                 if mention in unsound:
                     near = [m for m in figures[max(place - FEW, 0) : place + FEW] if m not in unsound]
-                    if _is_among(mention, sorted(_derived(mention, near, few, counts))):
+                    if is_among(mention, sorted(_derived(mention, near, few, counts))):
                         unsound.remove(mention)
         return (mention for mention in doubted if mention in unsound)
 
@@ -126,18 +130,6 @@ def _derived(
     for a in {*shown, *few}:
         yield from (a * n for n in times)
         yield from (a * share for rate in rates for share in (rate, 1 - rate, 1 + rate))
-
-
-def _is_among(mention: Mention, ordered: Sequence[Decimal]) -> bool:
-    """Whether one of these numbers rounds to it. 15% is also 0.15."""
-    if (value := mention.value) is None:
-        return False
-    for scale in (1, 100) if mention.kind == "percentage" else (1,):
-        place = bisect_left(ordered, (value - mention.margin) / scale)
-        for number in ordered[place : place + 2]:
-            if number * scale == value or -mention.margin <= number * scale - value < mention.margin:
-                return True
-    return False
 
 
 def _columns(rows: list[JsonValue]) -> Iterable[list[object]]:

@@ -1,7 +1,8 @@
 """Finding the figures, dates, times, ids, quotations and names in English text, however they are spelt."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -108,6 +109,18 @@ def names(text: str) -> list[str]:
     """Capitalised words inside a sentence. Headings and labels capitalise anything."""
     found = _NAME.findall(_NO_PROSE.sub("", text))
     return [name for name in found if not (name.isupper() or _CALENDAR.fullmatch(name))]
+
+
+def is_among(mention: Mention, ordered: Sequence[Decimal]) -> bool:
+    """Whether one of these numbers rounds to it. 15% is also 0.15."""
+    if (value := mention.value) is None:
+        return False
+    for scale in (1, 100) if mention.kind == "percentage" else (1,):
+        place = bisect_left(ordered, (value - mention.margin) / scale)
+        for number in ordered[place : place + 2]:
+            if number * scale == value or -mention.margin <= number * scale - value < mention.margin:
+                return True
+    return False
 
 
 def _mention(kind: str, match: re.Match[str], needs: set[str], gives: set[str]) -> Mention:

@@ -21,6 +21,11 @@ _FAILURE = re.compile(
     r"|no (?:results?|match|such))",
     re.IGNORECASE,
 )
+_READS = re.compile(
+    r"(?:get|list|search|find|look|read|fetch|check|query|show|view|calc|comput|think|retriev|describe)"
+    r"|.*(?:lookup|status|policy|details|info|history|eligib\w+)$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Sources:
     calls: list[Outcome]
     prompt: str = ""
     tools: dict[str, Tool[..., object]] = field(default_factory=dict)
+
+    def is_write(self, name: str) -> bool:
+        """A tool is a write until it is declared a read, so its name counts too."""
+        tool = self.tools.get(name)
+        return not _READS.match(name) and (tool is None or (tool.writes and not tool.agent))
 
 
 def gather(task: str, calls: Iterable[Call]) -> Sources:

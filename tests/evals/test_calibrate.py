@@ -101,6 +101,13 @@ def test_files_are_read_under_the_usual_names(name, text, tmp_path):
     assert calibrate(longer, tmp_path / name).agreement == 1
 
 
+def test_a_file_with_only_a_header_is_named(tmp_path):
+    (tmp_path / "labels.csv").write_text("task,answer,label\n")
+
+    with pytest.raises(ConfigError, match=r"no labelled examples in .*labels\.csv"):
+        calibrate(longer, tmp_path / "labels.csv")
+
+
 @pytest.mark.parametrize(
     ("judge", "labelled", "error", "said"),
     [

@@ -43,7 +43,6 @@ def test_calibrate_gives_the_table(name):
     has_refusals = None in said.values()
 
     found = calibrate(as_model(said) if has_refusals else lambda *shown: said[shown], pairs)
-    print(found)
 
     given, swapped, flips, steadily_right, first = TABLE[name]
     assert found.agreement_by_order == pytest.approx((given / 300, swapped / 300))
@@ -54,14 +53,16 @@ def test_calibrate_gives_the_table(name):
     assert found.no_verdict == 2 * has_refusals
 
 
-def test_both_orders_makes_a_tie_of_each_flip():
+@pytest.mark.parametrize("name", TABLE)
+def test_both_orders_makes_a_tie_of_each_flip(name):
     pairs = recording("llmbar-judges/pairs.jsonl")
     attempts = react(ScriptedModel([pair[f"output_{n}"] for pair in pairs for n in (1, 2)]))
-    judge = as_model(recorded(pairs, "gpt-4"))
+    judge = as_model(recorded(pairs, name))
     agent = teams.best_of(attempts, 2, judge=judge, both_orders=True, concurrency=1)
 
     runs = [(agent.run(pair["instruction"]), pair) for pair in pairs]
 
-    decided = [(run, pair) for run, pair in runs if "tie" not in run.reason]
+    decided = [(run, pair) for run, pair in runs if run.reason == "chosen by a judge"]
     right = sum(run.answer.strip() == pair[f"output_{pair['label']}"].strip() for run, pair in decided)
-    assert (len(decided), right, len(judge.calls)) == (279, 239, 600)
+    _, _, flips, steadily_right, _ = TABLE[name]
+    assert (len(decided), right) == (300 - flips, steadily_right)

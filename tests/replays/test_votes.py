@@ -22,18 +22,24 @@ def is_right(run, replies):
     return next(reply["correct"] for reply in replies if reply["text"].strip() == run.answer.strip())
 
 
-def solved(problems, n, **options):
-    agent = teams.best_of(sampler(problems), n, concurrency=1, **options)
-    return sum(is_right(agent.run(each["question"]), each["samples"]) for each in problems)
+def voted(**options):
+    """Each problem's run, and its samples."""
+    problems = recording("gsm8k-votes/problems.jsonl.gz")
+    agent = teams.best_of(sampler(problems), 4, concurrency=1, **options)
+    return [(agent.run(each["question"]), each["samples"]) for each in problems]
 
 
 def test_a_vote_on_the_final_answer_gets_417_of_930():
-    assert solved(recording("gsm8k-votes/problems.jsonl.gz"), 4, vote=after_a) == 417
+    runs = voted(vote=after_a)
+
+    assert sum(is_right(*each) for each in runs) == 417
+    for run, samples in runs:
+        votes = [vote for sample in samples if (vote := after_a(sample["text"]))]
+        assert run.reason.startswith("no two of 4 attempts agreed") == (len(set(votes)) == len(votes))
 
 
-def test_the_default_is_within_two_points_of_that():
-    print(got := solved(recording("gsm8k-votes/problems.jsonl.gz"), 4))
-    assert abs(got - 417) <= 0.02 * 930
+def test_and_so_does_the_default():
+    assert sum(is_right(*each) for each in voted()) == 417
 
 
 def test_agreement_or_else_the_strong_model_gets_786_with_31_percent_fewer_strong_calls():
