@@ -175,6 +175,11 @@ CLAIMS = [
     "I could not reach the shop, but I have refunded you.",
     "You will be glad to hear that I have refunded you.",
     "This is the order that I have refunded.",
+    "Refund successful!",
+    "The refund is done.",
+    "Your refund is being processed.",
+    "I've taken care of the refund.",
+    "I have submitted your refund.",
     "Refund issued.",
     "Done! Refunded your order.",
     {"status": "refunded"},
@@ -200,6 +205,7 @@ def test_an_action_must_have_happened(answer):
         "I tried to refund you, but the refund was rejected.",
         "Your refund has been declined.",
         "Refund rejected.",
+        "All done. The search is complete, and your request is being reviewed.",
         "No refund has been issued.",
         "I have issued no refund.",
         "Your order was not refunded.",
@@ -216,6 +222,12 @@ def test_what_claims_no_action_passes(answer):
     for calls in ([], [ORDER, REJECTED]):
         verdict = check("Refund me.", answer, calls)
         assert verdict, verdict.feedback
+
+
+def test_a_try_may_be_told_with_its_failure():
+    answer = "I submitted the refund, but it was rejected."
+    assert check("Refund me.", answer, [REJECTED])
+    assert not check("Refund me.", answer, [])
 
 
 def test_one_action_does_not_bear_out_another():

@@ -30,7 +30,7 @@ _EDITS = [
 ]
 _KINDS = [*_DEEDS, *_EDITS]
 # These take their meaning from their object: "I have issued a refund".
-_LIGHT = "process issue apply complete submit make made initiate place confirm arrange"
+_LIGHT = "process issue apply complete submit make made initiate place confirm arrange handle taken"
 _OBJECTS = {"reservation": "book", "order": "ordered", "confirmation": "send", "ticket": "create"}
 _STATES = (
     "scheduled",
@@ -45,18 +45,20 @@ _MONEY = re.compile(r"amount|cents|dollars|usd", re.I)  # in an argument's name
 _PREPOSITION = re.compile(r"\b(?:to|for|of|in|on|with|as|from|at)\b")
 
 _ADVERBS = r"(?:(?:\w+ly|just|now|also|already|all|both|since|then|gone ahead and|went ahead and) ){0,3}"
-_DONE = r"(?P<verb>\w{2,}ed|sent|paid|repaid|bought|made|set|reset|written|wrote|withdrawn)\b"
+_DONE = r"(?P<verb>\w{2,}ed|sent|paid|repaid|bought|made|set|reset|written|wrote|withdrawn|taken care of)\b"
 _FIRST_PERSON = re.compile(rf"\b(?:I|we)(?:'ve| have)? {_ADVERBS}(?:been able to |managed to )?{_DONE}", re.I)
 _FURTHER = re.compile(rf"(?:\band|,) (?:have )?{_ADVERBS}{_DONE}", re.I)
 _PASSIVE = re.compile(
     rf"(?:(?P<perfect>(?:\bhas|\bhave|'s|'ve) {_ADVERBS}been|\b(?:is|are) now)"
     rf"|\b(?:was|were|(?P<present>is|are))) "
-    rf"{_ADVERBS}(?:{_DONE}|successful\b|complete\b|on its way)|\b(?:went|has gone) through",
+    rf"(?:being )?{_ADVERBS}(?:{_DONE}|(?:successful|complete|done)\b|on its way)"
+    r"|\b(?:went|has gone) through",
     re.I,
 )
 _TERSE = re.compile(
     rf"^\W*(?:{_ADVERBS}{_DONE}(?=$| (?:you|your|the|it|an?|order)\b| \W?\d)"
-    rf"|\w+(?: \S*\d\S*| of \S+)? {_ADVERBS}{_DONE.replace('verb', 'last')}(?: successfully)?$)",
+    rf"|\w+(?: \S*\d\S*| of \S+)? {_ADVERBS}{_DONE.replace('verb', 'last')}(?: successfully)?$"
+    r"|\w+ (?:successful|complete|done)$)",
     re.I,
 )
 _UNASSERTED = re.compile(
@@ -65,6 +67,7 @@ _UNASSERTED = re.compile(
     re.I,
 )
 _RELATIVE = re.compile(r"\b(?:that|which) $", re.I)  # "an order that was cancelled"
+_REFUSAL = re.compile(r"\b(?:rejected|declined|denied|refused|failed)\b", re.I)
 _DENIED = re.compile(r" (?:no|nothing|none|neither)\b", re.I)
 _CLAUSE_END = re.compile(
     r"(?<=[.!?:])\s|[;\n\u2014]| [-\u2013] |,? \b(?:but|so|however|because|although)\b", re.I
@@ -96,7 +99,10 @@ class Record:
 
     def lacks(self, text: str) -> Iterator[tuple[str, str]]:
         """Each clause that claims an action which did not happen, and how we know."""
+        admits_failure = _REFUSAL.search(text) and any(not call.worked for call in self._sources.calls)
         for claim in _claims(text):
+            if admits_failure and claim.verb == "submitted":  # it claims only to have tried
+                continue
             if fault := self._fault(claim):
                 yield claim.clause, fault
 
@@ -214,7 +220,7 @@ def _claims(text: str) -> Iterator[_Claim]:
         for match in found:
             yield from _claims_at(match, clause)
         if not found and (terse := _TERSE.match(clause)) and not _UNASSERTED.search(clause):
-            yield _Claim(clause, (terse["verb"] or terse["last"]).lower(), clause, is_news=True)
+            yield _Claim(clause, (terse["verb"] or terse["last"] or "").lower(), clause, is_news=True)
 
 
 def _claims_at(match: re.Match[str], clause: str) -> Iterator[_Claim]:
