@@ -31,6 +31,12 @@ def test_the_demo_runs_from_a_clean_install(source, tmp_path):
     run(UV, "pip", "install", "--python", "env", "--constraint", "constraints.txt", requirement, cwd=tmp_path)
 
     assert "Refunded $249.00" in run(tmp_path / "env/bin/planloom", "demo", "--yes", cwd=tmp_path)
+    (tmp_path / "cases.csv").write_text("task,expected\n1+1,2\n")
+    shutil.copy(ROOT / "tests/evals/agents.py", tmp_path)
+    run(tmp_path / "env/bin/planloom", "eval", "cases.csv", "agents:good", cwd=tmp_path)
+    assert (ROOT / "planloom/pages/static/report.css").read_text() in (
+        tmp_path / "planloom-eval/report.html"
+    ).read_text("utf-8")
     for extra, use in NEEDING_AN_EXTRA.items():
         tried = subprocess.run(
             [tmp_path / "env/bin/python", "-c", use], cwd=tmp_path, capture_output=True, text=True

@@ -38,6 +38,7 @@ def evaluate(
 ) -> None:
     """Run cases with one or more agents, and compare their success and cost."""
     from planloom import evals
+    from planloom.evals.langsmith import require_access
     from planloom.evals.report import read_results, require_overlap
 
     listed = evals.load_cases(cases)
@@ -48,6 +49,10 @@ def evaluate(
         require_overlap(earlier, list(agents), listed)
     options: Any = {"trials": trials, "concurrency": concurrency, "allow_writes": allow_writes, "out": out}
     scorers = [_scorer(name, judge) for name in scorer or (["rubric"] if judge else [])]
+    if judge and scorer and not set(scorer) & set(_JUDGED):
+        say("unused", "No scorer asks the judge. Add --scorer rubric or --scorer pairwise.", "yellow")
+    if langsmith:
+        require_access()
     try:
         report = evals.evaluate(listed, agents, scorers=scorers, approve=approve or (), **options)
     except BaseException:

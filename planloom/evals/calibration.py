@@ -1,11 +1,13 @@
 """How far a judge's verdicts agree with the labels, and which way it leans."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 from planloom.evals.labelled import Example, Label, opposite
 from planloom.evals.statistics import cohens_kappa, interval
+from planloom.plumbing.figures import percent
 
 
 @dataclass(frozen=True)
@@ -44,21 +46,29 @@ class Calibration:
     def __repr__(self) -> str:
         low, high = self.interval
         given, swapped = self.agreement_by_order or (None, None)
-        rows = [
-            ("examples", self.examples, "{}"),
-            ("agreement", self.agreement, f"{{:.1%}} (95% interval {low:.1%} to {high:.1%})"),
-            ("  in the given order", given, "{:.1%}"),
-            ("  swapped", swapped, "{:.1%}"),
-            ("  where it does not flip", self.agreement_without_flips, "{:.1%}"),
-            ("kappa", self.kappa, "{:.2f}"),
-            ("flips with the order", self.flips, "{:.1%}"),
-            ("false passes", self.false_passes, "{:.1%} of those labelled fail"),
-            ("false fails", self.false_fails, "{:.1%} of those labelled pass"),
-            ("position bias", self.position_bias, "{:+.1%} (+ favours the first)"),
-            ("length bias", self.length_bias, "{:+.1%} (+ favours the longer, more than the labels do)"),
-            ("no verdict", self.no_verdict or None, "{}"),
+        rate = partial(percent, places=1)
+        rows: list[tuple[str, float | None, Callable[[float], str], str]] = [
+            ("examples", self.examples, str, ""),
+            ("agreement", self.agreement, rate, f" (95% interval {rate(low)} to {rate(high)})"),
+            ("  in the given order", given, rate, ""),
+            ("  swapped", swapped, rate, ""),
+            ("  where it does not flip", self.agreement_without_flips, rate, ""),
+            ("kappa", self.kappa, "{:.2f}".format, ""),
+            ("flips with the order", self.flips, rate, ""),
+            ("false passes", self.false_passes, rate, " of those labelled fail"),
+            ("false fails", self.false_fails, rate, " of those labelled pass"),
+            ("position bias", self.position_bias, "{:+.1%}".format, " (+ favours the first)"),
+            (
+                "length bias",
+                self.length_bias,
+                "{:+.1%}".format,
+                " (+ favours the longer, more than the labels do)",
+            ),
+            ("no verdict", self.no_verdict or None, str, ""),
         ]
-        return "\n".join(f"{name:26}{form.format(value)}" for name, value, form in rows if value is not None)
+        return "\n".join(
+            f"{name:26}{show(value)}{note}" for name, value, show, note in rows if value is not None
+        )
 
 
 def of_pairs(pairs: Sequence[Sequence[Ruling]]) -> Calibration:

@@ -98,6 +98,11 @@ def _calls_in(trial: Trial) -> str | None:
 
 async def _ask(judge: Agent[T], parts: dict[str, Any]) -> T:
     question = "\n\n".join(f"{title}:\n{as_text(part)}" for title, part in parts.items() if part is not None)
-    if (run := await judge.arun(question)).answer is None:
+    try:
+        run = await judge.arun(question)
+    except ModelCallError as error:
+        error.args = (f"The judge could not be asked. {error}",)  # or it would pass for the agent's fault
+        raise
+    if run.answer is None:
         raise NoVerdictError(f"The judge gave no verdict ({run.reason}). Use a stronger model as the judge.")
     return run.answer

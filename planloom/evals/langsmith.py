@@ -1,5 +1,6 @@
 """Cases from a LangSmith dataset, and results to an experiment there. Only when the user asks."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -29,9 +30,19 @@ def dataset_rows(name: str) -> Iterator[tuple[str, Any]]:
         yield f"LangSmith example {example.id}", inputs | outputs | ours
 
 
-def send(agent: str, cases: list[Case], trials: list[Trial]) -> str:
-    """With cases from a dataset it is an experiment on that; otherwise, a project of its own."""
-    by_id, dataset = {case.id: case for case in cases}, cases[0].data.get("langsmith_dataset")
+def require_access() -> None:
+    """So that a wrong key is found before the trials are paid for."""
+    with _client("let this key in") as client:
+        list(client.list_projects(limit=1))
+
+
+def send(agent: str, cases: list[Case], trials: list[Trial], *, is_priced: bool) -> str:
+    """With all cases from one dataset it is an experiment on that; otherwise, a project of its own."""
+    by_id, datasets = (
+        {case.id: case for case in cases},
+        {case.data.get("langsmith_dataset") for case in cases},
+    )
+    dataset = datasets.pop() if len(datasets) == 1 else None
     name, now = f"{agent}-{uuid.uuid4().hex[:8]}", datetime.now(UTC)
     with _client("take the results") as client:
         project = client.create_project(
@@ -39,6 +50,7 @@ def send(agent: str, cases: list[Case], trials: list[Trial]) -> str:
         )
         for trial in trials:
             run_id, began = uuid.uuid4(), now - timedelta(seconds=trial.usage.seconds)
+            usage = {key: spent for key, spent in vars(trial.usage).items() if is_priced or key != "usd"}
             client.create_run(
                 agent,
                 {"task": by_id[trial.case].task},
@@ -46,10 +58,11 @@ def send(agent: str, cases: list[Case], trials: list[Trial]) -> str:
                 id=run_id,
                 project_name=name,
                 outputs={"answer": trial.answer, "status": trial.status, "tools": trial.tools},
+                error=trial.reason if trial.status == "failed" else None,
                 reference_example_id=trial.case if dataset else None,
                 start_time=began,
                 end_time=now,
-                extra={"metadata": {"case": trial.case, "trial": trial.number, **vars(trial.usage)}},
+                extra={"metadata": {"case": trial.case, "trial": trial.number, **usage}},
             )
             comment = trial.feedback or None
             client.create_feedback(
@@ -60,24 +73,31 @@ def send(agent: str, cases: list[Case], trials: list[Trial]) -> str:
                 session_id=project.id,
                 start_time=began,
             )
+        client.update_project(project.id, end_time=datetime.now(UTC))  # which marks it as complete
     return name
 
 
 def _sole_value(fields: dict[str, Any], *, last: bool = False) -> Any:
-    """Of a chat dataset's messages, the text of the only input or of the last output."""
+    """Of a chat dataset's messages, the text of the only input or of the last output, or else them all."""
     [(key, value)] = fields.items()
-    if key == "messages" and isinstance(value, list) and (len(value) == 1 or (value and last)):
-        return convert_to_messages(value)[-1].text
-    return value
+    if not (key == "messages" and isinstance(value, list) and value):
+        return value
+    return convert_to_messages(value)[-1].text if last or len(value) == 1 else fields
 
 
 @contextmanager
 def _client(purpose: str) -> Iterator[Client]:
     try:
-        with closing(Client(auto_batch_tracing=False)) as client:
+        # A sampling rate that was set for traces would drop trials, in silence.
+        with closing(Client(auto_batch_tracing=False, tracing_sampling_rate=1)) as client:
             yield client
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"LangSmith would not {purpose}: its reply is not JSON. Set LANGSMITH_ENDPOINT to the address "
+            "of its API, not of its web pages."
+        ) from error
     except LangSmithError as error:
         raise ConfigError(
-            f"LangSmith would not {purpose}: {shorten(str(error), 300)}. Check the name, "
-            "LANGSMITH_API_KEY and LANGSMITH_ENDPOINT."
+            f"LangSmith would not {purpose}: {shorten(str(error), 300)}. "
+            "Check LANGSMITH_API_KEY and LANGSMITH_ENDPOINT."
         ) from error

@@ -69,7 +69,10 @@ class Report:
 
     def to_langsmith(self) -> list[str]:
         """Send the trials and their scores as one experiment for each agent, and return their names."""
-        return [langsmith.send(agent, self.cases, self._of(agent)) for agent in self.priced]
+        return [
+            langsmith.send(agent, self.cases, self._of(agent), is_priced=is_priced)
+            for agent, is_priced in self.priced.items()
+        ]
 
     def _of(self, agent: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.agent == agent]

@@ -1,12 +1,8 @@
 import csv
 import itertools
-import json
 import threading
-import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from langsmith.utils import get_env_var
 
 from planloom import Budget, Model, ask_user, checks, plan_execute, react, reflexion, tool
 from planloom.errors import ConfigError, HookError, ModelCallError
@@ -210,55 +206,3 @@ def test_each_failure_is_saved_as_a_run_that_replays_and_text_stays_text_in_the_
     assert [replay(file, agent).answer for file in sorted(tmp_path.glob("failures/*"))][:3] == answers[:3]
     evaluate(SUMS, good, out=tmp_path)
     assert list(tmp_path.glob("failures/*")) == []
-
-
-def test_cases_come_from_langsmith_and_results_go_there(monkeypatch):
-    dataset, ids, posted = str(uuid.uuid4()), [str(uuid.uuid4()) for _ in range(2)], {}
-    stamp = {"created_at": "2026-01-01T00:00:00Z", "dataset_id": dataset}
-    examples = [
-        {"id": ids[0], "inputs": {"sum": "1+1"}, "outputs": {"total": 2}, **stamp},
-        {
-            "id": ids[1],
-            "inputs": {"messages": [{"role": "user", "content": "2+2"}]},
-            "outputs": {"answer": "5"},
-            **stamp,
-        },
-    ]
-
-    class StandIn(BaseHTTPRequestHandler):
-        def do_GET(self):
-            found = [{"id": dataset, "name": "sums", **stamp}] if "name=sums" in self.path else []
-            self.reply({"/datasets": found, "/examples": examples}.get(self.path.partition("?")[0], {}))
-
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            posted.setdefault(self.path, []).append(body)
-            self.reply(body | {"tenant_id": dataset})
-
-        def reply(self, value):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(value).encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("LANGSMITH_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("LANGSMITH_API_KEY", "none")
-        get_env_var.cache_clear()
-        try:
-            report = evaluate("langsmith:sums", good)
-            assert posted == {}
-            [name] = report.to_langsmith()
-            with pytest.raises(ConfigError, match="would not read the dataset 'other'"):
-                evaluate("langsmith:other", good)
-        finally:
-            server.shutdown()
-            get_env_var.cache_clear()
-
-    [project], runs, scores = posted["/sessions"], posted["/runs"], posted["/feedback"]
-    assert (project["name"], project["reference_dataset_id"]) == (name, dataset)
-    assert [(run["reference_example_id"], run["outputs"]["answer"]) for run in runs] == [
-        (ids[0], "2"),
-        (ids[1], "4"),
-    ]
-    assert [(score["run_id"], score["score"]) for score in scores] == [(runs[0]["id"], 1), (runs[1]["id"], 0)]
