@@ -123,7 +123,8 @@ class _Entries:
                 latest[place_of(line)] = line
         return [entry for line in latest.values() if (entry := self._whole(line))]
 
-    def _whole(self, line: Any) -> Any:
+    def _whole(self, timed: Any) -> Any:
+        line = {key: part for key, part in timed.items() if key not in ("ms", "result")}  # the timeline's
         if "request" in line:
             stored = inbox.find(self.db, line.pop("request"))
             decision = stored and stored.decision

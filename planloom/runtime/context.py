@@ -39,7 +39,7 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
 from planloom.state.agent import RESERVED_CHANNELS, Status, Update
 from planloom.state.budget import Halt, Usage
-from planloom.state.events import Event
+from planloom.state.events import BUILT_IN_EVENTS
 from planloom.state.messages import Action
 from planloom.state.structured import (
     UnreadableError,
@@ -61,7 +61,6 @@ T = TypeVar("T")
 
 Messages: TypeAlias = str | Sequence[MessageLikeRepresentation]
 
-_BUILT_IN_EVENTS = frozenset(get_args(kind.__annotations__["event"])[0] for kind in get_args(Event))
 _RESERVED_FIELDS = ("event", "agent", "seq")
 
 
@@ -281,7 +280,7 @@ class RunContext:
 
     def emit(self, event: str, /, **fields: object) -> None:
         """Send an event of your own to `stream_mode="custom"`."""
-        if not isinstance(event, str) or event in _BUILT_IN_EVENTS:
+        if not isinstance(event, str) or event in BUILT_IN_EVENTS:
             raise ConfigError(
                 f"An event's name is text, and none of Planloom's own; got {event!r}. Choose another."
             )

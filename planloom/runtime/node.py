@@ -1,6 +1,7 @@
 """Every node runs inside one of these, which makes an outcome or a pause of whatever it comes to."""
 
 import asyncio
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from planloom.runtime import guards, per_run, steering
 from planloom.runtime.approvals import interrupts
 from planloom.runtime.calls import direct  # noqa: F401 (importing it puts its watchers in place)
 from planloom.runtime.calls.text import wanting_tokens
+from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.state.agent import RESERVED_CHANNELS, Update
@@ -102,7 +104,7 @@ async def run_users_node(
 
 
 async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig, is_async: bool) -> Any:
-    scope = task.scope
+    scope, began = task.scope, time.monotonic()
     if scope.halt:
         raise scope.halt
     scope.check()
@@ -126,6 +128,8 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
         await _require_no_swallowed_stop(task)  # a router may call a model too
     if task.is_top:
         _write_reserved_channels(task, config)
+    if scope.config.pattern == "graph" and pregel.task_position(config)[0] != START:
+        tape.node_ended(task, began)
     return value
 
 

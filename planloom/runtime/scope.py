@@ -135,10 +135,13 @@ class Session:
         else:
             await self.sync()
 
-    def keep(self, event: Mapping[str, object]) -> None:
-        """For `join_stream`, from any thread. Unless someone follows, it waits for the run's next save."""
+    def keep(self, event: Mapping[str, object], path: str = "") -> None:
+        """For `join_stream`, from any thread. Unless someone follows, it waits for the run's next save.
+
+        `path` tells the timeline which child sent it.
+        """
         if self.db.durable:
-            self.outbox.tape.append({tapes.SENT: event})
+            self.outbox.tape.append({tapes.SENT: event, "in": path} if path else {tapes.SENT: event})
             if self.lease.is_followed:
                 self.call_soon(self._send_events_soon)
 
@@ -280,7 +283,7 @@ class Scope:
 
     def send(self, event: Mapping[str, object], *, is_plain: bool = True) -> None:
         signed = {**event, "agent": self.config.name}
-        self.session.keep(signed if is_plain else plain(signed))
+        self.session.keep(signed if is_plain else plain(signed), self.path)
         (self.send_event or get_stream_writer())(signed)
 
     def say(self, message_id: str, text: str) -> None:

@@ -1,6 +1,6 @@
 """A run's events, on LangGraph's `custom` stream and from `join_stream`. Each says which agent sent it."""
 
-from typing import Any, Literal, NotRequired, TypeAlias
+from typing import Any, Literal, NotRequired, TypeAlias, get_args
 
 from typing_extensions import TypedDict
 
@@ -113,3 +113,4 @@ Event: TypeAlias = (
     | RequestDecided
     | RunEnded
 )
+BUILT_IN_EVENTS = frozenset(get_args(kind.__annotations__["event"])[0] for kind in get_args(Event))

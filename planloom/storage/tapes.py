@@ -2,15 +2,17 @@
 
 import json
 import zlib
+from itertools import groupby
 from typing import Any
 
-from planloom.storage.database import Database, Sql
+from planloom.storage.database import Database, Sql, to_json
 
 SENT = "sent"  # the key of a line that holds an event
 # A row is this byte and then raw deflate, with the dictionary below. An older one is plain zlib.
 WITH_VOCABULARY = b"\x01"
-# It halves a short row. Stored rows need these very bytes, so another dictionary needs another first byte.
+# It halves a short row. Stored rows count back from its end, so add to its start only.
 VOCABULARY = (
+    b'[{"clock":},{"node":"","task":"","in":"",false]},"ms":[0,0]},{"sent":{"event":"'
     b'{"opened":{"head":null,"last_message":"lc_","budget":{}}},{"texts":{"'
     b'"kind":"request","name":"tool_approval","terms":"approvers=1, irreversible=False, on_expiry=reject"},'
     b'{"sent":{"event":"request_opened","request":{"id":"","type":"tool_approval","thread_id":"'
@@ -34,12 +36,17 @@ def append(db: Database, thread_id: str, run_id: str, lines: bytes, sql: Sql | N
         (sql or db.query)(f"{statement} RETURNING seq", thread_id, run_id, lines)
 
 
+def add_line(db: Database, thread_id: str, run_id: str, line: dict[str, object]) -> None:
+    """From outside the run."""
+    append(db, thread_id, run_id, zlib.compress(to_json([line]).encode()))
+
+
 def read(db: Database, thread_id: str, run_id: str) -> list[dict[str, Any]]:
-    """A statement that was sent twice leaves its lines twice."""
+    """A row that was sent twice is read once."""
     rows = db.query(
         "SELECT lines FROM planloom_tapes WHERE thread_id = ? AND run_id = ? ORDER BY seq", thread_id, run_id
     )
-    return [line for row in rows for line in lines_in(row["lines"])]
+    return [line for stored, _ in groupby(row["lines"] for row in rows) for line in lines_in(stored)]
 
 
 def lines_in(row: bytes) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Every tool call goes through `call_tool`: checked, approved, run and recorded."""
 
+import time
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -31,8 +32,9 @@ async def call_tool(invocation: Invocation) -> Result:
     if scope.config.middleware and not invocation.is_inside_middleware:
         return await scope.config.middleware.around_tool(invocation)
     Task.current().owner.actions.add(action["id"])
+    began = time.monotonic()
     result = await _resumed(invocation) or await _fresh(invocation)
-    tape.tool_ended(scope, action, result)
+    tape.tool_ended(scope, action, result, began)
     preview = shorten(as_text(result["value"]), 200)
     scope.emit(
         {

@@ -11,6 +11,7 @@ from planloom.plumbing.data import clean, shorten
 from planloom.runtime import steering
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.saving import RunSaver, Saved
+from planloom.runtime.recording import tape
 from planloom.runtime.run import Run
 from planloom.runtime.scope import Scope
 from planloom.state.agent import Outcome
@@ -33,6 +34,9 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
         scope.end("completed", "handed to the parent graph", None)
     failure = None if isinstance(error, GraphBubbleUp) or (error and is_invalid_resume(error)) else error
     await session.drain()
+    status, reason = _standing(None, failure, is_waiting=bool(session.waiting_on))
+    if status == "failed" and not (scope.outcome or isinstance(failure, LeaseLostError)):
+        tape.run_failed(scope, reason)
     try:
         await session.outbox.flush()
     except Exception:

@@ -205,6 +205,8 @@ class Admission:
             if admitted.opening:
                 session.tape.add({"opened": admitted.opening | {"edition": EDITION}})
         if row and row.status in ("running", "failed"):
+            if session.tape and not admitted.outcome:
+                session.tape.add({"resumed": row.status})
             for message_id in await lease.db.call(
                 following.unfinished_text, lease.db, lease.thread_id, run["id"]
             ):

@@ -1,6 +1,7 @@
 """A run's tape: what comes in from outside is recorded on it, and in a replay or a fork is played back."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -28,6 +29,7 @@ from planloom.state.messages import (
     failure_in,
     has_media,
     note_kind,
+    result_text,
 )
 from planloom.state.tape import PARTLY_HIDDEN, Entry, Kind
 from planloom.tools.parameters import of_model
@@ -58,8 +60,21 @@ class Tape:
     tool_lists: dict[int, tuple[Any, str]] = field(default_factory=dict)
     _worded: set[str] = field(default_factory=set)
     _digests: dict[str, str] = field(default_factory=dict)
+    _clock: tuple[float, float] = field(default_factory=lambda: (time.time(), time.monotonic()))
+    _is_dated: bool = False
 
-    def add(self, line: Any) -> None:
+    def add(self, line: Any, began: float | None = None) -> None:
+        """With `began`, a monotonic time, the line says when that was and how long ago, in milliseconds.
+
+        They count from the "clock" line, which a session writes before its first.
+        """
+        date, origin = self._clock
+        if not self._is_dated:
+            self.outbox.tape.append({"clock": round(date, 3)})
+            self._is_dated = True
+        if began is not None:
+            start, end = (int((moment - origin) * 1000) for moment in (began, time.monotonic()))
+            line = {**line, "ms": [start, end - start]}
         self.outbox.tape.append(line)
 
     def wording(self, role: str, today: str) -> str:
@@ -94,6 +109,7 @@ class Cue:
     scope: Scope
     tape: Tape
     entry: Entry
+    began: float = field(default_factory=time.monotonic)
 
     @classmethod
     def of(
@@ -118,12 +134,12 @@ class Cue:
             absorb(self.scope, recorded["exposure"])
         return recorded
 
-    def keep(self, got: Any, exposure_before: dict[str, str] | None = None) -> None:
-        """A tool or a fact can bring exposure with it, out of memory."""
+    def keep(self, got: Any, exposure_before: dict[str, str] | None = None, **shown: object) -> None:
+        """A tool or a fact can bring exposure with it, out of memory. `shown` is for the timeline alone."""
         entry, now = self.entry | {"got": got}, self.scope.session.exposure
         if exposure_before is not None and len(now) > len(exposure_before):
             entry["exposure"] = {label: now[label] for label in now.keys() - exposure_before.keys()}
-        self.tape.add(entry)
+        self.tape.add({**entry, **shown}, None if entry["kind"] == "fact" else self.began)
 
 
 def model_cue(task: Task, role: str, prompt: Prompt) -> Cue | None:
@@ -156,6 +172,8 @@ def model_cue(task: Task, role: str, prompt: Prompt) -> Cue | None:
 async def model_call(
     cue: Cue | None, recorded: Entry | None, call: Callable[[], Awaitable[tuple[AIMessage, Usage]]]
 ) -> tuple[AIMessage, Usage]:
+    if cue:
+        cue.began = time.monotonic()  # it may have waited for its turn
     try:
         if recorded:
             await _let_others_start()
@@ -212,7 +230,7 @@ async def tool_run(
     return result
 
 
-def tool_ended(scope: Scope, action: Action, result: Result) -> None:
+def tool_ended(scope: Scope, action: Action, result: Result, began: float) -> None:
     """For a call that the runtime answered (a refusal, a child, a program), a replay compares the end."""
     if not (tape := scope.session.tape):
         return
@@ -224,7 +242,24 @@ def tool_ended(scope: Scope, action: Action, result: Result) -> None:
     name = tool.name if tool else action["name"]
     cue = Cue.of(scope, tape, "tool", name, place[1], args=quoted(action["args"]), outcome=outcome)
     cue.played()
-    cue.keep({"ok": result["ok"], "value": quoted(value)})
+    cue.began, got = began, {"ok": result["ok"], "value": quoted(value)}
+    if got["value"] == result_text(result):
+        cue.keep(got)
+    else:
+        cue.keep(got, result=_without_repeating(result, action))
+
+
+def node_ended(task: Task, began: float) -> None:
+    """Of a user's graph. What it wrote is found with the checkpoints, by its task's id."""
+    if tape := task.scope.session.tape:
+        line = {"node": task.place, "task": task.ns.rpartition(":")[2]}
+        tape.add(line | {"agent": task.scope.config.name} if task.scope.parent else line, began)
+
+
+def run_failed(scope: Scope, reason: str) -> None:
+    """The run's row forgets this once it is resumed."""
+    if tape := scope.session.tape:
+        tape.add({"failed": reason}, time.monotonic())
 
 
 def as_first_checked(scope: Scope, action: Action, tool: Tool[..., Any] | None) -> Call | Result | None:
@@ -259,7 +294,7 @@ def played_decision(scope: Scope, kind: RequestType, action: Action, terms: Deci
     if (recorded := cue.played()) and "got" in recorded:
         cue.keep(recorded["got"])
         return Decision(**recorded["got"])
-    tape.add({**cue.entry, "request": action["id"]})
+    tape.add({**cue.entry, "request": action["id"]}, cue.began)
     return None
 
 
