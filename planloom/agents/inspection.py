@@ -38,10 +38,12 @@ class TimelineEntry:
     text: str
 
 
-def stored_state(db: Postgres | Sqlite, thread_id: str, ns: str = "") -> dict[str, Any]:
-    """The latest state at this place in the thread. Empty if its checkpoints are kept elsewhere."""
+def stored_state(
+    db: Postgres | Sqlite, thread_id: str, ns: str = "", checkpoint_id: str | None = None
+) -> dict[str, Any]:
+    """The state at this place in the thread, by default the latest. Empty if it is kept elsewhere."""
     reader = reader_for(db)
-    if not (point := reader.get_tuple(pregel.checkpoint_at({"thread_id": thread_id}, ns))):
+    if not (point := reader.get_tuple(pregel.checkpoint_at({"thread_id": thread_id}, ns, checkpoint_id))):
         return {}
     if (saved := Saved(point)).channels is RESERVED_CHANNELS:
         return {"messages": _messages_of_a_graph(reader, point), "run": saved.run}

@@ -18,6 +18,7 @@ from planloom.runtime.lifecycle.inputs import messages_in
 from planloom.runtime.scope import RunOptions
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
+from planloom.state.plan import describe_step
 
 _UNSHOWN = ("step_finished", "request_opened", "request_decided", "text_discarded", "run_ended")
 
@@ -80,11 +81,6 @@ def _show_event(event: object, status: Status) -> None:
 
 def _show_other(event: object) -> None:
     say("event", shorten(as_text(event), 300), "dim")
-
-
-def describe_step(step: Mapping[str, Any]) -> str:
-    work = f"{step['tool']} {as_text(step.get('args', {}))}" if "tool" in step else step["goal"]
-    return f"{step['id']}: {work}"
 
 
 def describe_usage(usage: Usage) -> str:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from planloom.pages.waterfall import timeline_rows
 from planloom.plumbing.data import escape_controls, shorten
-from planloom.plumbing.figures import dollars, percent
+from planloom.plumbing.figures import dollars, duration, percent
 
 
 class InlineStyles(NamedTuple):
@@ -53,4 +54,6 @@ TEMPLATES.filters |= {
     "shorten": shorten,
     "dollars": dollars,
     "percent": percent,
+    "duration": duration,
+    "timeline_rows": timeline_rows,
 }

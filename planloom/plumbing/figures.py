@@ -18,3 +18,15 @@ def percent(share: float, places: int = 0) -> str:
     while share not in (0, 1) and round(share * 100, places) in (0, 100):
         places += 1
     return f"{share:.{places}%}"
+
+
+def duration(seconds: float) -> str:
+    """In the units that a person would use: 40 ms, 2.5 s, 3 min 20 s, 2 h 5 min, 3 d 4 h."""
+    if round(seconds, 3) < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if round(seconds, 1) < 60:
+        return f"{seconds:.1f} s"
+    whole = round(seconds)
+    units = (("d", whole // 86400), ("h", whole // 3600 % 24), ("min", whole // 60 % 60), ("s", whole % 60))
+    largest = next(n for n, (_, count) in enumerate(units) if count)
+    return " ".join(f"{count} {unit}" for unit, count in units[largest : largest + 2] if count)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NotRequired
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from planloom.plumbing.data import choices, explain, plain
+from planloom.plumbing.data import as_text, choices, explain, plain
 from planloom.state.agent import PLAN_STEPS, AgentState, deltas, merge_entries
 from planloom.state.messages import Result, is_a_persons_reply
 from planloom.state.references import is_well_formed, references
@@ -77,6 +77,11 @@ def _without_blanks(step: Any) -> Any:
 def dependencies(step: Step) -> list[str]:
     named = [reference["id"] for reference in _references(step)]
     return list(dict.fromkeys([*step.get("after", []), *named]))
+
+
+def describe_step(step: Mapping[str, Any]) -> str:
+    work = f"{step['tool']} {as_text(step.get('args', {}))}" if "tool" in step else step["goal"]
+    return f"{step['id']}: {work}"
 
 
 def in_order(steps: list[Step]) -> list[Step]:

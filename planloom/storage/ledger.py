@@ -33,6 +33,8 @@ class Entry:
     attempt: int = 0
     result: Result | None = None
     happened: bool | None = None  # None: nobody knows
+    started_at: float | None = None  # of its first attempt, as read
+    finished_at: float | None = None
 
     @property
     def is_unknown(self) -> bool:
@@ -79,6 +81,20 @@ def with_prefix(db: Database, thread_id: str, run_id: str, prefix: str) -> list[
         *(thread_id, run_id, len(prefix), prefix),
     )
     return [_read(row) for row in rows]
+
+
+def being_attempted(db: Database, thread_id: str, run_id: str) -> set[str]:
+    """The ids of the entries with no result that a live process may be at: the run's own, or a rollback."""
+    rows = db.query(
+        """SELECT e.id FROM planloom_ledger e
+        JOIN planloom_runs r ON r.thread_id = e.thread_id AND r.id = e.run_id
+        JOIN planloom_leases l ON l.thread_id = e.thread_id AND l.expires_at > planloom_now()
+        WHERE e.thread_id = ? AND e.run_id = ? AND e.result IS NULL AND (l.holder = r.holder
+            OR (e.undoes IS NOT NULL AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE holder = l.holder))
+        )""",
+        *(thread_id, run_id),
+    )
+    return {row["id"] for row in rows}
 
 
 def claim(lease: Lease, entry: Entry) -> Entry | None:
@@ -167,4 +183,6 @@ def _read(row: Row) -> Entry:
         attempt=row["attempt"],
         result=row["result"] and json.loads(row["result"]),
         happened=None if row["happened"] is None else bool(row["happened"]),
+        started_at=row["started_at"],
+        finished_at=row["finished_at"],
     )

@@ -56,6 +56,22 @@ def needs_waking(db: Database, thread_id: str, agent: str) -> bool:
     return bool(db.query(statement, thread_id, agent, RETRY_SECONDS))
 
 
+def hand_over(db: Database, thread_id: str, run_id: str) -> None:
+    """Make an unfinished run a worker's to go on with, as soon as no live process has it."""
+    db.query(
+        f"""UPDATE planloom_runs SET background = 1, failures = 0, decided = decided + 1
+        WHERE thread_id = ? AND id = ? AND {UNFINISHED}""",
+        *(thread_id, run_id),
+    )
+
+
+def is_owed(db: Database, thread_id: str, run_id: str) -> bool:
+    """Whether a worker will go on with this run, which no process has, with nobody's doing."""
+    owed = f"({_NEEDS_WAKING}) OR (ns = '' AND background = 1 AND status = 'running') OR ({_WILL_BE_RETRIED})"
+    statement = f"SELECT 1 FROM planloom_runs WHERE thread_id = ? AND id = ? AND ({owed})"
+    return bool(db.query(statement, thread_id, run_id, RETRY_SECONDS))
+
+
 def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
     """The threads that these agents have work on now, each with its agent. Runs under way come first."""
     ours = f"agent IN ({', '.join('?' * len(agents))})"
