@@ -4,14 +4,19 @@ import asyncio
 import functools
 import json
 import os
+import re
 import threading
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_WORD = re.compile('[^\\s"\x00\ud800-\udfff]+')
+_SEARCHED_CHARACTERS = 2000
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = list[Row]
 
@@ -83,3 +88,19 @@ def _executor(process: int, workers: int) -> ThreadPoolExecutor:
 def to_json(value: Any) -> str:
     """ASCII only, because a Postgres text column cannot hold a raw NUL."""
     return _ENCODER.encode(value)
+
+
+def to_words(*values: object) -> str:
+    """What a search looks through: each word of these texts or data once, without case or accents."""
+    # The shortest first, so that one long argument does not crowd out the others.
+    texts = (" ".join(sorted(_leaves(value), key=len))[:_SEARCHED_CHARACTERS] for value in values)
+    folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", " ".join(texts)).casefold())
+    return " ".join(dict.fromkeys(_WORD.findall(folded)))
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield str(value)

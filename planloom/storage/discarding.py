@@ -20,6 +20,7 @@ def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
             "planloom_results",
             "planloom_tapes",
             "planloom_steering",
+            "planloom_run_tools",
             "planloom_runs",
         ):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from planloom.errors import IncompatibleThreadError
 from planloom.state.agent import PATTERN_CHANNELS, RESERVED_CHANNELS, Ownership
+from planloom.storage import list_tables
 from planloom.storage.checkpoints import OpaqueSerializer
 from planloom.storage.database import Sql
 from planloom.storage.owners import NOBODY, OPERATOR, Caller
@@ -106,11 +107,37 @@ MIGRATIONS = [
         thread_id TEXT NOT NULL, prefix TEXT NOT NULL, key TEXT NOT NULL, PRIMARY KEY (prefix, key, thread_id)
     );
     CREATE INDEX planloom_memories_by_thread ON planloom_memories (thread_id);
+    ALTER TABLE planloom_runs ADD COLUMN tenant TEXT;
+    ALTER TABLE planloom_runs ADD COLUMN user_id TEXT;
+    ALTER TABLE planloom_runs ADD COLUMN tokens BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE planloom_runs ADD COLUMN usd DOUBLE PRECISION NOT NULL DEFAULT 0;
+    ALTER TABLE planloom_runs ADD COLUMN words TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_submissions ADD COLUMN tenant TEXT;
+    ALTER TABLE planloom_submissions ADD COLUMN user_id TEXT;
+    ALTER TABLE planloom_submissions ADD COLUMN words TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_requests ADD COLUMN tenant TEXT;
+    ALTER TABLE planloom_requests ADD COLUMN user_id TEXT;
+    ALTER TABLE planloom_requests ADD COLUMN created_at {time} NOT NULL DEFAULT 0;
+    ALTER TABLE planloom_requests ADD COLUMN type TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_requests ADD COLUMN name TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_requests ADD COLUMN words TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_audit ADD COLUMN tenant TEXT;
+    CREATE TABLE planloom_run_tools (
+        tool TEXT NOT NULL, created_at {time} NOT NULL, seq BIGINT NOT NULL, thread_id TEXT NOT NULL,
+        PRIMARY KEY (tool, created_at, seq)
+    );
+    CREATE INDEX planloom_run_tools_by_thread ON planloom_run_tools (thread_id);
+    CREATE TABLE planloom_totals (
+        tenant TEXT NOT NULL, day INTEGER NOT NULL, agent TEXT NOT NULL,
+        runs BIGINT NOT NULL, failed BIGINT NOT NULL, cut_short BIGINT NOT NULL,
+        tokens BIGINT NOT NULL, usd DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (tenant, day, agent)
+    );
     DROP INDEX planloom_tapes_by_thread;
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,
 ]
-_ADDS_OWNERS = 3
+_ADDS_OWNERS = _ADDS_LISTS = 3
 _THREADS_AT_ONCE = 500
 
 
@@ -124,8 +151,11 @@ def applied(sql: Sql) -> int:
     return version
 
 
-def migrate(sql: Sql, *, serial: str, blob: str, writes: str) -> None:
-    """Apply what is missing, under the caller's lock. `writes` selects LangGraph's, as `type` and `blob`."""
+def migrate(sql: Sql, *, serial: str, blob: str, writes: str, lists: list_tables.Dialect | None) -> None:
+    """Apply what is missing, under the caller's lock.
+
+    `writes` selects LangGraph's, as `type` and `blob`. `lists` is None for a database that nobody browses.
+    """
     sql("CREATE TABLE IF NOT EXISTS planloom_migrations (version INTEGER PRIMARY KEY)")
     for version in range(applied(sql), len(MIGRATIONS)):
         script = MIGRATIONS[version].format(serial=serial, bytes=blob, time="DOUBLE PRECISION")
@@ -133,6 +163,8 @@ def migrate(sql: Sql, *, serial: str, blob: str, writes: str) -> None:
             sql(statement)
         if version + 1 == _ADDS_OWNERS:
             _record_owners_and_forks(sql, writes)
+        if version + 1 == _ADDS_LISTS and lists:
+            list_tables.build(sql, lists)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
 
 

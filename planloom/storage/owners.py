@@ -15,6 +15,9 @@ from planloom.storage.database import Database
 
 PrivateTo: TypeAlias = Literal["tenant", "user"] | None
 NOBODY = "null"
+# For a row's copy of its thread's owner, which never changes, so that a list can be indexed by it.
+TENANT = "(SELECT tenant FROM planloom_owners WHERE thread_id = ?)"
+USER = "(SELECT user_id FROM planloom_owners WHERE thread_id = ?)"
 _NOT_AN_ID = "?"  # no JSON, so it equals no stored name
 _TABLES_WITH_A_PAST = ("planloom_runs", "planloom_submissions", "planloom_requests", "planloom_ledger")
 

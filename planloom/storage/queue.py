@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from planloom.storage.database import Database, Row, to_json
+from planloom.storage.database import Database, Row, to_json, to_words
 from planloom.storage.leases import LEASE_SECONDS
+from planloom.storage.owners import TENANT, USER
 from planloom.storage.runs import MOST_FAILURES, UNFINISHED
 
 RETRY_SECONDS = 10.0  # times the number of failures so far
@@ -30,9 +31,11 @@ class Submission:
 
 def submit(db: Database, thread_id: str, submission: Submission) -> None:
     db.query(
-        """INSERT INTO planloom_submissions (run_id, thread_id, agent, message, created_at)
-        VALUES (?, ?, ?, ?, planloom_now()) ON CONFLICT DO NOTHING""",
+        f"""INSERT INTO planloom_submissions
+            (run_id, thread_id, agent, message, tenant, user_id, words, created_at)
+        VALUES (?, ?, ?, ?, {TENANT}, {USER}, ?, planloom_now()) ON CONFLICT DO NOTHING""",
         *(submission.run_id, thread_id, submission.agent, to_json(submission.message)),
+        *(thread_id, thread_id, to_words(submission.run_id, thread_id, submission.message["task"])),
     )
 
 

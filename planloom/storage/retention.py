@@ -8,12 +8,18 @@ from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadEr
 from planloom.storage import ledger
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
-from planloom.storage.owners import View
+from planloom.storage.owners import TENANT, View
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
 
-_OUR_TABLES = ("planloom_results", "planloom_tapes", "planloom_steering", "planloom_runs")
+_OUR_TABLES = (
+    "planloom_results",
+    "planloom_tapes",
+    "planloom_steering",
+    "planloom_run_tools",
+    "planloom_runs",
+)
 _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 
@@ -66,7 +72,7 @@ def erase_thread(db: Postgres | Sqlite, thread_id: str, blanked: Callable[[str, 
         ledger.erase(sql, thread_id)
         requests = "SELECT id, ticket, planloom_now() AS now FROM planloom_requests WHERE thread_id = ?"
         for row in sql(f"{requests} ORDER BY id{db.for_update}", thread_id):
-            update = "UPDATE planloom_requests SET status = 'closed', ticket = ? WHERE id = ?"
+            update = "UPDATE planloom_requests SET status = 'closed', words = '', ticket = ? WHERE id = ?"
             sql(update, blanked(row["ticket"], row["now"]), row["id"])
         had_runs = sql("DELETE FROM planloom_runs WHERE thread_id = ? RETURNING seq", thread_id)
         for table in (*saver_for(db).tables, *_OUR_TABLES, "planloom_submissions", "planloom_followers"):
@@ -86,9 +92,9 @@ def _erase_audit_trail(sql: Sql, thread_id: str, write_id: str, *, is_news: bool
             sql(update, to_json(kept | {"args": {}, "message": ledger.ERASED}), row["seq"])
     if is_news or not rows or rows[-1]["event"] != "erased":
         sql(
-            """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
-            VALUES (planloom_now(), ?, '', 'erased', '{}', ?)""",
-            *(thread_id, write_id),
+            f"""INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id, tenant)
+            VALUES (planloom_now(), ?, '', 'erased', '{{}}', ?, {TENANT})""",
+            *(thread_id, write_id, thread_id),
         )
 
 

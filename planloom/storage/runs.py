@@ -9,9 +9,10 @@ from pydantic import JsonValue
 from planloom.errors import UnknownThreadError
 from planloom.plumbing.data import shorten
 from planloom.state.agent import RunInfo
-from planloom.state.budget import Limits
-from planloom.storage.database import Database, Row, Sql, to_json
+from planloom.state.budget import Limits, Usage
+from planloom.storage.database import Database, Row, Sql, to_json, to_words
 from planloom.storage.leases import NOTICES, Lease
+from planloom.storage.owners import TENANT, USER
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
 UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
@@ -74,8 +75,8 @@ def begin(lease: Lease, opening: Opening) -> bool:
     rows = lease.db.query(
         f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
-            decided_seen, background, configurable, created_at, saved_at, seen_at)
-        SELECT ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?,
+            decided_seen, background, configurable, tenant, user_id, words, created_at, saved_at, seen_at)
+        SELECT ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, {TENANT}, {USER}, ?,
             planloom_now(), planloom_now(), planloom_now() WHERE {lease.db.fence}
         ON CONFLICT (thread_id, id) DO UPDATE SET status = {status}, limits = excluded.limits,
             spent = excluded.spent, holder = excluded.holder, decided_seen = excluded.decided_seen,
@@ -85,7 +86,9 @@ def begin(lease: Lease, opening: Opening) -> bool:
             AS others, {NOTICES}""",
         *(run_id, lease.thread_id, lease.ns, opening.parent, opening.agent, opening.pattern, task),
         *(to_json(opening.limits), to_json(opening.spent), lease.holder),
-        *(opening.decided, int(opening.background), to_json(opening.configurable), lease.thread_id, run_id),
+        *(opening.decided, int(opening.background), to_json(opening.configurable)),
+        *(lease.thread_id, lease.thread_id, to_words(run_id, lease.thread_id, opening.run["task"])),
+        *(lease.thread_id, run_id),
     )
     lease.heed(rows[0])
     if (outer := lease.outer) and outer.unfenced is lease.unfenced and outer.thread_id != lease.thread_id:
@@ -128,12 +131,13 @@ def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
 
 def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bool:
     """Record how the run stands, and say whether it has been cancelled."""
+    usage = Usage(**spent.get("", {}))
     rows = lease.db.query(
-        f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, holder = NULL,
+        f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, tokens = ?, usd = ?, holder = NULL,
             saved_at = planloom_now(), failures = (failures + 1) * ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
         WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}""",
-        *(to_json(reason), to_json(answer), to_json(spent), int(status == "failed")),
+        *(to_json(reason), to_json(answer), to_json(spent), usage.tokens, usage.usd, int(status == "failed")),
         *(status, status, lease.holder),
     )
     return bool(rows) and lease.heed(rows[0])

@@ -1,7 +1,6 @@
 """The inbox, and the tables behind it. Each change locks the request's row, so the first decision wins."""
 
 import functools
-import json
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
@@ -12,12 +11,13 @@ from pydantic import JsonValue
 
 from planloom.errors import DecisionError, ThreadAccessError, UnknownRequestError
 from planloom.plumbing.arguments import whole_number
-from planloom.plumbing.data import as_text, shorten
+from planloom.plumbing.data import as_text, escape_controls, shorten
 from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
+from planloom.storage import audit
 from planloom.storage.connect import connect
-from planloom.storage.database import Database, Row, Sql, to_json
-from planloom.storage.owners import ALL_THREADS, EVERYONE, Everyone, View
+from planloom.storage.database import Database, Row, Sql, to_json, to_words
+from planloom.storage.owners import ALL_THREADS, EVERYONE, TENANT, USER, Everyone, View
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +38,8 @@ class AuditEntry:
     event: str
     thread_id: str
     request_id: str
+    run_id: str | None = None
+    agent: str | None = None
     by: str | None = None
     name: str | None = None
     args: dict[str, Any] | None = None
@@ -132,11 +134,18 @@ def open_request(db: Database, draft: StoredRequest, expires_after: float | None
         expires_at = now + timedelta(seconds=expires_after) if expires_after else None
         request = draft.request.model_copy(update={"created_at": now, "expires_at": expires_at})
         stored = draft.model_copy(update={"request": request})
+        words = to_words(
+            request.id, request.thread_id, request.name, request.task, request.reason, request.args
+        )
         if sql(
-            """INSERT INTO planloom_requests (id, thread_id, run_id, agent, status, expires_at, ticket)
-            VALUES (?, ?, ?, ?, 'pending', ?, ?) ON CONFLICT (id) DO NOTHING RETURNING id""",
+            f"""INSERT INTO planloom_requests (id, thread_id, run_id, agent, status, expires_at, ticket,
+                tenant, user_id, created_at, type, name, words)
+            VALUES (?, ?, ?, ?, 'pending', ?, ?, {TENANT}, {USER}, ?, ?, ?, ?)
+            ON CONFLICT (id) DO NOTHING RETURNING id""",
             *(request.id, request.thread_id, stored.run_id, request.agent),
             *(expires_at and expires_at.timestamp(), stored.model_dump_json()),
+            *(request.thread_id, request.thread_id, now.timestamp()),
+            *(request.type, shorten(escape_controls(request.name), 255), words),
         ):
             _audit(sql, stored, "opened", request.model_dump(include={"name", "args"}), request.id)
             return stored
@@ -255,14 +264,9 @@ def audit_trail(
 ) -> list[Row]:
     where, values = _matching(view, thread_id=thread_id, request_id=request_id)
     rows = db.query(
-        f"SELECT * FROM planloom_audit WHERE 1 = 1{where} ORDER BY seq DESC LIMIT ?", *values, limit
+        f"SELECT * FROM {audit.LINES} WHERE 1 = 1{where} ORDER BY seq DESC LIMIT ?", *values, limit
     )
-    return [
-        {key: row[key] for key in ("thread_id", "request_id", "event")}
-        | {"at": _time(row["at"])}
-        | json.loads(row["detail"])
-        for row in reversed(rows)
-    ]
+    return [audit.entry(row) for row in reversed(rows)]
 
 
 def _apply(db: Database, changes: Mapping[str, Change], view: View = ALL_THREADS) -> list[StoredRequest]:
@@ -300,11 +304,15 @@ def _row(sql: Sql, request_id: str, view: View, lock: str = "") -> Row:
 
 
 def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], write_id: str) -> None:
+    thread_id = stored.request.thread_id
     sql(
-        """INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id)
-        VALUES (planloom_now(), ?, ?, ?, ?, ?)""",
-        *(stored.request.thread_id, stored.request.id, event, to_json(detail), write_id),
+        f"""INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id, tenant)
+        VALUES (planloom_now(), ?, ?, ?, ?, ?, {TENANT})""",
+        *(thread_id, stored.request.id, event, to_json(detail), write_id, thread_id),
     )
+    if event == "edit":  # it is found by its new arguments too
+        words = to_words(detail["args"])
+        sql("UPDATE planloom_requests SET words = words || ? WHERE id = ?", f" {words}", stored.request.id)
 
 
 def _matching(view: View, **columns: str | None) -> tuple[str, list[str]]:

@@ -15,6 +15,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from planloom.errors import StorageError
 from planloom.storage import migrations
 from planloom.storage.database import Database, Row, Sql, T
+from planloom.storage.list_tables import Dialect
 
 BUSY_SECONDS = 30.0
 
@@ -61,7 +62,7 @@ class Sqlite(Database):
                     raise
                 time.sleep(0.02)
         self.connection.execute("PRAGMA synchronous = FULL")
-        _migrate(self.connection)
+        _migrate(self.connection, lists="sqlite")
 
     def _connect(self, path: Path) -> None:
         self._lock = threading.RLock()
@@ -106,15 +107,17 @@ class Scratch(Sqlite):
 def _empty_tables() -> bytes:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         connection.execute("PRAGMA page_size = 1024")
-        _migrate(connection)
+        _migrate(connection, lists=None)
         return connection.serialize()
 
 
-def _migrate(connection: sqlite3.Connection) -> None:
+def _migrate(connection: sqlite3.Connection, lists: Dialect | None) -> None:
     writes = "SELECT thread_id, type, value AS blob FROM writes"
     _transact(
         connection,
-        functools.partial(migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB", writes=writes),
+        functools.partial(
+            migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB", writes=writes, lists=lists
+        ),
     )
 
 
