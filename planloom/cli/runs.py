@@ -13,10 +13,8 @@ from planloom.cli.agents import UNSUCCESSFUL, exit_by
 from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import ConfigError
-from planloom.plumbing.data import as_text
 
 app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export, fork or erase them.")
-_STYLES = {"user": "bold", "model": "bold", "result": "green", "error": "red", "note": "dim"}
 
 
 @app.command("list")
@@ -25,49 +23,57 @@ def list_runs(
     limit: Limit = 100,
     as_json: AsJson = False,
     db: Db = None,
+    thread: Annotated[str | None, typer.Option(help="Only this thread's.")] = None,
 ) -> None:
     """List runs, newest first."""
-    found = planloom.Threads(required(db)).runs(status=status, limit=limit)
+    found = planloom.Threads(required(db)).runs(thread_id=thread, status=status, limit=limit)
     if as_json:
         return print_json(found)
     rows = [
-        (r.thread_id, r.agent, r.status, f"{r.created_at:%m-%d %H:%M}", " ".join(r.task.split())[:60])
+        (
+            *(r.thread_id, r.agent, "stopped" if r.is_stopped else r.status),
+            *(f"{r.created_at:%m-%d %H:%M}", " ".join(r.task.split())[:60], r.id),
+        )
         for r in found
     ]
-    return (
-        print_table(("thread", "agent", "status", "UTC", "task"), rows, "thread")
-        if rows
-        else print("No runs.")
-    )
+    headings = ("thread", "agent", "status", "UTC", "task", "run")
+    if not rows:
+        return print("No runs.")
+    if thread:
+        return print_table(headings[1:], (row[1:] for row in rows), "run")
+    return print_table(headings[:-1], (row[:-1] for row in rows), "thread")
 
 
 @app.command()
 def show(
     thread: Thread,
     steps: Annotated[
-        bool, typer.Option("--steps", help="Show the last run's every step, children's too.")
+        bool, typer.Option("--steps", help="Show only what a fork of the last run would play.")
     ] = False,
     as_json: AsJson = False,
     db: Db = None,
+    run_id: Annotated[
+        str | None, typer.Option("--run", help="In place of the last; see `runs list --thread`.")
+    ] = None,
 ) -> None:
-    """Show a thread's timeline, and how its last run stands."""
+    """Show all that a thread's last run did, and how it stands."""
     from planloom.agents.export import recording_of
-    from planloom.agents.inspection import last_run, recorded_timeline, timeline
-    from planloom.cli.progress import show_outcome
+    from planloom.agents.inspection import recorded_timeline
+    from planloom.agents.timeline.story import story_of
+    from planloom.cli.story import show_ending, show_entries, show_spans
     from planloom.storage.connect import connect
 
-    run, state = last_run(database := connect(required(db)), thread)
-    shown = list(recorded_timeline(recording_of(database, thread))) if steps else timeline(state)
+    if steps and run_id:
+        raise ConfigError("--steps is for the thread's last run. Leave it out: --run numbers the steps too.")
+    story = story_of(database := connect(required(db)), thread, run_id)
+    entries = list(recorded_timeline(recording_of(database, thread))) if steps else story.entries
     if as_json:
-        return print_json(asdict(run) | {"timeline": shown})
-    if not shown:  # a graph with no messages
-        say("task", run.task[:2000], "bold")
-    for moment in shown:
-        say(moment.kind, f"{moment.title} {moment.text[:2000]}".strip(), _STYLES.get(moment.kind, "cyan"))
-    for request in planloom.Inbox(required(db)).pending(thread_id=thread):
-        say("request", f"{request.id} {request.name}", "yellow")
-    is_shown = any(moment.text == as_text(run.answer) for moment in shown)
-    return show_outcome(asdict(run) | {"answer": None if is_shown else run.answer})
+        return print_json(asdict(story.run) | {"timeline": entries, "spans": story.spans})
+    if steps:
+        show_entries(entries)
+    else:
+        show_spans([*story.earlier, *story.spans])
+    return show_ending(story, entries)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from planloom.pages.waterfall import timeline_rows
-from planloom.plumbing.data import escape_controls, shorten
+from planloom.plumbing.data import as_text, escape_controls, shorten
 from planloom.plumbing.figures import dollars, duration, percent
 
 
@@ -50,6 +50,7 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {
     "pretty": _pretty,
+    "one_line": as_text,
     "ago": _ago,
     "shorten": shorten,
     "dollars": dollars,

@@ -189,6 +189,12 @@ def fenced(db: Database) -> Database:
     return db
 
 
+def is_held(db: Database, thread_id: str) -> bool:
+    """Whether any live process is at work on the thread."""
+    statement = "SELECT 1 FROM planloom_leases WHERE thread_id = ? AND expires_at > planloom_now() LIMIT 1"
+    return bool(db.query(statement, thread_id))
+
+
 def local_holders(thread_id: str, db: Database) -> list[Lease]:
     return [lease for lease in _Heart.leases_on(db) if lease.thread_id == thread_id]
 

@@ -142,6 +142,23 @@ def runs(
     return [*map(_queued, waiting[:room]), *map(_started, started)][:limit]
 
 
+def one_run(db: Database, thread_id: str, run_id: str) -> StoredRun | None:
+    # The queue first, or a run that starts meanwhile would be in neither answer.
+    queued = db.query(f"SELECT * FROM {_QUEUED} q WHERE thread_id = ? AND run_id = ?", thread_id, run_id)
+    statement = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs WHERE thread_id = ? AND id = ?"
+    started = db.query(statement, thread_id, run_id)
+    return _started(started[0]) if started else _queued(queued[0]) if queued else None
+
+
+def runs_of_thread(db: Database, thread_id: str, skip: int, limit: int) -> list[StoredRun]:
+    """Newest first."""
+    queued, started = (
+        db.query(f"SELECT {rows} WHERE thread_id = ? ORDER BY seq DESC LIMIT ?", thread_id, skip + limit)
+        for rows in (f"* FROM {_QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
+    )
+    return [*map(_queued, queued), *map(_started, started)][skip : skip + limit]
+
+
 def _started(row: Row) -> StoredRun:
     task, reason, answer, limits, spent = (
         json.loads(row[column] or "null") for column in ("task", "reason", "answer", "limits", "spent")
