@@ -13,6 +13,7 @@ from fastapi.testclient import TestClient
 from langgraph.types import Command, StateUpdate
 
 from planloom import Inbox, Threads, create_agent, react
+from planloom.agents.timeline.story import find_run
 from planloom.errors import ThreadAccessError
 from planloom.kits import Memory
 from planloom.plumbing.data import digest
@@ -75,7 +76,7 @@ def threads_calls(thread_id, file):
     }
 
 
-def inbox_requests(thread_id, request_id, csrf):
+def inbox_requests(thread_id, request_id, run_id, csrf):
     """For each route, what to send, and the status that it must give."""
     form = {"csrf": csrf, "type": "approve", "seen": digest({"to": SECRET, "amount": 10})}
     one, thread = f"/requests/{request_id}", {"params": {"thread": thread_id}}
@@ -83,11 +84,17 @@ def inbox_requests(thread_id, request_id, csrf):
         "GET /": ("/", {}, 200),
         "GET /runs": ("/runs", {}, 200),
         "GET /run": ("/run", thread, 404),
+        "GET /thread": ("/thread", thread, 404),
+        "GET /runs/{run_id}": (f"/runs/{run_id}", thread, 404),
+        "POST /runs/{run_id}": (f"/runs/{run_id}", thread | {"data": form | {"action": "cancel"}}, 404),
         "GET /requests/{request_id}": (one, {}, 404),
         "POST /requests/{request_id}": (one, {"data": form}, 404),
         "GET /api/requests": ("/api/requests", thread, 200),
         "GET /api/runs": ("/api/runs", {}, 200),
         "GET /api/run": ("/api/run", thread, 404),
+        "GET /api/runs/{run_id}": (f"/api/runs/{run_id}", thread, 404),
+        "POST /api/runs/{run_id}/cancel": (f"/api/runs/{run_id}/cancel", thread, 404),
+        "POST /api/runs/{run_id}/resume": (f"/api/runs/{run_id}/resume", thread, 404),
         "GET /api/requests/{request_id}": (f"/api{one}", {}, 404),
         "POST /api/requests/{request_id}": (f"/api{one}", {"json": {"type": "approve"}}, 404),
     }
@@ -160,7 +167,8 @@ def signed_in(db, tenant):
 
 def walk_the_web_inbox(web, csrf, thread_id, request_id):
     """What is another's looks just as if it did not exist."""
-    theirs, missing = inbox_requests(thread_id, request_id, csrf), inbox_requests("nosuch", "nosuch", csrf)
+    theirs = inbox_requests(thread_id, request_id, find_run(web.app.state.db, thread_id).id, csrf)
+    missing = inbox_requests("nosuch", "nosuch", "nosuch", csrf)
     assert routes_of(web.app) == {*theirs, *SHOW_NO_THREAD}
     for route, (path, options, status) in theirs.items():
         method, (other_path, other_options, _) = route.split()[0], missing[route]
