@@ -13,6 +13,7 @@ from planloom import Inbox, Threads, ToolError, react, tool
 from planloom.errors import ModelCallError
 from planloom.pages.layout import plan_layout, tree_layout
 from planloom.state.plan import dependencies
+from planloom.storage.owners import EVERYONE
 from planloom.testing import ScriptedModel, call, replay
 from planloom.web.routes import runs as routes
 from planloom.workers.advance import Crew
@@ -238,7 +239,7 @@ def test_a_thought_is_pruned_only_once_its_search_has_ended():
 
 
 def test_every_run_of_the_first_release_has_its_page(stored):
-    operator = Operator(stored, tenant=None)
+    operator = Operator(stored, tenant=EVERYONE)
     for run in Threads(stored).runs(limit=1000):
         page = operator.page(run)
         assert (run.thread_id, page.status_code, "Pay Ann." in page.text) == (run.thread_id, 200, True)
