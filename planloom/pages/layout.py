@@ -99,7 +99,7 @@ def _edge(source: str, target: str, route: list[Slot]) -> Edge:
 
 @dataclass(frozen=True)
 class Standing:
-    """`status` is done, failed, not run, to do, or kept from an earlier plan."""
+    """`status` is done, failed, not run, unfinished, or kept from an earlier plan."""
 
     step: Step
     status: str
@@ -107,7 +107,7 @@ class Standing:
     text: str = ""
 
 
-def progress_of(plan: PlanRound, *, may_go_on: bool) -> dict[str, Standing]:
+def progress_of(plan: PlanRound) -> dict[str, Standing]:
     """By id, and in order. It includes the earlier plans' steps that this one draws on."""
     own = {step["id"]: step for step in plan.steps}
     needed = (name for step in plan.steps for name in dependencies(step))
@@ -125,7 +125,7 @@ def progress_of(plan: PlanRound, *, may_go_on: bool) -> dict[str, Standing]:
             args = result.get("args") or _filled_in(result["step"], values)
             progress[name] = Standing(step, status, args, _said_by(result))
         else:
-            progress[name] = Standing(step, "to do" if may_go_on else "not run", _filled_in(step, values))
+            progress[name] = Standing(step, "unfinished", _filled_in(step, values))
     return progress
 
 
@@ -138,7 +138,9 @@ def _without_inputs(step: Step) -> Step:
 def _status_of(result: StepResult) -> str:
     if result["ok"]:
         return "done"
-    return "not run" if "halted" in result or failure_in(result).get("type") == "skipped" else "failed"
+    if "halted" in result:
+        return "unfinished"
+    return "not run" if failure_in(result).get("type") == "skipped" else "failed"
 
 
 def _said_by(result: StepResult) -> str:

@@ -112,6 +112,7 @@ def test_a_failed_run_is_resumed_and_a_killed_one_cancelled_by_keyboard(postgres
         expect(page.locator(".is-run b")).to_have_text(
             ["failed", "handed to a worker by kim", "resumed after its failure", "cancelled by kim"]
         )
+        expect(page.locator("#notices")).to_contain_text("Before it was cancelled, it had failed")
         page.get_by_role("link", name="thread t").click()
         snap(page, "thread")
     assert Threads(postgres).runs()[0].status == "cancelled"
@@ -137,6 +138,15 @@ def test_plans_trees_children_and_a_users_graph_are_drawn(page, sqlite, tmp_path
     Inbox(sqlite).approve(request.id, by="lee")
     nested.resume("nested")
     expect(page.locator(".is-decision.depth-3")).to_contain_text("approved by lee")
+
+    expect(page.locator("#run")).not_to_have_attribute("data-live", "")
+
+    nested.run("Pay her again.", thread_id="nested")
+    page.reload()
+    nested.cancel("nested")
+    nested.submit("A later run.", thread_id="nested")
+    status(page).to_have_text("cancelled")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Pay her again.")
 
     example("orchestrator", db=sqlite).run(task("orchestrator"), thread_id="graph")
     page.goto("/run?thread=graph")

@@ -36,7 +36,6 @@ class PlanRound:
     number: int
     drafted: list[Step]
     steps: list[Step]
-    ns: str
     is_a_childs: bool
     results: dict[str, StepResult] = field(default_factory=dict)
     kept: dict[str, StepResult] = field(default_factory=dict)  # finished under an earlier plan
@@ -122,7 +121,7 @@ class Record:
         for task in self.by_task.values():
             written, before = {write.channel: write for write in task}, latest.get(ns := task[0].ns)
             if {"plan", "plan_id", "round"} <= written.keys() and (steps := written["plan"].value):
-                latest[ns] = plan = PlanRound(written["round"].value, steps, steps, ns, ns != self.ns)
+                latest[ns] = plan = PlanRound(written["round"].value, steps, steps, ns != self.ns)
                 earlier = before.kept | before.results if before and plan.number > 1 else {}
                 plan.kept = {step_id: result for step_id, result in earlier.items() if result["ok"]}
                 plans.append(plan)

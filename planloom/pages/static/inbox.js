@@ -57,7 +57,9 @@ async function refresh() {
   // The server waits for a database that has gone away, so silence counts too.
   const slow = setTimeout(sayStale, SLOW, "the server or its database is not answering");
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(GIVE_UP) });
+    // A run that was opened as its thread's latest must not turn into the next one.
+    const address = document.querySelector("link[rel=canonical]")?.href ?? location.href;
+    const response = await fetch(address, { signal: AbortSignal.timeout(GIVE_UP) });
     if (response.redirected && !formsInUse().length) return location.assign(response.url);
     if (response.redirected || response.status === 401) return sayStale("you are signed out");
     if (response.status === 404) return sayStale("what it shows is gone");

@@ -127,8 +127,7 @@ def _page(
     run, record = story.run, story.record
     offered, rows = controls.controls_of(record.db, run), timeline_rows(story.spans, with_bars=True)
     may_go_on = offered.can_cancel
-    latest = {plan.ns: plan for plan in record.plans}
-    progress = [progress_of(plan, may_go_on=may_go_on and plan is latest[plan.ns]) for plan in record.plans]
+    progress = [*map(progress_of, record.plans)]
     graphs = [plan_layout([standing.step for standing in each.values()]) for each in progress]
     tree = record.last_state.get("tree")
     return render(
