@@ -129,7 +129,7 @@ class _Entries:
             stored = inbox.find(self.db, line.pop("request"))
             decision = stored and stored.decision
             return (
-                line | {"got": decision.model_dump(exclude_none=True, exclude={"request"})}
+                line | {"got": decision.model_dump(exclude_none=True, exclude={"request", "version"})}
                 if decision
                 else line
             )

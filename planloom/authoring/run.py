@@ -297,7 +297,13 @@ class PatternRun(RunContext):
             "tool_call_id": "",
             "reason": "",
         }
-        terms = DecisionRules(plan_tools=tools, plan_finished=finished)
+        planned = {step.get("tool") for step in steps}
+        schemas = {
+            tool.name: tool.parameters.schema_for_edits
+            for tool in self.toolbox
+            if tool.shown == "always" or tool.name in planned
+        }
+        terms = DecisionRules(plan_tools=tools, plan_finished=finished, plan_schemas=schemas)
         decision = await gate.ask_person(
             scope, "plan_review", asked, description, terms=terms, warnings=warnings
         )

@@ -116,7 +116,7 @@ def converse(
 
 def _handed_over(agent: Agent[Any], stored: StoredRequest, decision: dict[str, Any]) -> Command[Any] | None:
     """What to resume with. A graph's own interrupt would take a decision for its value, so that is filed."""
-    decision = decision | {"args": stored.shown.args}
+    decision = decision | {"args": stored.shown.args, "version": stored.version}
     if not stored.terms.interrupt_id:
         return Command(resume={stored.request.id: decision})
     if not (db := agent.agent_config.db):

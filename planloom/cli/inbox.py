@@ -13,6 +13,10 @@ from planloom.errors import DecisionError
 
 app = typer.Typer(help="Read and decide what waits for a person.")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The request's id, from `planloom inbox list`.")]
+Version = Annotated[
+    int | None,
+    typer.Option(help="The request's version as you saw it. If it has changed, nothing is decided."),
+]
 
 
 @app.command("list")
@@ -67,6 +71,7 @@ def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
 def approve(
     id: Id,
     args: Annotated[str | None, typer.Option(help="The arguments as you saw them, once edited.")] = None,
+    version: Version = None,
     by: By = None,
     db: Db = None,
 ) -> None:
@@ -75,12 +80,12 @@ def approve(
     from planloom.storage.connect import connect
 
     stored = inbox.get(connect(url := required(db)), id)
-    if stored.status == "pending" and stored.edit and args is None:
+    if stored.status == "pending" and stored.edit and args is None and version is None:
         raise DecisionError(
-            f"{stored.edit.by} has edited this call. To approve it as it now is, add: "
-            f"--args {shlex.quote(json.dumps(stored.shown.args))}"
+            f"{stored.edit.by} has edited this call. To approve it as it now is, add "
+            f"--version {stored.version}, or: --args {shlex.quote(json.dumps(stored.shown.args))}"
         )
-    planloom.Inbox(url).approve(id, by=who(by), args=stored.shown.args if args is None else _parsed(args))
+    planloom.Inbox(url).approve(id, by=who(by), args=None if args is None else _parsed(args), version=version)
     _decided("approved", id)
 
 
@@ -88,11 +93,12 @@ def approve(
 def edit(
     id: Id,
     args: Annotated[str, typer.Argument(help="All the arguments, as JSON.")],
+    version: Version = None,
     by: By = None,
     db: Db = None,
 ) -> None:
     """Let the call run with other arguments."""
-    planloom.Inbox(required(db)).edit(id, _parsed(args), by=who(by))
+    planloom.Inbox(required(db)).edit(id, _parsed(args), by=who(by), version=version)
     _decided("edited", id)
 
 
@@ -100,24 +106,29 @@ def edit(
 def reject(
     id: Id,
     message: Annotated[str | None, typer.Option(help="Why, for the model.")] = None,
+    version: Version = None,
     by: By = None,
     db: Db = None,
 ) -> None:
     """Refuse the call. Rejecting an interrupt cancels its run."""
-    planloom.Inbox(required(db)).reject(id, by=who(by), message=message)
+    planloom.Inbox(required(db)).reject(id, by=who(by), message=message, version=version)
     _decided("rejected", id)
 
 
 @app.command()
-def respond(id: Id, message: str, by: By = None, db: Db = None) -> None:
+def respond(id: Id, message: str, version: Version = None, by: By = None, db: Db = None) -> None:
     """Answer in place of the call."""
-    planloom.Inbox(required(db)).respond(id, message, by=who(by))
+    planloom.Inbox(required(db)).respond(id, message, by=who(by), version=version)
     _decided("answered", id)
 
 
 @app.command()
 def answer(
-    id: Id, value: Annotated[str, typer.Argument(help="JSON, or plain text.")], by: By = None, db: Db = None
+    id: Id,
+    value: Annotated[str, typer.Argument(help="JSON, or plain text.")],
+    version: Version = None,
+    by: By = None,
+    db: Db = None,
 ) -> None:
     """Give a value to a graph's interrupt() or ask_person()."""
     from planloom.cli.asking import read_answer
@@ -125,7 +136,7 @@ def answer(
     from planloom.storage.connect import connect
 
     stored = inbox.get(connect(url := required(db)), id)
-    planloom.Inbox(url).answer(id, read_answer(value, stored), by=who(by))
+    planloom.Inbox(url).answer(id, read_answer(value, stored), by=who(by), version=version)
     _decided("answered", id)
 
 

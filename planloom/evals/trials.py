@@ -147,7 +147,7 @@ async def _decide(db: Database, asked: list[StoredRequest], approve: Approve) ->
         if not (decision := await _decision(stored, approve)):
             return _Decided(False)
         # Under a new name each time, since a tool may need several approvers.
-        decision = decision | {"by": f"eval rule {uuid.uuid4().hex[:6]}"}
+        decision = decision | {"by": f"eval rule {uuid.uuid4().hex[:6]}", "version": stored.version}
         if stored.terms.interrupt_id:
             filed[stored.request.id] = parse_decision(decision)
         else:

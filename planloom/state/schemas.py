@@ -1,13 +1,16 @@
 """JSON Schema, as people write it."""
 
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from jsonschema import Draft202012Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from planloom.plumbing.data import shorten
+
+Schema: TypeAlias = dict[str, Any]
 
 _JSON_TYPES = {"object", "array", "string", "number", "integer", "boolean", "null"}
 _SPELLINGS = {
@@ -59,3 +62,29 @@ def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
         shorten(f"{place}: {error.message}" if place else error.message, 300)
         for place, error in zip(places, errors, strict=True)
     ]
+
+
+def alternatives(schema: object, root: Schema, followed: tuple[str, ...] = ()) -> Iterator[Schema]:
+    """The schemas that references and unions come down to."""
+    if not isinstance(schema, dict):
+        yield from [{}] if schema else []
+        return
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+        target: object = root
+        for key in reference.split("/")[1:]:
+            target = target.get(key) if isinstance(target, dict) else None
+        parts, followed = [*parts, target], (*followed, reference)
+    if "type" in schema or not parts:
+        yield schema
+    for part in parts:
+        yield from alternatives(part, root, followed)
+
+
+def schema_of_key(schema: Schema, key: str) -> object:
+    return schema.get("properties", {}).get(key, schema.get("additionalProperties", True))
+
+
+def schema_of_index(schema: Schema, index: int) -> object:
+    first = schema.get("prefixItems", ())
+    return first[index] if index < len(first) else schema.get("items", True)

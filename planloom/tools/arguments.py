@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, is_dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from langgraph.prebuilt import ToolRuntime
@@ -15,6 +16,7 @@ from planloom.plumbing import threads
 from planloom.plumbing.data import MOST_ITEMS, Reading, as_text, explain, plain, shorten, text_of
 from planloom.state.schemas import schema_faults
 from planloom.tools.context import ToolContext
+from planloom.tools.exact_schema import exact_schema
 from planloom.tools.json_text import without_json_text
 
 KEY = "idempotency_key"
@@ -41,6 +43,16 @@ class Parameters:
     key_was_listed: bool = False  # in the JSON schema that the tool came with
     is_from_signature: bool = False
     takes_any_name: bool = False  # for its one input
+    model: Callable[[], type[BaseModel]] | None = None  # if pydantic checks the arguments
+
+    @cached_property
+    def schema_for_edits(self) -> dict[str, Any]:
+        """What a person's edit must fit, and a form is made from."""
+        if not self.model:
+            return self.schema
+        exact, shown = exact_schema(self.model()), self.schema["properties"]
+        properties = {name: exact["properties"].get(name, part) for name, part in shown.items()}
+        return exact | {"properties": properties, "required": self.schema.get("required", [])}
 
     @property
     def was_shown_otherwise(self) -> bool:

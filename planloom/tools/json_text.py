@@ -2,19 +2,17 @@
 
 import json
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from planloom.plumbing.data import plain
-
-Schema = dict[str, Any]
+from planloom.state.schemas import Schema, alternatives, schema_of_index, schema_of_key
 
 
 def without_json_text(value: Any, schemas: list[Any], root: Schema) -> Any:
     """The value, with such text parsed at any depth. It is meant to fit one of `schemas`."""
-    options = [option for schema in schemas for option in _options(schema, root)]
+    options = [option for schema in schemas for option in alternatives(schema, root)]
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         kinds = {kind for option in options for kind in _kinds(option)}
         if "string" not in kinds and kinds & {"array", "object"}:
@@ -27,33 +25,16 @@ def without_json_text(value: Any, schemas: list[Any], root: Schema) -> Any:
     if isinstance(value, dict):
         inside = [option for option in options if "object" in _kinds(option)]
         return {
-            key: without_json_text(item, [_of_key(each, key) for each in inside], root)
+            key: without_json_text(item, [schema_of_key(each, key) for each in inside], root)
             for key, item in value.items()
         }
     if isinstance(value, list):
         inside = [option for option in options if "array" in _kinds(option)]
         return [
-            without_json_text(item, [_of_index(each, index) for each in inside], root)
+            without_json_text(item, [schema_of_index(each, index) for each in inside], root)
             for index, item in enumerate(value)
         ]
     return value
-
-
-def _options(schema: object, root: Schema, followed: tuple[str, ...] = ()) -> Iterator[Schema]:
-    """The schemas that references and unions come down to."""
-    if not isinstance(schema, dict):
-        yield from [{}] if schema else []
-        return
-    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
-    if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
-        target: object = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        parts, followed = [*parts, target], (*followed, reference)
-    if "type" in schema or not parts:
-        yield schema
-    for part in parts:
-        yield from _options(part, root, followed)
 
 
 def _kinds(schema: Schema) -> list[str]:
@@ -61,12 +42,3 @@ def _kinds(schema: Schema) -> list[str]:
         return ["object"] if "properties" in schema else ["string", "array", "object"]
     kind = schema["type"]
     return kind if isinstance(kind, list) else [kind]
-
-
-def _of_key(schema: Schema, key: str) -> object:
-    return schema.get("properties", {}).get(key, schema.get("additionalProperties", True))
-
-
-def _of_index(schema: Schema, index: int) -> object:
-    first = schema.get("prefixItems", ())
-    return first[index] if index < len(first) else schema.get("items", True)

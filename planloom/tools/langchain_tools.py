@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.runnables import RunnableConfig
@@ -70,7 +70,14 @@ def as_it_comes(tool: BaseTool) -> Parameters:
             raise InvalidArgumentsError(f"{', '.join(as_text)} holds JSON text")
         return args
 
-    shown = Parameters({"properties": {}} | schema, validate)
+    drops_other_keys = bool(
+        schema and (model := _model_of(tool)) and model.model_config.get("extra") != "allow"
+    )
+    shown = Parameters(
+        {"properties": {}} | schema,
+        validate,
+        model=(lambda: cast(type[BaseModel], tool.tool_call_schema)) if drops_other_keys else None,
+    )
     return shown
 
 

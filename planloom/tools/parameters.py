@@ -72,7 +72,15 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
     names = {p.name: each for p, each in zip(shown, fields, strict=True)}
     validate = by_parameter(model, names)
     return Parameters(
-        shown_schema, validate, keyed, context_names, injected, bound, values, is_from_signature=True
+        shown_schema,
+        validate,
+        keyed,
+        context_names,
+        injected,
+        bound,
+        values,
+        is_from_signature=True,
+        model=lambda: model,
     )
 
 
@@ -142,7 +150,9 @@ def of_model(model: type[BaseModel]) -> Parameters:
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in as_model(args | stand_ins) if key not in stand_ins}
 
-    return Parameters(_hide(_schema(model), list(stand_ins)), validate, keyed, context_names)
+    return Parameters(
+        _hide(_schema(model), list(stand_ins)), validate, keyed, context_names, model=lambda: model
+    )
 
 
 def asks_for_the_runtime(tool: object) -> bool:

@@ -100,7 +100,7 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
             approvers=conduct.approvers,
             irreversible=conduct.effect == "irreversible",
             on_expiry="reject" if reasons else conduct.on_expiry,
-            args_schema=call.tool.parameters.schema,
+            args_schema=call.tool.parameters.schema_for_edits,
         ),
         warnings=[*reasons, *_repeat_warnings(scope, call, twins)],
         expires_after=conduct.expires_after,

@@ -59,6 +59,7 @@ def _twin(method: Callable[P, T]) -> Callable[P, Coroutine[None, None, T]]:
 class Inbox:
     """What waits for a person, across all threads. A decision takes effect when its thread is resumed.
 
+    Each decision takes the `version` of the request that its maker saw, and is refused if that is stale.
     With `tenant`, it sees and decides only the requests of that tenant's threads.
     """
 
@@ -74,32 +75,34 @@ class Inbox:
         found = pending(self._db, agent, thread_id, whole_number("limit", limit), self._view)
         return [stored.shown for stored in found]
 
-    def approve(self, id: str, *, by: str, args: dict[str, Any] | None = None) -> None:
+    def approve(
+        self, id: str, *, by: str, args: dict[str, Any] | None = None, version: int | None = None
+    ) -> None:
         """Let the call run, or after an unknown outcome run again.
 
-        Pass the `args` that the person saw, to be refused if another approver has edited them since.
+        Once someone else has edited it, this needs the `version` or the `args` that the person saw.
         """
-        self._decide(id, by, type="approve", args=args)
+        self._decide(id, by, version, type="approve", args=args)
 
-    def edit(self, id: str, args: dict[str, Any], *, by: str) -> None:
+    def edit(self, id: str, args: dict[str, Any], *, by: str, version: int | None = None) -> None:
         """Let the call run with these arguments in place of the model's."""
         name = get(self._db, id, self._view).shown.name
-        self._decide(id, by, type="edit", edited_action={"name": name, "args": args})
+        self._decide(id, by, version, type="edit", edited_action={"name": name, "args": args})
 
-    def reject(self, id: str, *, by: str, message: str | None = None) -> None:
+    def reject(self, id: str, *, by: str, message: str | None = None, version: int | None = None) -> None:
         """Refuse the call. The model reads `message`."""
-        self._decide(id, by, type="reject", message=message)
+        self._decide(id, by, version, type="reject", message=message)
 
-    def respond(self, id: str, message: str, *, by: str) -> None:
+    def respond(self, id: str, message: str, *, by: str, version: int | None = None) -> None:
         """Give `message` to the model as the call's result, without running the call."""
-        self._decide(id, by, type="respond", message=message)
+        self._decide(id, by, version, type="respond", message=message)
 
-    def answer(self, id: str, value: JsonValue, *, by: str) -> None:
+    def answer(self, id: str, value: JsonValue, *, by: str, version: int | None = None) -> None:
         """Give `value` to a graph's `interrupt()` or `ask_person()`.
 
         It must fit any schema that came with that.
         """
-        self._decide(id, by, type="answer", value=value)
+        self._decide(id, by, version, type="answer", value=value)
 
     def audit(
         self, *, thread_id: str | None = None, request_id: str | None = None, limit: int = 1000
@@ -113,14 +116,14 @@ class Inbox:
     apending, aapprove, aedit, areject = _twin(pending), _twin(approve), _twin(edit), _twin(reject)
     arespond, aanswer, aaudit = _twin(respond), _twin(answer), _twin(audit)
 
-    def _decide(self, request_id: str, by: str, **decision: Any) -> None:
+    def _decide(self, request_id: str, by: str, version: int | None, **decision: Any) -> None:
         if not (isinstance(by, str) and by.strip()):
             raise DecisionError("Say who decides, as in by='ops@example.com'. It goes in the audit trail.")
         if not isinstance(request_id, str):
             raise DecisionError(
                 f"Pass the request's id, as in request.id; got a {type(request_id).__name__}."
             )
-        parsed = parse_decision(decision | {"by": by, "request": request_id})
+        parsed = parse_decision(decision | {"by": by, "request": request_id, "version": version})
         decide(self._db, {request_id: parsed}, view=self._view)
 
 

@@ -215,7 +215,7 @@ async def _open(
     terms.interrupt_id, terms.interrupt_task = pause.id, task.ns
     tool = scope.config.toolbox.get(action["name"]) if kind == "tool_approval" else None
     if tool:
-        terms.args_schema = tool.parameters.schema
+        terms.args_schema = tool.parameters.schema_for_edits
     expires_after = tool.conduct.expires_after if tool and "reject" in (terms.allowed or ()) else None
     action["nth"] = task.key_for(
         "interrupt", action["name"], action["args"], pregel.answers_given(task.config)

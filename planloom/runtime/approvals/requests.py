@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from planloom.errors import AlreadyDecidedError, DecisionError
 from planloom.plumbing.data import explain, plain, shorten
-from planloom.state.plan import plan_faults
+from planloom.runtime.approvals.edits import Fault, argument_faults, step_faults
 from planloom.state.schemas import schema_faults
 
 RequestType: TypeAlias = Literal["tool_approval", "plan_review", "question", "unknown_outcome", "interrupt"]
@@ -24,7 +24,10 @@ ALLOWED: dict[RequestType, tuple[DecisionType, ...]] = {
 
 
 class Request(BaseModel):
-    """Something a run waits for a person to decide. `reason` is the model's own account of the call."""
+    """Something a run waits for a person to decide. `reason` is the model's own account of the call.
+
+    `version` grows whenever its arguments change. A decision that names an older one is refused.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -41,11 +44,13 @@ class Request(BaseModel):
     warnings: list[str]
     created_at: datetime
     expires_at: datetime | None
+    version: int = 1
 
 
 def is_a_request(value: object) -> bool:
     """Whether an interrupt's value is as `StoredRequest.as_interrupt` makes it."""
-    return isinstance(value, dict) and value.keys() >= {*Request.model_fields, "action_requests"}
+    always = [name for name, field in Request.model_fields.items() if field.is_required()]
+    return isinstance(value, dict) and value.keys() >= {*always, "action_requests"}
 
 
 class EditedAction(BaseModel):
@@ -66,6 +71,7 @@ class Decision(BaseModel):
     by: str | None = Field(default=None, pattern=r"\S")
     request: str | None = None
     args: dict[str, Any] | None = None  # as the person saw them
+    version: int | None = Field(default=None, strict=True)  # likewise
     value: Any = None  # with type 'answer'
 
     @model_validator(mode="after")
@@ -109,6 +115,7 @@ class DecisionRules(BaseModel):
     args_schema: dict[str, Any] | None = None
     plan_tools: list[str] = []
     plan_finished: list[str] = []
+    plan_schemas: dict[str, dict[str, Any]] = {}  # by tool, for those that the planner was shown
     allowed: list[DecisionType] | None = None  # in place of those of the request's type
     answer_schema: dict[str, Any] | None = None
     # For the `interrupt()` of a user's graph. `HumanInTheLoopMiddleware` makes one of a batch of requests.
@@ -123,8 +130,10 @@ class StoredRequest(BaseModel):
     run_id: str
     ns: str  # where in the thread the agent that asks is saved
     status: Literal["pending", "decided", "closed"] = "pending"
+    version: int = 1
     approvals: list[str] = []
     edit: Decision | None = None
+    refused_edit: Decision | None = None  # by the tool itself, and kept for its maker to mend
     decision: Decision | None = None
     settled_at: datetime | None = None
     closed_because: str = ""
@@ -134,14 +143,17 @@ class StoredRequest(BaseModel):
     @property
     def shown(self) -> Request:
         """The request as the next approver must see it: with any edit, and who has approved so far."""
-        if not self.approvals:
-            return self.request
-        changes: dict[str, Any] = {}
-        notes = [f"Approved by {', '.join(self.approvals)}; it needs {self.terms.approvers} approvers."]
+        changes: dict[str, Any] = {"version": self.version, "warnings": [*self.request.warnings]}
+        if self.approvals and self.status == "pending":
+            approved = f"Approved by {', '.join(self.approvals)}; it needs {self.terms.approvers} approvers."
+            changes["warnings"].append(approved)
         if self.edit and self.edit.edited_action:
-            changes = self.edit.edited_action.model_dump()
-            notes.append(f"Edited by {self.edit.by}.")
-        return self.request.model_copy(update={**changes, "warnings": [*self.request.warnings, *notes]})
+            changes |= self.edit.edited_action.model_dump()
+            changes["warnings"].append(f"Edited by {self.edit.by}.")
+        return self.request.model_copy(update=changes)
+
+    def is_approved_by(self, name: str | None) -> bool:
+        return _person(name) in map(_person, self.approvals)
 
     def as_interrupt(self) -> dict[str, Any]:
         """The request, and beside its fields the same in the form of `HumanInTheLoopMiddleware`."""
@@ -187,7 +199,7 @@ class StoredRequest(BaseModel):
         self._check(decision)
         if decision.type in ("approve", "edit"):
             if decision.type == "edit":
-                self.edit, self.approvals = decision, []
+                self.edit, self.approvals, self.version = decision, [], self.version + 1
             self.approvals.append(decision.by or "")
             if len(self.approvals) < self.terms.approvers:
                 return
@@ -211,6 +223,8 @@ class StoredRequest(BaseModel):
         if warning:
             self.terms.on_expiry = "reject"  # someone has objected to the call as it stands
             self.request = self.request.model_copy(update={"warnings": [*self.request.warnings, warning]})
+        if self.edit:  # the arguments are the model's again
+            self.version, self.refused_edit = self.version + 1, self.edit if warning else None
         self.status, self.approvals, self.announced = "pending", [], False
         self.decision_announced = False
         self.edit = self.decision = self.settled_at = None
@@ -237,8 +251,7 @@ class StoredRequest(BaseModel):
             raise DecisionError(
                 f"The decision names request {decision.request}, but was sent to {request.id}."
             )
-        if decision.args not in (None, self.shown.args):
-            raise DecisionError("The request's arguments are not those in the decision. Read it again.")
+        self._require_seen(decision)
         if decision.type not in self.allowed:
             raise DecisionError(
                 f"This {request.type} request takes {', '.join(self.allowed)}; not {decision.type}."
@@ -248,19 +261,45 @@ class StoredRequest(BaseModel):
                 f"{request.name} needs {self.terms.approvers} approvers, so say who with `by`. "
                 "If your client cannot, decide it in the inbox."
             )
-        if decision.type == "approve" and _person(decision.by) in map(_person, self.approvals):
+        if decision.type == "approve" and self.is_approved_by(decision.by):
             raise AlreadyDecidedError(
                 f"{decision.by} has already approved this; it needs a different approver."
             )
-        if decision.edited_action and (faults := self._edit_faults(decision.edited_action)):
-            raise refused_edit("; ".join(faults))
+        if request.type == "question" and _is_blank(decision):
+            raise DecisionError("The answer is empty. Write one, or reject the question.")
+        if decision.edited_action and (faults := self.edit_faults(decision.edited_action)):
+            raise refused_edit("; ".join(map(str, faults[:10])))
 
-    def _edit_faults(self, edit: EditedAction) -> list[str]:
-        if self.request.type == "plan_review":
-            return plan_faults(edit.args, self.terms.plan_tools, self.terms.plan_finished)
-        if edit.name == self.request.name and self.terms.args_schema:
-            return schema_faults(self.terms.args_schema, edit.args)
+    def _require_seen(self, decision: Decision) -> None:
+        editor = self.edit and self.edit.by
+        if decision.version not in (None, self.version):
+            why = f"{editor} has edited it" if editor else "It has changed"
+            raise DecisionError(
+                f"The decision is on version {decision.version} of this request, which is at version "
+                f"{self.version}. {why}, so read it again."
+            )
+        if decision.args not in (None, self.shown.args):
+            raise DecisionError("The request's arguments are not those in the decision. Read it again.")
+        is_blind = decision.type == "approve" and decision.version is None and decision.args is None
+        if editor and is_blind and _person(editor) != _person(decision.by):
+            raise DecisionError(
+                f"{editor} has edited this request. Read it again, and approve it with its `version`."
+            )
+
+    def edit_faults(self, edit: EditedAction) -> list[Fault]:
+        request, terms = self.request, self.terms
+        if request.type == "plan_review":
+            return step_faults(
+                edit.args, request.args, terms.plan_schemas, terms.plan_tools, terms.plan_finished
+            )
+        if edit.name == request.name and terms.args_schema:
+            return argument_faults(terms.args_schema, edit.args, request.args)
         return []
+
+
+def _is_blank(decision: Decision) -> bool:
+    said = {"respond": decision.message, "answer": decision.value}.get(decision.type)
+    return isinstance(said, str) and not said.strip()
 
 
 def refused_edit(fault: str) -> DecisionError:

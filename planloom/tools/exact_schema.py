@@ -1,0 +1,36 @@
+"""A pydantic model's schema for people, with what the one for models leaves out."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
+
+from planloom.state.schemas import Schema
+
+_DECIMAL_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
+
+
+class _Exact(GenerateJsonSchema):
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
+        """Pydantic's is any number or any text."""
+        limits = {name: str(limit) for name, limit in schema.items() if name in _DECIMAL_LIMITS}
+        return {"type": ["string", "number"], "decimal": limits}
+
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        """Any other factory may make something else when the tool runs."""
+        if schema.get("default_factory") in (list, set, tuple):
+            return []
+        return {} if schema.get("default_factory") is dict else super().get_default_value(schema)
+
+
+def exact_schema(model: type[BaseModel]) -> Schema:
+    """It refuses the keys that the model would drop without a word."""
+    schema = model.model_json_schema(schema_generator=_Exact)
+    definitions = schema.get("$defs", {})
+    if reference := schema.pop("$ref", None):
+        schema |= definitions[reference.rpartition("/")[2]]
+    for part in (schema, *definitions.values()):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return schema
