@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
@@ -21,8 +22,10 @@ from planloom.errors import (
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 from planloom.web.guard import Guard
-from planloom.web.rendering import base, render
+from planloom.web.rendering import base, redirect, render
 from planloom.web.routes import deciding, lists, runs, sessions
+from planloom.web.signin import form_of
+from planloom.web.typed import to_keep
 
 _STATUSES: dict[type, int] = {
     AlreadyDecidedError: 409,
@@ -49,7 +52,7 @@ def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None,
     return app
 
 
-def _explain(request: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
@@ -59,9 +62,17 @@ def _explain(request: Request, error: Exception) -> Response:
         message = str(error)
     if request.url.path.startswith(f"{base(request)}/api/"):
         return JSONResponse({"error": message}, status)
-    if status == 401 and not request.app.state.proxy_header:
-        wanted = request.path_params.get("request_id", "")  # so that a link to a request survives the sign-in
-        return RedirectResponse(
-            f"{base(request)}/sign-in{f'?then={wanted}' if wanted.isalnum() else ''}", 303
-        )
-    return render(request, "error.html", status, message=message)
+    is_a_decision = request.method == "POST" and "request_id" in request.path_params and status != 400
+    kept = to_keep(await form_of(request)) if is_a_decision else ""
+    if status != 401 or request.app.state.proxy_header:
+        return render(request, "error.html", status, message=message, kept=kept)
+    then = _address(request) if request.method == "GET" or is_a_decision else "/"
+    if kept:
+        return render(request, "sign_in.html", status, then=then, kept=kept)
+    return redirect(request, "/sign-in" if then == "/" else f"/sign-in?{urlencode({'then': then})}")
+
+
+def _address(request: Request) -> str:
+    """Of the page, from where the inbox is mounted."""
+    path = quote(request.scope["path"].removeprefix(base(request)))
+    return f"{path}?{request.url.query}" if request.url.query else path

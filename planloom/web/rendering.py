@@ -28,5 +28,5 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     return response
 
 
-def redirect(request: Request, path: str) -> Response:
-    return RedirectResponse(base(request) + path, 303)
+def redirect(request: Request, path: str, status: int = 303) -> Response:
+    return RedirectResponse(base(request) + path, status)

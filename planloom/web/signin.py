@@ -1,6 +1,7 @@
 """Who is asking. The name comes from here, and never from a form."""
 
 import hmac
+import math
 import secrets
 from collections.abc import Callable
 from typing import Annotated
@@ -41,8 +42,13 @@ def _by_bearer(request: Request) -> Approver:
     )
 
 
+async def form_of(request: Request) -> FormData:
+    """The size of the body is the limit, since a long plan has thousands of fields."""
+    return await request.form(max_files=0, max_fields=math.inf)
+
+
 async def _checked_form(request: Request) -> FormData:
-    form, expected = await request.form(max_files=0), request.cookies.get(CSRF, "")
+    form, expected = await form_of(request), request.cookies.get(CSRF, "")
     if not (expected and hmac.compare_digest(str(form.get("csrf", "")).encode(), expected.encode())):
         raise HTTPException(403, "This form has expired. Go back, reload the page and try again.")
     return form

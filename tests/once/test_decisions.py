@@ -285,7 +285,7 @@ def test_two_approvers_must_be_distinct_and_an_edit_clears_approvals(db):
 
     inbox.edit(request.id, {"to": "bob"}, by="lee")
     assert [r.args for r in agent.resume("t").pending] == [r.args for r in inbox.pending()] == [{"to": "bob"}]
-    inbox.approve(request.id, by="kim")
+    inbox.approve(request.id, by="kim", version=2)
 
     assert (agent.resume("t").status, paid) == ("completed", ["bob"])
     assert [(e.event, e.by, e.args["to"]) for e in inbox.audit(request_id=request.id)] == [

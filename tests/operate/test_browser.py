@@ -1,13 +1,11 @@
 """`planloom serve` in real Chromium."""
 
-# ruff: noqa: F811
-
 from playwright.sync_api import expect
 
 from planloom import Inbox, react
 from planloom.demo import EXAMPLES
 from tests.support.agents import one_call_model, payments
-from tests.support.browser import QUIET, chromium, page, snap  # noqa: F401
+from tests.support.browser import snap
 from tests.tutorials.graphs import example, task
 
 
@@ -26,10 +24,13 @@ def test_a_reviewer_sees_a_new_request_edits_it_and_approves_by_keyboard(page, s
     page.get_by_text("Edit first").press("Enter")
     page.get_by_label("amount").fill("")
     page.keyboard.press("Enter")
-    assert page.get_by_label("amount").evaluate("field => field.validity.valueMissing")
+    expect(page.get_by_role("alert")).to_contain_text("amount: Enter a number")
+    snap(page, "refused")
     page.get_by_label("amount").fill("120.5")
-    page.set_viewport_size({"width": 375, "height": 700})
-    snap(page, "phone")
+    page.keyboard.press("Enter")
+    expect(page.locator("#own-changes")).to_be_focused()
+    snap(page, "difference")
+    page.keyboard.press("Tab")
     page.keyboard.press("Enter")
 
     expect(page.get_by_text("Your edit is recorded.")).to_be_visible()
@@ -45,12 +46,13 @@ def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sq
     page.goto(f"/requests/{review.id}")
     snap(page, "review")
     page.get_by_text("Edit first").click()
-    page.get_by_label("steps (JSON)").fill('[{"id": "a", "tool": "fly"}]')
-    page.get_by_role("button", name="Approve with these changes").click()
-    expect(page.get_by_role("alert")).to_contain_text("unknown tool 'fly'")
-    expect(page.get_by_label("steps (JSON)")).to_have_value('[{"id": "a", "tool": "fly"}]')
+    page.get_by_label("id", exact=True).first.fill("renamed")
+    page.get_by_role("button", name="Review the changes").click()
+    expect(page.get_by_role("alert")).to_contain_text("undefined reference")
+    expect(page.get_by_label("id", exact=True).first).to_have_value("renamed")
     expect(page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
-    page.get_by_text("Edit first").click()
+    snap(page, "plan-edit")
+    page.get_by_text("Back to the request").click()
     page.get_by_role("button", name="Approve", exact=True).click()
     expect(page.get_by_text("Your approval is recorded.")).to_be_visible()
     trip.resume("trip")
@@ -73,17 +75,15 @@ def test_run_pages_show_the_plan_and_the_tree_and_agent_text_stays_text(page, sq
         assert page.locator("img").count() == 0
 
 
-def test_a_reviewer_answers_an_interrupt_and_keeps_a_refused_answer(page, sqlite):
+def test_a_reviewer_answers_an_interrupt_in_a_form_of_its_schema(page, sqlite):
     agent = example("sign_off", db=sqlite)
     agent.run(task("sign_off"), thread_id="t")
     page.get_by_role("link", name="review").click()
-    page.get_by_label("Your answer").fill('{"accepted": "perhaps"}')
     page.get_by_role("button", name="Send").click()
 
-    expect(page.get_by_role("alert")).to_contain_text("accepted")
-    expect(page.get_by_label("Your answer")).to_have_value('{"accepted": "perhaps"}')
+    expect(page.get_by_role("alert")).to_contain_text("accepted: Choose a value.")
     snap(page, "interrupt")
-    page.get_by_label("Your answer").fill('{"accepted": true}')
+    page.get_by_label("accepted").select_option("true")
     page.get_by_role("button", name="Send").click()
 
     expect(page.get_by_text("Your answer is recorded.")).to_be_visible()

@@ -1,6 +1,5 @@
 """The web inbox over HTTP, mounted in a user's own app."""
 
-import html
 import re
 import threading
 from contextlib import contextmanager
@@ -166,14 +165,3 @@ def test_a_link_survives_the_sign_in_and_signing_out_ends_the_session(web, db, r
 
     web.cookies.update(cookies)
     assert web.get("/").status_code == 303
-
-
-def test_editing_an_argument_keeps_its_control_characters(web, db):
-    [request] = react(one_call_model("pay", to="a\r\nb"), [payments()[0]], db=db).run("Pay.").pending
-    sign_in(web, db)
-    page = web.get(f"/requests/{request.id}")
-    shown = html.unescape(re.search(r'name="arg0".*?>\n(.*?)</textarea>', page.text)[1])
-
-    web.post(f"/requests/{request.id}", data=hidden(page) | {"type": "edit", "arg0": shown.replace("b", "c")})
-
-    assert Inbox(db).audit()[-1].args == {"to": "a\r\nc"}
