@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import APIRouter, Body, Query, Request, Response
 
-from planloom.agents.inspection import stored_state, timeline
+from planloom.agents.evidence import evidence
 from planloom.errors import DecisionError
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import StoredRequest, parse_decision
@@ -14,6 +14,8 @@ from planloom.web.rendering import redirect, render
 from planloom.web.review import Review
 from planloom.web.signin import Client, Form, Person
 from planloom.web.typed import typed_in
+
+_MOST_AUDIT_LINES = 1000
 
 pages, api = APIRouter(), APIRouter()
 
@@ -51,13 +53,14 @@ def decide_on_the_page(request: Request, request_id: str, person: Person, form: 
 
 @api.get("/requests/{request_id}")
 def one_request(request: Request, request_id: str, client: Client) -> Any:
-    stored = _current(request, request_id, client)
+    db, stored = request.app.state.db, _current(request, request_id, client)
     return {
         "request": stored.shown,
         "status": stored.status,
         "allowed": stored.allowed,
         "answer_schema": stored.terms.answer_schema,
-        **_record_of(request, stored),
+        "evidence": evidence(db, stored).entries,
+        "audit": inbox.audit_trail(db, None, request_id, _MOST_AUDIT_LINES),
     }
 
 
@@ -81,18 +84,10 @@ def _record(request: Request, request_id: str, approver: Approver, decision: dic
     inbox.decide(request.app.state.db, {request_id: parsed}, view=approver.view)
 
 
-def _record_of(request: Request, stored: StoredRequest) -> dict[str, object]:
-    db = request.app.state.db
-    return {
-        "evidence": timeline(stored_state(db, stored.request.thread_id, stored.ns)),
-        "audit": inbox.audit_trail(db, None, stored.request.id, 1000),
-    }
-
-
 def _page(request: Request, review: Review, error: str = "") -> Response:
     if error and review.stored.status != "pending":
         error = "Nothing that you sent was recorded, because this request is already settled."
     status = 422 if error or review.faulty else 200
-    return render(
-        request, "request.html", status, review=review, error=error, **_record_of(request, review.stored)
-    )
+    db, stored = request.app.state.db, review.stored
+    seen, audit = evidence(db, stored), inbox.audit_trail(db, None, stored.request.id, _MOST_AUDIT_LINES)
+    return render(request, "request.html", status, review=review, error=error, evidence=seen, audit=audit)
