@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import START, TAG_NOSTREAM
-from langgraph.errors import GraphInterrupt, is_invalid_resume
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, is_invalid_resume
 from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
 
@@ -94,17 +94,25 @@ async def run_users_node(
         task.scope.read_state = pregel.state_reader(config)
     if task.scope.outcome:
         return None
+    began = time.monotonic()
+    is_shown = task.scope.config.pattern == "graph" and pregel.task_position(config)[0] != START
     with task.entered():
         try:
-            return await _work(task, node, value, config, is_async)
+            update = await _work(task, node, value, config, is_async)
+            if is_shown:
+                tape.node_ended(task, began)
+            return update
         except (Exception, Paused, Halt) as raised:
             problem = raised
         await asyncio.gather(*task.in_flight)
-        raise await _left_unfinished(task, problem, value)
+        error = await _left_unfinished(task, problem, value)
+        if is_shown and isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            tape.node_ended(task, began, error)
+        raise error
 
 
 async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig, is_async: bool) -> Any:
-    scope, began = task.scope, time.monotonic()
+    scope = task.scope
     if scope.halt:
         raise scope.halt
     scope.check()
@@ -128,8 +136,6 @@ async def _work(task: Task, node: PregelNode, value: Any, config: RunnableConfig
         await _require_no_swallowed_stop(task)  # a router may call a model too
     if task.is_top:
         _write_reserved_channels(task, config)
-    if scope.config.pattern == "graph" and pregel.task_position(config)[0] != START:
-        tape.node_ended(task, began)
     return value
 
 

@@ -6,10 +6,12 @@ import asyncio
 import html
 import random
 import re
+from typing import TypedDict
 
 import pytest
+from langgraph.graph import START, StateGraph
 
-from planloom import Inbox, Threads, ToolError, react, tool
+from planloom import Inbox, Threads, ToolError, from_graph, react, tool
 from planloom.errors import ModelCallError
 from planloom.pages.layout import plan_layout, tree_layout
 from planloom.state.plan import dependencies
@@ -243,3 +245,16 @@ def test_every_run_of_the_first_release_has_its_page(stored):
     for run in Threads(stored).runs(limit=1000):
         page = operator.page(run)
         assert (run.thread_id, page.status_code, "Pay Ann." in page.text) == (run.thread_id, 200, True)
+        if run.thread_id == "plan_execute, finished":
+            assert "s1 · done" in page.text and 'class="args">ann<' in page.text
+
+
+def test_a_users_own_plan_and_tree_are_not_taken_for_ours(sqlite):
+    own = {"plan": "Plant.", "plan_id": 1, "round": 1, "tree": "oak", "results": 3}
+    graph = StateGraph(TypedDict("Garden", dict.fromkeys(own, object)))
+    graph.add_node("dig", lambda state: own).add_edge(START, "dig")
+    from_graph(graph, db=sqlite).run({"tree": "elm"})
+
+    page = Operator(sqlite, tenant=EVERYONE).page(Threads(sqlite).runs()[0])
+
+    assert (page.status_code, "plan: Plant." in page.text, 'class="plan"' in page.text) == (200, True, False)

@@ -9,8 +9,9 @@ import threading
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
-from planloom import Inbox, Threads, ToolError, create_agent, plan_execute, react, tool
+from planloom import Inbox, Threads, ToolError, create_agent, from_graph, plan_execute, react, tool
 from planloom.agents.timeline.spans import walk
 from planloom.agents.timeline.story import story_of
 from planloom.errors import ModelCallError
@@ -118,6 +119,27 @@ def test_a_failure_stays_after_its_run_is_resumed(constructor, db):
         *("run resumed after its failure", "model model"),
     ]
     assert "No such model." in spans(db, "model")[0].text
+
+
+def test_a_node_that_fails_is_named_and_holds_its_calls(db):
+    model, tries = ScriptedModel(lambda sent: "Hello."), []
+
+    def greet(state):
+        tries.append(model.invoke(state["messages"]))
+        if len(tries) == 1:
+            raise KeyError("name")
+        return {}
+
+    agent = from_graph(StateGraph(MessagesState).add_node(greet).add_edge(START, "greet"), db=db)
+    with pytest.raises(KeyError):
+        agent.run("Hi.", thread_id="t")
+    agent.resume("t")
+
+    assert told(db) == [
+        *("user", "node greet (failed)", "  model model", "run failed (failed)"),
+        *("run resumed after its failure", "node greet", "  model model"),
+    ]
+    assert spans(db, "node")[0].text == "KeyError: 'name'"
 
 
 def test_an_agent_with_its_own_checkpointer_has_a_timeline(sqlite):

@@ -118,7 +118,10 @@ class _Reader:
             case {"kind": "request"}:
                 self._request(line)
             case {"node": place}:
-                node = Span(kind="node", title=node_of(place), text=self._written_by(line["task"]))
+                text = line.get("error") or self._written_by(line["task"])
+                node = Span(
+                    kind="node", title=node_of(place), status="failed" if "error" in line else "ok", text=text
+                )
                 self.nest.take_in(self._add(node, line | {"at": place}), place)
             case {"failed": reason}:
                 self._add(Span(kind="run", title="failed", status="failed", text=reason), line)

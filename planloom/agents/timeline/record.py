@@ -27,6 +27,8 @@ from planloom.storage.writes import Write
 Line: TypeAlias = dict[str, Any]
 
 _MOST_AUDIT_ENTRIES = 100_000
+# A user's graph may well have a "plan" of its own.
+_WRITTEN_BY_OUR_PLANNER = {"plan", "plan_id", "earlier_plan", "round", "replans", "faults", "drafts"}
 
 
 @dataclass
@@ -120,7 +122,7 @@ class Record:
         plans, latest = list[PlanRound](), dict[str, PlanRound]()
         for task in self.by_task.values():
             written, before = {write.channel: write for write in task}, latest.get(ns := task[0].ns)
-            if {"plan", "plan_id", "round"} <= written.keys() and (steps := written["plan"].value):
+            if written.keys() >= _WRITTEN_BY_OUR_PLANNER and (steps := written["plan"].value):
                 latest[ns] = plan = PlanRound(written["round"].value, steps, steps, ns != self.ns)
                 earlier = before.kept | before.results if before and plan.number > 1 else {}
                 plan.kept = {step_id: result for step_id, result in earlier.items() if result["ok"]}

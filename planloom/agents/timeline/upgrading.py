@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from planloom.agents.timeline.record import Line, Record
+from planloom.state.agent import RESERVED_CHANNELS
 from planloom.storage.tapes import SENT
 from planloom.storage.writes import Write
 
@@ -16,7 +17,7 @@ def with_events(record: Record) -> list[Line]:
     """The run's tape, on which each superstep of that release is followed by its events."""
     lines = record.lines
     newer = next((n for n, line in enumerate(lines) if SENT in line or "clock" in line), len(lines))
-    if not newer:
+    if not newer or any(write.channel == RESERVED_CHANNELS.run for write in record.writes):  # a user's graph
         return lines
     owed, upgraded, last = _events_by_superstep(record), list[Line](), 0
     for line in lines[:newer]:

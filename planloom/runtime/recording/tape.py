@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from planloom.errors import ModelCallError, PlanloomError
 from planloom.models.calling import Prompt, PromptTooLongError, bad_ending
-from planloom.plumbing.data import as_text, clean, digest, plain
+from planloom.plumbing.data import as_text, clean, digest, plain, shorten, text_of
 from planloom.plumbing.failures import pack_error, unpack_error
 from planloom.runtime.approvals.requests import Decision, DecisionRules, RequestType
 from planloom.runtime.calls import offload
@@ -249,10 +249,12 @@ def tool_ended(scope: Scope, action: Action, result: Result, began: float) -> No
         cue.keep(got, result=_without_repeating(result, action))
 
 
-def node_ended(task: Task, began: float) -> None:
+def node_ended(task: Task, began: float, error: Exception | None = None) -> None:
     """Of a user's graph. What it wrote is found with the checkpoints, by its task's id."""
     if tape := task.scope.session.tape:
         line = {"node": task.place, "task": task.ns.rpartition(":")[2]}
+        if error:
+            line["error"] = f"{type(error).__name__}: {shorten(text_of(error), 2000)}"
         tape.add(line | {"agent": task.scope.config.name} if task.scope.parent else line, began)
 
 

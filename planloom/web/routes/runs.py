@@ -129,7 +129,7 @@ def _page(
     may_go_on = offered.can_cancel
     progress = [*map(progress_of, record.plans)]
     graphs = [plan_layout([standing.step for standing in each.values()]) for each in progress]
-    tree = record.last_state.get("tree")
+    tree = record.last_state.get("tree") if run.pattern == "tree_of_thoughts" else None
     return render(
         request,
         "run.html",
