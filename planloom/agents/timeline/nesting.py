@@ -67,6 +67,14 @@ class Nest:
         made = [span for span in self._made_at[place] if span is not parent]
         self._move(made[made.index(after) + 1 :] if after in made else made, place, parent)
 
+    def end_node(self, node: Span, place: str) -> None:
+        """If it failed, its next try is at the same place, and is a span of its own."""
+        self.take_in(node, place)
+        del self._made_at[place]
+        if node.went_wrong:
+            self._close(f"{place}>")
+            self._close(f"{place}~")
+
     def spans(self) -> list[Span]:
         self._finish(self._top)
         return self._top.children

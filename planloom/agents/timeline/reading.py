@@ -122,7 +122,7 @@ class _Reader:
                 node = Span(
                     kind="node", title=node_of(place), status="failed" if "error" in line else "ok", text=text
                 )
-                self.nest.take_in(self._add(node, line | {"at": place}), place)
+                self.nest.end_node(self._add(node, line | {"at": place}), place)
             case {"failed": reason}:
                 self._add(Span(kind="run", title="failed", status="failed", text=reason), line)
             case {"operator": {"did": did, "by": by, "time": time}}:
