@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import StateGraph
 
@@ -15,7 +15,6 @@ from planloom.plumbing.data import as_text
 from planloom.runtime.lifecycle.inputs import checked_thread_id
 from planloom.runtime.lifecycle.saving import Saved
 from planloom.state.agent import RESERVED_CHANNELS, delta_channel
-from planloom.state.messages import note_kind, result_text
 from planloom.state.plan import PlanState
 from planloom.state.reflexion import ReflexionState
 from planloom.state.tape import Entry, Recording
@@ -66,42 +65,6 @@ def _messages_of_a_graph(reader: OwnSaver, point: CheckpointTuple) -> list[AnyMe
         return pregel.merge_messages(saved, pregel.pending_values(point, "messages"))
     except (ValueError, TypeError, NotImplementedError, KeyError):
         return []
-
-
-def timeline(state: dict[str, Any]) -> list[TimelineEntry]:
-    entries = [entry for message in state.get("messages", ()) for entry in _entries(message)]
-    closing = [entries.pop()] if entries and state.get("outcome") and entries[-1].kind == "model" else []
-    for result in state.get("results", {}).values():
-        step = result["step"]
-        entries.append(
-            TimelineEntry(
-                "call", step.get("tool", step["id"]), as_text(step.get("args") or step.get("goal", {}))
-            )
-        )
-        entries.append(TimelineEntry("result" if result["ok"] else "error", step["id"], result_text(result)))
-    for number, attempt in enumerate(state.get("attempts", ()), 1):
-        text = f"{as_text(attempt['answer'])}\n\n{attempt['feedback']}".strip()
-        entries.append(TimelineEntry("result" if attempt["passed"] else "error", f"attempt {number}", text))
-    entries += (TimelineEntry("note", "lesson", lesson) for lesson in state.get("lessons", ()))
-    for given in state.get("contributions", {}).values():
-        text = given["reason"] if given["answer"] is None else as_text(given["answer"])
-        entries.append(
-            TimelineEntry("result" if given["status"] == "completed" else "error", given["agent"], text)
-        )
-    return entries + closing
-
-
-def _entries(message: AnyMessage) -> list[TimelineEntry]:
-    if isinstance(message, ToolMessage):
-        return [
-            TimelineEntry(
-                "error" if message.status == "error" else "result", message.name or "", message.text
-            )
-        ]
-    if not isinstance(message, AIMessage):
-        return [TimelineEntry("note" if note_kind(message) else "user", "", message.text)]
-    calls = [TimelineEntry("call", call["name"], as_text(call["args"])) for call in message.tool_calls]
-    return [TimelineEntry("model", "", message.text), *calls] if message.text else calls
 
 
 @functools.cache

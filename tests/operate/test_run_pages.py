@@ -6,6 +6,7 @@ import asyncio
 import html
 import random
 import re
+import threading
 from typing import TypedDict
 
 import pytest
@@ -23,6 +24,7 @@ from tests.chat.test_wrong_owner import signed_in
 from tests.once.test_first_release import stored  # noqa: F401
 from tests.operate.test_timeline import replanner
 from tests.support.agents import echo, one_call_model, payments
+from tests.support.system import wait_for
 
 OWNER = {"tenant": "acme", "user": "ann"}
 
@@ -153,6 +155,24 @@ def test_cancelling_touches_only_the_run_on_the_page(db):
         ("Second.", "waiting"),
         ("First.", "cancelled"),
     ]
+
+
+def test_a_run_that_is_cancelled_in_its_write_stays_live_until_the_write_is_known(db):
+    done = threading.Event()
+    slow = tool(lambda: done.wait(60), name="ship", description="Ship it.")
+    agent, operator = react(one_call_model("ship"), [slow], db=db), Operator(db)
+    running = threading.Thread(target=agent.run, args=["Ship."], kwargs={"thread_id": "t", **OWNER})
+    running.start()
+    try:
+        wait_for(lambda: (runs := Threads(db).runs()) and operator.api(runs[0]).json()["writes"])
+        page = operator.press("cancel", run := Threads(db).runs()[0])
+    finally:
+        done.set()
+        running.join()
+
+    assert [said in page.text for said in ("cancelled by eve", ">under way<", "data-live")] == [True] * 3
+    ended = operator.api(run).json()
+    assert (ended["run"]["status"], ended["writes"][0]["outcome"]) == ("cancelled", "done")
 
 
 def test_a_control_needs_the_forms_token_and_a_known_action(sqlite):
