@@ -350,6 +350,15 @@ def test_best_of_checks_each_attempt_against_its_own_calls():
     assert (run.status, [verdict.passed for verdict in verdicts]) == ("completed", [False, True, False])
 
 
+def test_a_pipeline_checks_a_stage_against_the_calls_of_all_stages_so_far():
+    finder = react(ScriptedModel([call("get_order", order="A1"), "Found it."]), [get_order], name="finder")
+    writer, verdicts = react(ScriptedModel(["It cost $294.", "It cost $249."]), name="writer"), []
+
+    run = teams.pipeline([finder, writer, recording_verdicts(verdicts)]).run("What did A1 cost?")
+
+    assert (run.answer, [verdict.passed for verdict in verdicts]) == ("It cost $249.", [False, True])
+
+
 def test_a_parent_has_the_calls_that_a_best_of_made():
     attempts = teams.best_of(react(mending("get_order", "It cost $249.", ""), [get_order]), agree=2)
 

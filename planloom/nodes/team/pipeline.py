@@ -8,7 +8,7 @@ from planloom.nodes.team.member import Work, as_given, assign, conclude
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Hook
 from planloom.state.messages import conversation, with_addition
-from planloom.state.team import PipelineState
+from planloom.state.team import PipelineState, calls_of
 
 _NO_WORDS = "The task is in what the user has attached."
 
@@ -30,7 +30,7 @@ async def work(run: PatternRun, state: PipelineState, *, stages: list[Stage]) ->
         )
     else:
         brief = with_addition(conversation(state["messages"]), "".join(f"\n\n{text}" for text in known))
-    report, update = await assign(run, str(number), agent, brief)
+    report, update = await assign(run, str(number), agent, brief, keeps_calls=any(s.checks for s in stages))
     if report.status == "completed":
         return update
     reason = report.reason if report.halt else f"{agent.name}: {report.reason}"
@@ -42,7 +42,7 @@ async def check(run: PatternRun, state: PipelineState, *, stages: list[Stage], r
     stage, given = stages[number], state["contributions"][str(number)]
     answer = passed_on(run, stage.agent, given)
     for checker in stage.checks:
-        verdict = await ask_checker(run, checker, as_given(stage.agent, given))
+        verdict = await ask_checker(run, checker, as_given(stage.agent, given), calls_of(state))
         if verdict.passed:
             continue
         if state["tries"] >= retries:
