@@ -25,8 +25,6 @@ async def fetch(session: Session) -> None:
 
 async def left_over(lease: Lease, run: RunInfo) -> list[HumanMessage]:
     """Those that came too late for the last run. They go before this one's message, as they were sent."""
-    if lease.ns or not lease.is_steered:
-        return []
     late = await lease.db.call(steering.sent_before, lease.db, lease.thread_id, run["id"])
     run["left_over"] = [steer["id"] for steer in late]
     return [as_message(steer, _KEPT) for steer in late]

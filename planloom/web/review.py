@@ -11,7 +11,7 @@ from urllib.parse import quote
 from pydantic import JsonValue
 
 from planloom.errors import DecisionError
-from planloom.pages.layout import plan_layout
+from planloom.pages.layout import PlanLayout, plan_layout
 from planloom.runtime.approvals.edits import value_faults
 from planloom.runtime.approvals.requests import EditedAction, StoredRequest
 from planloom.state.plan import read_steps
@@ -58,7 +58,7 @@ class Review:
         return Control.of(self.schema, self.args)
 
     @property
-    def graph(self) -> dict[str, Any] | None:
+    def graph(self) -> PlanLayout | None:
         steps = self.stored.request.type == "plan_review" and self.args.get("steps") and read_steps(self.args)
         return plan_layout(steps) if steps else None
 

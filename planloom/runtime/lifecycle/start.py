@@ -423,7 +423,8 @@ class Admission:
 
     async def loose_ends(self, run: RunInfo, base: Saved | None) -> list[BaseMessage]:
         """What goes before a new message: results that a replaced run did not save, and unread steers."""
-        unread = await steering.left_over(self.lease, run)
+        is_steered = self.lease.is_steered and not self.lease.ns
+        unread = await steering.left_over(self.lease, run) if is_steered else []
         if not (self.saver and base and run["replaces"]):
             return [*unread]
         messages = inputs.messages_in((await self.snapshot(self.saver, base.point.config)).values)
