@@ -5,8 +5,13 @@ from datetime import UTC, datetime
 
 from planloom.storage.database import Row
 
+EVENTS = (
+    *("opened", "approve", "edit", "reject", "respond", "answer"),
+    *("expired", "reopened", "closed", "late_result", "erased"),
+)
 LINES = """(SELECT a.seq, a.at AS created_at, a.thread_id, a.request_id, a.event, a.detail, a.tenant,
-        q.run_id, q.agent, q.name, q.type, q.user_id, q.words
+        q.run_id, q.agent, q.name, q.type, q.user_id,
+        coalesce(q.words, '') || ' ' || lower(a.detail) AS words
     FROM planloom_audit a LEFT JOIN planloom_requests q ON q.id = a.request_id) lines"""
 
 

@@ -25,14 +25,14 @@ IS_STOPPED = """(status = 'running' AND NOT EXISTS (SELECT 1 FROM planloom_lease
     WHERE l.holder = planloom_runs.holder AND l.expires_at > planloom_now()))"""
 
 _HALF_A_MICROSECOND = 5e-7  # by which a datetime may be later than the stored time that it shows
-_QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
+QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
     WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND id = s.run_id))"""
 # Each thread's last message: the last in its queue, or else that of its last run.
-_LAST_QUEUED = f"""{_QUEUED} m
+_LAST_QUEUED = f"""{QUEUED} m
     WHERE NOT EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = m.thread_id AND seq > m.seq)"""
 _LAST_STARTED = f"""planloom_runs m
     WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = m.thread_id AND seq > m.seq)
-    AND NOT EXISTS (SELECT 1 FROM {_QUEUED} q WHERE thread_id = m.thread_id)"""
+    AND NOT EXISTS (SELECT 1 FROM {QUEUED} q WHERE thread_id = m.thread_id)"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,16 +135,20 @@ def runs(
     where, params = " AND ".join([owned, *(f"{column} = ?" for column in given)]), [*owner, *given.values()]
     waiting, started = (
         db.query(f"SELECT {rows} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
-        for rows in (f"* FROM {_QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
+        for rows in (f"* FROM {QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
     )
     # A long queue must not push the runs under way off the list.
     room = max(limit - len(started), limit // 5)
-    return [*map(_queued, waiting[:room]), *map(_started, started)][:limit]
+    return [as_run(row) for row in (*waiting[:room], *started)][:limit]
+
+
+def as_run(row: Row) -> StoredRun:
+    return _queued(row) if row["status"] == "queued" else _started(row)
 
 
 def one_run(db: Database, thread_id: str, run_id: str) -> StoredRun | None:
     # The queue first, or a run that starts meanwhile would be in neither answer.
-    queued = db.query(f"SELECT * FROM {_QUEUED} q WHERE thread_id = ? AND run_id = ?", thread_id, run_id)
+    queued = db.query(f"SELECT * FROM {QUEUED} q WHERE thread_id = ? AND run_id = ?", thread_id, run_id)
     statement = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs WHERE thread_id = ? AND id = ?"
     started = db.query(statement, thread_id, run_id)
     return _started(started[0]) if started else _queued(queued[0]) if queued else None
@@ -154,7 +158,7 @@ def runs_of_thread(db: Database, thread_id: str, skip: int, limit: int) -> list[
     """Newest first."""
     queued, started = (
         db.query(f"SELECT {rows} WHERE thread_id = ? ORDER BY seq DESC LIMIT ?", thread_id, skip + limit)
-        for rows in (f"* FROM {_QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
+        for rows in (f"* FROM {QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
     )
     return [*map(_queued, queued), *map(_started, started)][skip : skip + limit]
 

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from planloom.errors import InputError, ThreadAccessError, UnknownThreadError
 from planloom.plumbing.data import plain, shorten
 from planloom.state.agent import Ownership
-from planloom.storage.database import Database
+from planloom.storage.database import Database, Row
 
 PrivateTo: TypeAlias = Literal["tenant", "user"] | None
 NOBODY = "null"
@@ -134,6 +134,11 @@ def not_yours(thread_id: str) -> ThreadAccessError:
 def find(db: Database, thread_id: str) -> Ownership | None:
     rows = db.query("SELECT tenant, user_id, private_to FROM planloom_owners WHERE thread_id = ?", thread_id)
     return Ownership(**rows[0]) if rows else None  # type: ignore[typeddict-item]
+
+
+def names_in(row: Row) -> dict[str, object]:
+    """The owner that a listed row has a copy of."""
+    return {"tenant": json.loads(row["tenant"] or NOBODY), "user": json.loads(row["user_id"] or NOBODY)}
 
 
 def inherit(db: Database, fork_id: str, source_id: str, caller: Caller) -> None:

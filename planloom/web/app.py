@@ -23,7 +23,7 @@ from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 from planloom.web.guard import Guard
 from planloom.web.rendering import base, redirect, render
-from planloom.web.routes import deciding, lists, runs, sessions
+from planloom.web.routes import audit, deciding, lists, overview, runs, sessions
 from planloom.web.signin import form_of
 from planloom.web.typed import to_keep
 
@@ -41,7 +41,7 @@ def build(db: Postgres | Sqlite, hosts: Sequence[str], proxy_header: str | None,
     app = FastAPI(openapi_url=None, lifespan=lifespan)  # its docs pages would load scripts from elsewhere
     app.state.db, app.state.proxy_header = db, proxy_header
     app.include_router(sessions.pages)
-    for routes in (lists, deciding, runs):
+    for routes in (lists, deciding, runs, overview, audit):
         app.include_router(routes.pages)
         app.include_router(routes.api, prefix="/api")
     app.mount("/static", StaticFiles(packages=[("planloom.pages", "static")]))

@@ -81,8 +81,14 @@ def inbox_requests(thread_id, request_id, run_id, csrf):
     form = {"csrf": csrf, "type": "approve", "seen": digest({"to": SECRET, "amount": 10})}
     one, thread = f"/requests/{request_id}", {"params": {"thread": thread_id}}
     return {
-        "GET /": ("/", {}, 200),
+        "GET /": ("/", {"params": {"done": "approve", "after": request_id, "tenant": 42}}, 200),
         "GET /runs": ("/runs", {}, 200),
+        "GET /overview": ("/overview", {}, 200),
+        "GET /audit": ("/audit", thread, 200),
+        "GET /audit.csv": ("/audit.csv", thread, 200),
+        "GET /api/overview": ("/api/overview", {}, 200),
+        "GET /api/audit": ("/api/audit", thread, 200),
+        "GET /api/audit.csv": ("/api/audit.csv", {}, 200),
         "GET /run": ("/run", thread, 404),
         "GET /thread": ("/thread", thread, 404),
         "GET /runs/{run_id}": (f"/runs/{run_id}", thread, 404),

@@ -1,0 +1,164 @@
+"""A page of requests, runs or audit lines, at a cost that does not grow with the tables.
+
+A list is made of parts, such as one for each status, each of which an index holds in order. A page takes
+its length from each part and merges them. It starts beside a row, not at an offset. A count stops early.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from planloom.storage import audit
+from planloom.storage.database import Database, Row
+from planloom.storage.filters import Condition, Filters, Place, all_of
+from planloom.storage.list_tables import CUT_SHORT, LISTED
+from planloom.storage.listings import IS_STOPPED, QUEUED, STATUSES
+from planloom.storage.owners import View
+
+MOST_COUNTED = 1000
+REQUEST_STATUSES = ("pending", "decided", "closed")
+RUN_STATUSES = (*STATUSES, "stopped", "cut_short")
+
+_QUEUE = f"{QUEUED} queued"
+_RUNS_BY_TOOL = """(SELECT t.tool, t.created_at, t.seq,
+        r.thread_id, r.agent, r.status, r.holder, r.tenant, r.user_id, r.words
+    FROM planloom_run_tools t JOIN planloom_runs r ON r.seq = t.seq AND r.created_at = t.created_at
+    ) planloom_runs"""
+
+
+class _Part(NamedTuple):
+    source: str
+    where: Condition
+    whole_rows: str  # selects them, given their `seq`
+
+
+@dataclass(frozen=True)
+class Page:
+    """`next` and `previous` are cursors, and empty at an end of the list."""
+
+    rows: list[Row]
+    next: str
+    previous: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    db: Database
+    filters: Filters
+    parts: list[_Part]
+    is_oldest_first: bool
+
+    def page(self, length: int) -> Page:
+        start, is_backwards = self.filters.start()
+        keys = self._keys(start, length + 1, ascending=self.is_oldest_first != is_backwards)
+        if is_backwards and len(keys) <= length:  # it has reached the top, and the first page is a full one
+            return self.at("").page(length)
+        has_next = is_backwards or len(keys) > length
+        keys = keys[:length][:: -1 if is_backwards else 1]
+        return Page(
+            self._rows(keys),
+            next=place_of(keys[-1]).cursor("after") if has_next else "",
+            previous=(place_of(keys[0]) if keys else start).cursor("before") if start else "",
+        )
+
+    def at(self, cursor: str) -> "Listing":
+        return replace(self, filters=replace(self.filters, page=cursor))
+
+    def count(self) -> int:
+        """Of all its pages. One more than `MOST_COUNTED` stands for any greater number."""
+        keys, params = self._union(None, most := MOST_COUNTED + 1, ascending=self.is_oldest_first)
+        count: int = self.db.query(f"SELECT count(*) AS n FROM ({keys} LIMIT {most}) found", *params)[0]["n"]
+        return count
+
+    def _keys(self, start: Place | None, most: int, *, ascending: bool) -> list[Row]:
+        keys, params = self._union(start, most, ascending=ascending)
+        return self.db.query(f"{keys} {_first(most, ascending)}", *params)
+
+    def _union(self, start: Place | None, most: int, *, ascending: bool) -> Condition:
+        beyond = [Condition(f"(created_at, seq) {'>' if ascending else '<'} (?, ?)", start)] if start else []
+        wheres = [all_of(part.where, *beyond) for part in self.parts]
+        selects = (
+            f"""SELECT * FROM (SELECT created_at, seq, {number} AS part FROM {part.source}
+            WHERE {where.sql} {_first(most, ascending)}) part{number}"""
+            for number, (part, where) in enumerate(zip(self.parts, wheres, strict=True))
+        )
+        return Condition(" UNION ALL ".join(selects), all_of(*wheres).params)
+
+    def _rows(self, keys: list[Row]) -> list[Row]:
+        wanted = [(self.parts[key["part"]].whole_rows, key["seq"]) for key in keys]
+        found: dict[tuple[str, int], Row] = {}
+        for select in {select for select, _ in wanted}:
+            seqs = ", ".join(str(seq) for its, seq in wanted if its == select)
+            found |= {(select, row["seq"]): row for row in self.db.query(f"{select} WHERE seq IN ({seqs})")}
+        # A row may have gone since its key was read, and SQLite may even have given its `seq` to another.
+        pairs = zip(keys, map(found.get, wanted), strict=True)
+        return [row for key, row in pairs if row and place_of(row) == place_of(key)]
+
+
+def place_of(row: Row) -> Place:
+    return Place(row["created_at"], row["seq"])
+
+
+def requests(db: Database, view: View, filters: Filters) -> Listing:
+    """The pending ones, oldest first, unless `filters` ask for others."""
+    status, table = filters.chosen("status", (*REQUEST_STATUSES, "any"), "pending"), "planloom_requests"
+    equal = _equal(name=filters.tool, type=filters.type)
+    parts = [
+        _Part(table, all_of(_has(each), *equal), f"SELECT * FROM {table}")
+        for each in (REQUEST_STATUSES if status == "any" else [status])
+    ]
+    return _listing(db, view, filters, parts, "oldest" if status == "pending" else "newest")
+
+
+def runs(db: Database, view: View, filters: Filters) -> Listing:
+    """A stopped run is among the running ones too, as its stored status says."""
+    status = filters.chosen("status", (*RUN_STATUSES, "any"), "any")
+    statuses = {"any": STATUSES, "cut_short": CUT_SHORT}.get(status, (status,))
+    whole_rows = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs"
+    has = [Condition(IS_STOPPED) if each == "stopped" else _has(each) for each in statuses]
+    if filters.tool:
+        has_any = Condition(f"({' OR '.join(each.sql for each in has)})")
+        parts = [_Part(_RUNS_BY_TOOL, all_of(has_any, *_equal(tool=filters.tool)), whole_rows)]
+    else:
+        parts = [
+            _Part(_QUEUE, where, f"SELECT * FROM {_QUEUE}")
+            if each == "queued"
+            else _Part("planloom_runs", where, whole_rows)
+            for each, where in zip(statuses, has, strict=True)
+        ]
+    return _listing(db, view, filters, parts, "newest")
+
+
+def audit_lines(db: Database, view: View, filters: Filters) -> Listing:
+    equal = _equal(name=filters.tool, type=filters.type, event=filters.chosen("event", audit.EVENTS))
+    part = _Part(audit.LINES, all_of(Condition("1 = 1"), *equal), f"SELECT * FROM {audit.LINES}")
+    return _listing(db, view, filters, [part], "newest")
+
+
+def _listing(db: Database, view: View, filters: Filters, parts: Iterable[_Part], order: str) -> Listing:
+    shared = filters.conditions()
+    if not filters.thread:  # for which the tables' own indexes are better
+        shared.append(Condition(LISTED))
+    if not view.is_all:
+        shared.append(Condition(view.owners[0], tuple(view.owners[1])))
+    narrowed = [
+        part._replace(where=all_of(part.where, *shared, *owner))
+        for part in parts
+        for owner in itertools.product(*filters.owners())
+    ]
+    return Listing(db, filters, narrowed, filters.chosen("order", ("oldest", "newest"), order) == "oldest")
+
+
+def _has(status: str) -> Condition:
+    """Spelled out, so that even a prepared statement is planned for how common this status is."""
+    return Condition(f"status = '{status}'")
+
+
+def _equal(**columns: str) -> list[Condition]:
+    return [Condition(f"{column} = ?", (text,)) for column, text in columns.items() if text]
+
+
+def _first(most: int, ascending: bool) -> str:
+    direction = "ASC" if ascending else "DESC"
+    return f"ORDER BY created_at {direction}, seq {direction} LIMIT {most:d}"
