@@ -10,7 +10,7 @@ PACKAGES = ["langgraph", "langchain", "langchain-core", "deepagents", "pydantic-
 
 def main():
     os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
-    from benchmarks import chart, planning, plans, scale, steps
+    from benchmarks import chart, lists, planning, plans, scale, steps
     from tests.support.postgres import own_server
     from tests.support.system import ROOT
 
@@ -22,6 +22,7 @@ def main():
         scale.throughput,
         scale.fan_out,
         scale.inbox,
+        lists.lists,
         scale.memory,
     ]
     by_name = {part.__name__: part for part in (*parts, planning.planning, plans.plans)}

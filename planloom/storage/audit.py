@@ -11,7 +11,7 @@ EVENTS = (
 )
 LINES = """(SELECT a.seq, a.at AS created_at, a.thread_id, a.request_id, a.event, a.detail, a.tenant,
         q.run_id, q.agent, q.name, q.type, q.user_id,
-        coalesce(q.words, '') || ' ' || lower(a.detail) AS words
+        lower(a.detail) || ' ' || coalesce(nullif(q.words, ''), '\t') AS words
     FROM planloom_audit a LEFT JOIN planloom_requests q ON q.id = a.request_id) lines"""
 
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _WORD = re.compile('[^\\s"\x00\ud800-\udfff]+')
+_RANDOM_ID = re.compile("[0-9a-f-]{32,36}")
 _SEARCHED_CHARACTERS = 2000
 Row: TypeAlias = dict[str, Any]
 Rows: TypeAlias = list[Row]
@@ -91,11 +92,16 @@ def to_json(value: Any) -> str:
 
 
 def to_words(*values: object) -> str:
-    """What a search looks through: each word of these texts or data once, without case or accents."""
+    """What a search looks through: each word of these texts or data once, without case or accents.
+
+    Random ids come last, after a tab, so that a search for a short number can pass them over.
+    """
     # The shortest first, so that one long argument does not crowd out the others.
     texts = (" ".join(sorted(_leaves(value), key=len))[:_SEARCHED_CHARACTERS] for value in values)
     folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", " ".join(texts)).casefold())
-    return " ".join(dict.fromkeys(_WORD.findall(folded)))
+    words = dict.fromkeys(_WORD.findall(folded))
+    ids = [word for word in words if _RANDOM_ID.fullmatch(word)]
+    return " ".join(word for word in words if word not in ids) + "\t" + " ".join(ids)
 
 
 def _leaves(value: object) -> Iterator[str]:

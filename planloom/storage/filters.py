@@ -16,6 +16,7 @@ from planloom.storage.database import to_words
 DAY = 86400
 _SECONDS = {"m": 60, "h": 3600, "d": DAY}
 _LONGEST = 500
+_SHORTEST_ID = 8  # a shorter word would be found in random ids by chance
 
 
 class Condition(NamedTuple):
@@ -74,10 +75,9 @@ class Filters:
     def conditions(self) -> list[Condition]:
         """Those that every list has columns for."""
         equal = {"agent": self.agent, "thread_id": self.thread}
-        words = (re.sub("[!%_]", r"!\g<0>", word) for word in to_words(self.q).split())
         return [
             *(Condition(f"{column} = ?", (text,)) for column, text in equal.items() if text),
-            *(Condition("words LIKE ? ESCAPE '!'", (f"%{word}%",)) for word in words),
+            *map(_containing, to_words(self.q).split()),
             *([_aged(self.age)] if self.age else []),
             *([Condition("created_at >= ?", (_midnight("since", self.since),))] if self.since else []),
             *([Condition("created_at < ?", (_midnight("until", self.until) + DAY,))] if self.until else []),
@@ -100,6 +100,12 @@ class Filters:
                 "page= is no place in the list. Follow a link from another page, or leave it out."
             )
         return Place(float(parts[2]), int(parts[3])), parts[1] == "before"
+
+
+def _containing(word: str) -> Condition:
+    literal = re.sub("[!%_]", r"!\g<0>", word)
+    before_the_ids = "\t%" if len(word) < _SHORTEST_ID else ""
+    return Condition("words LIKE ? ESCAPE '!'", (f"%{literal}%{before_the_ids}",))
 
 
 def _as_stored(text: str) -> list[str]:

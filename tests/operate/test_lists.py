@@ -1,6 +1,7 @@
 """Any request or run can be found: by search, filter and page."""
 
 import gzip
+import itertools
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
@@ -79,6 +80,13 @@ def test_age_dates_and_search(desk, path):
         assert threads(web, path, q=literal) == []
 
 
+def test_an_id_is_found_by_its_start_and_a_short_word_is_not_found_in_ids(desk):
+    _, web, opened = desk
+
+    assert threads(web, "/api/requests", q=opened[4]["id"][:8]) == ["t4"]
+    assert threads(web, "/api/requests", q=opened[4]["id"][:7]) == []
+
+
 def test_going_back_gives_the_same_pages(desk):
     _, web, _ = desk
     pages = [web.get("/api/runs?limit=25")]
@@ -87,7 +95,7 @@ def test_going_back_gives_the_same_pages(desk):
 
     assert [len(page.json()) for page in pages] == [25, 25, 10]
     assert "prev" not in pages[0].links
-    for earlier, later in zip(pages, pages[1:], strict=False):
+    for earlier, later in itertools.pairwise(pages):
         back = web.get(later.links["prev"]["url"])
         assert (back.json(), back.links) == (earlier.json(), earlier.links)
 
@@ -159,13 +167,11 @@ def test_a_page_does_not_slip_as_rows_come_and_go(db):
 
 def test_runs_are_found_by_each_status_and_by_a_write_that_needed_no_approval(db):
     agent = clerk(db)
-    agent.run("Chat.", thread_id="completed")
+    pay, model = payments(approval=False)[0], one_call_model("pay", to="ann")
+    react(model, [pay], db=db).run("Pay.", thread_id="completed")
     with suppress(ModelCallError, RuntimeError):
         agent.run("Fail.", thread_id="failed")
-    pay = payments(approval=False)[0]
-    react(one_call_model("pay", to="ann"), [pay], db=db, budget=Budget(steps=1)).run(
-        "Pay.", thread_id="budget"
-    )
+    react(model, [pay], db=db, budget=Budget(steps=1)).run("Pay.", thread_id="budget")
     for name in ("waiting", "cancelled", "stopped"):
         agent.run("Order 1", thread_id=name)
     agent.cancel("cancelled")
@@ -182,11 +188,8 @@ def test_runs_are_found_by_each_status_and_by_a_write_that_needed_no_approval(db
             assert re.findall(r'class="tag (\w+)"', web.get("/runs", params={"status": status}).text) == [
                 status
             ]
-        assert (
-            threads(web, "/api/runs", status="cut_short")
-            == threads(web, "/api/runs", tool="pay")
-            == ["budget"]
-        )
+        assert threads(web, "/api/runs", status="cut_short") == ["budget"]
+        assert threads(web, "/api/runs", tool="pay") == ["completed"]
         assert threads(web, "/api/runs", tool="refund", status="stopped") == ["stopped"]
         assert threads(web, "/api/runs", q="later", tenant="acme") == ["queued"]
 

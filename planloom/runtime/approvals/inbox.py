@@ -315,7 +315,7 @@ def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], 
     )
     if event == "edit":  # it is found by its new arguments too
         words = to_words(detail["args"])
-        sql("UPDATE planloom_requests SET words = words || ? WHERE id = ?", f" {words}", stored.request.id)
+        sql("UPDATE planloom_requests SET words = ? || words WHERE id = ?", f"{words} ", stored.request.id)
 
 
 def _matching(view: View, **columns: str | None) -> tuple[str, list[str]]:
