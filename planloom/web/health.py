@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
 from planloom.plumbing.figures import dollars
@@ -14,6 +14,7 @@ from planloom.storage.owners import View
 from planloom.storage.totals import Totals
 
 WEEK = 7
+_LONG_WAIT = timedelta(days=1)
 # A figure is unusual once it has doubled, and has grown by at least this much: less is chance.
 _FACTOR, _BAD_ENDINGS, _RUNS, _USD, _TOKENS = 2, 3, 10, 1.0, 100_000
 
@@ -33,9 +34,9 @@ class Finding:
     text: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Health:
-    """The first five count what is so now, and stop at one more than `paging.MOST_COUNTED`."""
+    """The counts stop at one more than `paging.MOST_COUNTED`. `failed` is of this week's runs."""
 
     waiting: int
     unknown_outcomes: int
@@ -48,6 +49,12 @@ class Health:
     agents: dict[str, Weeks]
     days: dict[date, Totals]
     unusual: list[Finding]
+    is_well: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        oldest = self.oldest_waiting
+        is_neglected = oldest and datetime.now(UTC) - oldest.created_at > _LONG_WAIT
+        self.is_well = not any((self.unknown_outcomes, self.failed, self.stopped, self.unusual, is_neglected))
 
 
 def health(db: Database, view: View) -> Health:
@@ -67,7 +74,7 @@ def health(db: Database, view: View) -> Health:
         waiting=waiting.count(),
         unknown_outcomes=paging.requests(db, view, Filters(type="unknown_outcome")).count(),
         queued=paging.runs(db, view, Filters(status="queued")).count(),
-        failed=paging.runs(db, view, Filters(status="failed")).count(),
+        failed=paging.runs(db, view, Filters(status="failed", since=week_began.isoformat())).count(),
         stopped=paging.runs(db, view, Filters(status="stopped")).count(),
         oldest_waiting=oldest[0] if oldest else None,
         week_began=week_began,

@@ -50,9 +50,9 @@ def press_and_load(page, key):
 
 
 def test_any_request_is_found_by_paging_filtering_or_searching(tab):
-    snap(tab, "list-inbox")
     tab.get_by_text("Filters").press("Enter")
     tab.get_by_label("Tenant").fill("42")
+    snap(tab, "list-inbox-filters")
     press_and_load(tab, "Enter")
     expect(tab.locator("#count")).to_have_text("110 requests")
     seen = []
@@ -63,7 +63,7 @@ def test_any_request_is_found_by_paging_filtering_or_searching(tab):
         expect(tab.locator("a.row")).to_have_count(length)
         seen += re.findall(r"order A(\d+)", tab.locator("#rows").inner_text())
     assert list(map(int, seen)) == list(range(2, COUNT, 3))
-    snap(tab, "list-inbox-filtered")
+    snap(tab, "list-inbox")
 
     tab.keyboard.press("/")
     tab.keyboard.type("a0329")
@@ -85,7 +85,8 @@ def test_after_a_decision_the_next_request_is_one_key_away(tab, desk):
         expect(tab.locator("#news")).to_be_in_viewport()
         expect(tab.locator(f"#request-{opened[following]['id']}")).to_be_focused()
         expect(tab.locator("#count")).to_have_text("109 requests")
-        snap(tab, "list-inbox-decided")
+        if "needs" in said:
+            snap(tab, "list-inbox-decided")
         press_and_load(tab, "Enter")
         assert f"/requests/{opened[following]['id']}" in tab.url
 

@@ -56,10 +56,11 @@ def test_the_overview_tells_what_is_wrong_and_what_was_spent(db):
     with client(db) as web:
         assert "All is well" in web.get("/overview").text
         opened = fill(db, 3)
-        backdate(db, "t1", 2 * DAY)
         Inbox(db).approve(opened[0]["id"], by="kim")
         clerk(db).resume("t0")
-        assert "All is well" in web.get("/overview").text
+        assert web.get("/api/overview").json()["is_well"] is True
+        backdate(db, "t1", 2 * DAY)
+        assert web.get("/api/overview").json()["is_well"] is False
         a_bad_week(db)
         clerk(db).submit("Chat.")
         seen, runs = web.get("/api/overview").json(), Threads(db).runs()

@@ -93,7 +93,7 @@ def _go_on(
 
     def open_to_them(shown: Shown) -> list[_Item]:
         items = map(_Item.of, shown.page.rows)
-        return [i for i in items if i.stored.status == "pending" and person.name not in i.stored.approvals]
+        return [i for i in items if i.stored.status == "pending" and not i.stored.is_approved_by(person.name)]
 
     here = open_to_them(shown)
     if later := [item for item in here if (item.place > decided.place) == listing.is_oldest_first]:
