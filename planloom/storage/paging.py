@@ -23,8 +23,7 @@ RUN_STATUSES = (*STATUSES, "stopped", "cut_short")
 _QUEUE = f"{QUEUED} queued"
 _RUNS_BY_TOOL = """(SELECT t.tool, t.created_at, t.seq,
         r.thread_id, r.agent, r.status, r.holder, r.tenant, r.user_id, r.words
-    FROM planloom_run_tools t JOIN planloom_runs r ON r.seq = t.seq AND r.created_at = t.created_at
-    ) planloom_runs"""
+    FROM planloom_run_tools t JOIN planloom_runs r ON r.seq = t.seq) planloom_runs"""
 
 
 class _Part(NamedTuple):

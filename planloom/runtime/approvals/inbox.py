@@ -216,11 +216,9 @@ def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Coll
 
 def expire(db: Database, view: View = ALL_THREADS) -> list[StoredRequest]:
     """Settle every request whose time is up."""
-    where, values = _matching(view)
-    overdue = db.query(
-        f"SELECT id FROM planloom_requests WHERE status = 'pending' AND expires_at <= planloom_now(){where}",
-        *values,
-    )
+    owned, owner = ("1 = 1", []) if view.is_all else view.owners
+    is_overdue = "status = 'pending' AND expires_at <= planloom_now()"
+    overdue = db.query(f"SELECT id FROM planloom_requests WHERE {is_overdue} AND {owned}", *owner)
     return _apply(db, {row["id"]: _expire for row in overdue})
 
 
