@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+
+from pydantic import BaseModel, computed_field
 
 from planloom.plumbing.figures import dollars
 from planloom.runtime.approvals.requests import Request, StoredRequest
@@ -34,8 +36,7 @@ class Finding:
     text: str
 
 
-@dataclass(kw_only=True)
-class Health:
+class Health(BaseModel):
     """The counts stop at one more than `paging.MOST_COUNTED`. `failed` is of this week's runs."""
 
     waiting: int
@@ -49,12 +50,13 @@ class Health:
     agents: dict[str, Weeks]
     days: dict[date, Totals]
     unusual: list[Finding]
-    is_well: bool = field(init=False)
 
-    def __post_init__(self) -> None:
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def is_well(self) -> bool:
         oldest = self.oldest_waiting
         is_neglected = oldest and datetime.now(UTC) - oldest.created_at > _LONG_WAIT
-        self.is_well = not any((self.unknown_outcomes, self.failed, self.stopped, self.unusual, is_neglected))
+        return not any((self.unknown_outcomes, self.failed, self.stopped, self.unusual, is_neglected))
 
 
 def health(db: Database, view: View) -> Health:

@@ -1,6 +1,6 @@
 """The lists of requests and runs."""
 
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from fastapi import APIRouter, Request, Response
 
@@ -64,7 +64,7 @@ def listed_requests(
     return [_Item.of(row).stored.shown for row in shown.page.rows]
 
 
-@api.get("/runs", response_model=None)
+@api.get("/runs", response_model=Any)  # so that a run reads as it does in /api/run
 def listed_runs(
     request: Request, response: Response, client: Client, filters: Asked, limit: Limit = 100
 ) -> list[StoredRun]:
