@@ -1,6 +1,8 @@
 """A busy support desk: real runs of two agents for three tenants, most of them waiting for a person."""
 
+import json
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from fastapi.testclient import TestClient
 
@@ -61,6 +63,12 @@ def backdate(db, thread_id, seconds):
     ):
         statement = f"UPDATE planloom_{table} SET {column} = {column} - ? WHERE thread_id = ?"
         connect(db).query(statement, seconds, thread_id)
+    for row in connect(db).query("SELECT * FROM planloom_requests WHERE thread_id = ?", thread_id):
+        ticket = json.loads(row["ticket"])
+        ticket["request"]["created_at"] = datetime.fromtimestamp(row["created_at"], UTC).isoformat()
+        connect(db).query(
+            "UPDATE planloom_requests SET ticket = ? WHERE id = ?", json.dumps(ticket), row["id"]
+        )
 
 
 @contextmanager

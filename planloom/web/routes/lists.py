@@ -31,7 +31,7 @@ class _Item(NamedTuple):
 
 @pages.get("/")
 def inbox_page(request: Request, person: Person, filters: Asked, done: str = "", after: str = "") -> Response:
-    """After a decision, `done` is its type and `after` its request's id."""
+    """After a decision, `done` is its type and `after` its request's id; or `done` is that id."""
     listing = _requests(db := request.app.state.db, person.view, filters)
     shown, focus = Shown.of(listing), None
     if decided := _find(db, person.view, after or done):
