@@ -1,13 +1,14 @@
 """A plan notices when a step came to nothing."""
 
 import threading
+from typing import NotRequired, TypedDict
 
 import pytest
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
-from planloom import Budget, Verdict, plan_execute
+from planloom import Budget, Inbox, Verdict, plan_execute, react
 from planloom.testing import ScriptedModel, call
 from tests.chat.writers import shown
 from tests.support.agents import echo, payments
@@ -36,7 +37,77 @@ def test_no_write_runs_on_an_input_that_failed_or_found_nothing(result, rest):
     assert "FAILED" in model.calls[1].messages[-1].text
 
 
-@pytest.mark.parametrize("said", ["I could not find her.", "FAILED: no address", "Sorry, I was unable to."])
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status": "error", "message": "down"},
+        {"isError": True},
+        "Error 404: no such user",
+        "Error executing tool: down",
+        {"trace": "x " * 40_000, "error": "down"},
+        {"results": [], "message": "No results"},
+        {"data": {"users": []}},
+        {"user": None},
+        {"found": False},
+        "No results found.",
+        " ",
+    ],
+    ids=lambda result: str(result)[:30],
+)
+def test_however_the_tool_puts_it(result):
+    def find():
+        """Find."""
+        return result
+
+    pay, paid = payments(approval=False)
+    model = ScriptedModel([plan({"id": "a", "tool": "find"}, pays("p", "x ${a}")), "Not paid."])
+
+    assert (plan_execute(model, [find, pay]).run("Pay Ann.").status, paid) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"slope": 2, "error": 0.03},
+        {"job": 7, "status": "failed"},
+        {"name": "Ann", "fax": None},
+        "Error handling: a guide",
+        "No issues found.",
+    ],
+    ids=str,
+)
+def test_a_finding_that_only_looks_like_a_failure_is_used(result):
+    assert run_of([plan(say("a", result), pays("p", "x ${a}")), "Paid."])[0].status == "completed"
+
+
+@pytest.mark.parametrize("said", ["I could not find any errors.", "Failed: 0, passed: 12", "I checked. Ann."])
+def test_and_so_is_an_executors(said):
+    assert run_of([plan({"id": "a", "goal": "Check."}, pays("p", "${a}")), said, "Paid."])[1] == [said]
+
+
+def test_an_agent_that_is_called_as_a_tool_can_say_that_it_failed():
+    pay, paid = payments(approval=False)
+    finder = react(ScriptedModel(["I could not find her."]), name="finder")
+    steps = plan({"id": "a", "tool": "finder", "args": {"goal": "Find Ann."}}, pays("p", "${a.answer}"))
+
+    run = plan_execute(ScriptedModel([steps, "Not paid."]), [finder, pay]).run("Pay Ann.")
+
+    assert (paid, run.status) == ([], "incomplete")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "I could not find her.",
+        "FAILED: no address",
+        "Sorry, I was unable to.",
+        "FAILED - no address",
+        "I apologize, but I couldn't find her.",
+        "I searched the list but could not find her.",
+        "I looked everywhere. I could not find her.",
+        "<think>Hm.</think> FAILED: no address",
+    ],
+)
 def test_an_executor_can_say_that_it_failed(said):
     run, paid, model = run_of([plan({"id": "a", "goal": "Find Ann."}, pays("p", "${a}")), said, "Not paid."])
 
@@ -70,6 +141,48 @@ def test_the_joiner_asks_for_another_plan_in_the_call_that_would_answer(asks, db
     assert (paid, run.status, shown(agent.join_stream("t"))) == (["ann"], "completed", ["Paid."])
     assert "try her full name" in model.calls[2].text
     assert [message.text for message in run.state["messages"]] == ["Pay Ann.", "Paid."]
+
+
+@pytest.mark.parametrize(
+    "asks",
+    ["REPLAN - again", "REPLAN.", "It was empty. REPLAN: again", "Thought: empty\nAction: Replan(again)"],
+)
+def test_no_spelling_of_that_reaches_the_user(asks):
+    assert run_of([plan(say("a", [])), asks, plan(say("b", 1)), "One."])[0].answer == "One."
+
+
+@pytest.mark.parametrize("said", ["You can:\n- Keep: as it is\n- Replan: go in May", "Replan your week."])
+def test_an_answer_may_use_the_word(said):
+    assert run_of([plan(say("a", 1)), said])[0].answer == said
+
+
+def test_a_plan_that_its_reviewer_sent_back_can_be_dropped(sqlite):
+    pay, paid = payments(approval=False)
+    model = ScriptedModel([plan(pays("p", "ann")), plan(), "Nobody was paid."])
+    agent = plan_execute(model, [pay], review=True, db=sqlite)
+
+    Inbox(sqlite).respond(agent.run("Go.", thread_id="t").pending[0].id, "Pay nobody.", by="ops")
+
+    assert (agent.resume("t").answer, paid) == ("Nobody was paid.", [])
+
+
+def test_so_can_later_ones_and_what_ran_is_not_reviewed_again(sqlite):
+    pay, paid = payments(approval=False)
+    drafts = [
+        plan({"id": "a", "tool": "echo", "args": {"value": 1}}),
+        plan(pays("p", "ann")),
+        plan(pays("p", "bob")),
+    ]
+    model = ScriptedModel([*drafts, plan(), "It is broken."])
+    agent, inbox = plan_execute(model, [echo, broken, pay], review=True, db=sqlite), Inbox(sqlite)
+
+    inbox.edit(agent.run("Go.", thread_id="t").pending[0].id, plan({"id": "a", "tool": "broken"}), by="ops")
+    for _ in range(2):
+        inbox.respond(agent.resume("t").pending[0].id, "Pay nobody.", by="ops")
+    run = agent.resume("t")
+
+    assert (run.status, run.answer, paid) == ("incomplete", "It is broken.", [])
+    assert "FAILED" in model.calls[-1].text
 
 
 @pytest.mark.parametrize("first", [plan(), plan(say("a", {"error": "down"}))])
@@ -143,6 +256,21 @@ def test_the_planner_sees_what_each_tool_returns():
     listed = model.calls[0].messages[0].text
     assert '"title": {"type": "string"}, "total_cents": {"type": "integer"}' in listed
     assert (listed.count("returns:"), '"additionalProperties": {"type": "integer"}' in listed) == (2, True)
+
+
+class Line(TypedDict):
+    sku: str
+    parts: NotRequired[list["Line"]]
+
+
+def test_that_includes_a_typed_dict_and_an_agents_answer():
+    def lines() -> list[Line] | None: ...
+
+    counter = react(ScriptedModel(), name="counter", output=int)
+    plan_execute(model := ScriptedModel([plan(), "Hi."]), [lines, counter]).run("Hi.")
+
+    listed = model.calls[0].messages[0].text
+    assert all(part in listed for part in ('"required": ["sku"]', '"answer": {"type": "integer"}'))
 
 
 def test_a_failed_check_goes_back_to_the_joiner_which_may_replan():

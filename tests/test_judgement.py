@@ -2,8 +2,19 @@
 
 import pytest
 
-from planloom import Inbox, Threads, Verdict, checks, prompts, react, reflexion, tool, tree_of_thoughts
-from planloom.errors import ConfigError
+from planloom import (
+    Inbox,
+    Threads,
+    Verdict,
+    checks,
+    plan_execute,
+    prompts,
+    react,
+    reflexion,
+    tool,
+    tree_of_thoughts,
+)
+from planloom.errors import ConfigError, HookError
 from planloom.testing import ReplayError, ScriptedModel, call, replay
 from tests.support.agents import PATTERNS, WRITING_PATTERNS, build, echo, one_call_model, payments
 from tests.support.system import ROOT
@@ -29,6 +40,18 @@ def test_so_can_that_of_a_search_that_acts():
     tree_of_thoughts(model, [echo], search="mcts", breadth=1, verify=noting(seen := [])).run("Go.")
 
     assert seen == [("echo", {"value": "x"}, "x", True)]
+
+
+def test_under_another_name_the_error_gives_the_right_one():
+    with pytest.raises(HookError, match=r"'tool_calls' that nothing fills.*call it 'calls'"):
+        react(ScriptedModel(["Hi."]), verify=lambda task, answer, tool_calls: True).run("Go.")
+
+
+def test_an_error_that_was_too_long_to_keep_is_not_ok():
+    fetch = tool(lambda: {"error": "down", "trace": "x " * 40_000}, name="fetch", effect="read")
+    react(one_call_model("fetch"), [fetch], verify=noting(seen := [])).run("Go.")
+
+    assert [ok for *_, ok in seen] == [False]
 
 
 @pytest.mark.parametrize("pattern", WRITING_PATTERNS)
@@ -99,6 +122,22 @@ def test_the_reflector_sees_the_whole_attempt_and_the_next_one_the_answer_that_f
     assert "It is 41.\n  Why: Too low." in model.calls[7].text
 
 
+def test_it_sees_the_calls_of_an_actor_that_plans():
+    steps = {"steps": [{"id": "a", "tool": "echo", "args": {"value": "page 1"}}]}
+    actor, model = plan_execute(ScriptedModel([steps, "41", steps, "42"]), [echo]), ScriptedModel(["Count."])
+
+    reflexion(model, actor=actor, verify=checks.exact("42")).run("Go.")
+
+    assert "gave: page 1" in model.calls[0].text
+
+
+def test_the_users_rules_reach_the_formatter():
+    model = ScriptedModel([{"thoughts": ["Answer: seven dollars"]}, {"score": 9}, "700"])
+
+    assert tree_of_thoughts(model, output=int, prompt="Give cents.").run("Go.").answer == 700
+    assert "Give cents." in model.calls[2].text
+
+
 @pytest.mark.parametrize("search", ["beam", "dfs", "best_first", "mcts"])
 def test_a_failed_checks_feedback_reaches_the_next_proposal(search):
     def reply(sent):
@@ -135,6 +174,14 @@ def test_and_a_hook_that_asks_for_it():
         "6 * -4 = -24, so the final answer is -24",
         "6 * -4 = -24.\nAnswer = -24",
         "## Final answer\n-24",
+        "6 * -4 = -24. Answer: -24",
+        "6 * -4 = -24, so the answer is -24",
+        "Hence, the correct answer is -24",
+        "Final answer -24",
+        "Final result: -24",
+        "The final answer is $\\boxed{-24}$.",
+        "6 * -4\n#### -24",
+        "<answer>-24</answer>",
     ],
 )
 def test_a_final_thought_is_recognised_however_it_is_spelt(thought):
@@ -144,7 +191,15 @@ def test_a_final_thought_is_recognised_however_it_is_spelt(thought):
 
 
 @pytest.mark.parametrize(
-    "thought", ["Answer the first part.", "Find what the answer is not.", "Finally: add."]
+    "thought",
+    [
+        "Answer the first part.",
+        "Find what the answer is not.",
+        "Finally: add.",
+        "The answer is not 12.",
+        "The final answer is obtained by adding.",
+        "To find the final answer: add.",
+    ],
 )
 def test_and_another_is_not(thought):
     model = ScriptedModel([{"thoughts": [thought]}, {"score": 9}, {"thoughts": ["Answer: 1"]}, {"score": 9}])
@@ -166,6 +221,9 @@ def searching(queries, result, effect="read", task="Go.", **options):
     ("result", "effect"),
     [
         (lambda q: [], "write"),
+        (lambda q: None, "read"),
+        (lambda q: {"error": "no such page"}, "read"),
+        (lambda q: "No documents matched.", "read"),
         (lambda q: f"No results for '{q}'.", "read"),
         (lambda q: "A page. " * 9, "read"),
     ],
@@ -183,6 +241,7 @@ def test_a_loop_that_rewords_its_calls_and_learns_nothing_is_a_stall(result, eff
         ([f"A{n}" for n in range(6)], lambda q: [], "read"),
         (NAMES, lambda q: [], "read"),
         (WORDINGS, lambda q: "in stock", "read"),
+        (WORDINGS, lambda q: None, "write"),
         (WORDINGS, lambda q: q[::-1] * 20, "read"),
         (
             WORDINGS,
@@ -190,7 +249,7 @@ def test_a_loop_that_rewords_its_calls_and_learns_nothing_is_a_stall(result, eff
             "write",
         ),
     ],
-    ids=["ids", "the user's names", "a short fact", "new results", "writes"],
+    ids=["ids", "the user's names", "a short fact", "silent writes", "new results", "writes"],
 )
 def test_one_that_works_through_a_list_is_not(queries, result, effect):
     run, model = searching(queries, result, effect, task=f"Check {', '.join(NAMES)}.")

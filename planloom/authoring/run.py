@@ -20,11 +20,11 @@ from pydantic import BaseModel, JsonValue
 
 from planloom import prompts
 from planloom.authoring.futures import TaskFutures
-from planloom.errors import ConfigError
+from planloom.errors import ConfigError, HookError
 from planloom.models.calling import Prompt
 from planloom.models.model import Model, Specs
 from planloom.plumbing import pregel
-from planloom.plumbing.arguments import asks_for
+from planloom.plumbing.arguments import asks_for, unfilled, unknown_parameter
 from planloom.plumbing.data import digest
 from planloom.runtime import guards, steering
 from planloom.runtime.actions.execute import Invocation
@@ -329,9 +329,13 @@ class PatternRun(RunContext):
         """
         offered["run"] = RunContext(self._scope)
         wanted = {key: value for key, value in offered.items() if asks_for(hook, key, after=len(args))}
-        return await call_hook(
-            self._scope, name, functools.partial(hook, **wanted) if wanted else hook, *args
-        )
+        bound = functools.partial(hook, **wanted) if wanted else hook
+        try:
+            return await call_hook(self._scope, name, bound, *args)
+        except HookError as error:
+            if isinstance(error.__cause__, TypeError) and (lacking := unfilled(bound, after=len(args))):
+                raise unknown_parameter(name, lacking[0], offered) from error.__cause__
+            raise
 
     async def writes(self) -> list[Call]:
         """Those of this agent and its children, in this run, that have not been undone."""

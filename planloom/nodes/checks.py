@@ -72,8 +72,8 @@ async def ask_checker(run: PatternRun, verify: Hook, answer: Any, calls: Sequenc
     """The hook's verdict, as plain data."""
     token = _OWN_CALLS.set(calls)
     try:
-        offered = {"calls": await calls_being_checked(run)} if asks_for(verify, "calls", after=2) else {}
-        verdict = await run.call_hook("verify", verify, run.task, answer, **offered)
+        made = await calls_being_checked(run) if asks_for(verify, "calls", after=2) else []
+        verdict = await run.call_hook("verify", verify, run.task, answer, calls=made)
     finally:
         _OWN_CALLS.reset(token)
     if not isinstance(verdict, Verdict):
@@ -92,7 +92,7 @@ async def reshape(run: PatternRun, answer: Any, *, may_ask: bool = True) -> Any:
         return as_written(checked)
     question = f"Task:\n{run.task}\n\nAnswer:\n{as_text(answer)}"
     try:
-        return await run.ask_output(run.instructions("formatter"), question)
+        return await run.ask_output(with_rules(run, "formatter"), question)
     except UnreadableError:
         return None
 

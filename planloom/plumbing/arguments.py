@@ -60,6 +60,22 @@ def asks_for(hook: Callable[..., object], name: str, *, after: int) -> bool:
     )
 
 
+def unfilled(hook: Callable[..., object], *, after: int) -> list[str]:
+    """The parameters that a hook still needs, besides its `after` positional arguments."""
+    try:
+        names = inspect.signature(hook).parameters
+    except (TypeError, ValueError):
+        return []
+    return [name for name in names if asks_for(hook, name, after=after)]
+
+
+def unknown_parameter(name: str, parameter: str, offered: Iterable[str]) -> HookError:
+    return HookError(
+        f"The {name} hook has a parameter {parameter!r} that nothing fills. Further arguments go by name: "
+        f"call it {' or '.join(map(repr, offered))}, or give it a default. Then resume the thread."
+    )
+
+
 def wrong_shape(name: str, expected: str, got: object) -> HookError:
     return HookError(f"The {name} hook must return {expected}; it returned a {type(got).__name__}.")
 

@@ -13,7 +13,19 @@ from pydantic import JsonValue
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.messages import PERSON_REPLIED, Result, result_text
 
-_ERROR = re.compile(r"\s*error\s*:", re.IGNORECASE)
+_ERROR = re.compile(
+    r"\s*(?:error(?: \d{3}| (?:executing|calling|fetching|while|occurred)\b[^:\n]{0,80})?\s*(?::|- )"
+    r'|\{\s*"error":\s*(?:"[^"]|\{"|true))',  # the head of a result that was too long to keep whole
+    re.IGNORECASE,
+)
+_NOTHING = re.compile(
+    r"\W*(?:null|not found|nothing(?: was)? found"
+    r"|(?:no|0) (?:results?|match(?:es)?|hits)(?: were| was)?(?: found)?(?: for .{0,200})?)\W*",
+    re.IGNORECASE,
+)
+# With any other key, a failed status may be that of a job or a payment that was looked up.
+_ABOUT_AN_ERROR = {"status", "message", "code", "detail", "details", "reason"}
+_ABOUT_A_SEARCH = {"query", "q", "ok", "success", "status", "message", "page", "limit", "per_page"}
 
 
 @dataclass(frozen=True)
@@ -76,16 +88,37 @@ def as_data(value: object) -> Any:
 def reports_an_error(value: object) -> bool:
     """Whether a tool returned its failure, as many do in place of raising it."""
     if isinstance(value := as_data(value), dict):
-        return bool(value.get("error")) or any(value.get(key) is False for key in ("ok", "success"))
+        error = value.get("error") or value.get("Error")
+        return (
+            (bool(error) and not isinstance(error, float))  # which is a measurement
+            or any(value.get(key) is False for key in ("ok", "success"))
+            or any(value.get(key) is True for key in ("isError", "is_error"))
+            or (value.get("status") in ("error", "failed", "failure") and value.keys() <= _ABOUT_AN_ERROR)
+        )
     return isinstance(value, str) and bool(_ERROR.match(value))
 
 
 def found_nothing(value: object) -> bool:
     """An empty list, alone or as in `{"query": "x", "results": [], "total": 0}`."""
     if isinstance(value := as_data(value), dict):
-        filled = {key for key, part in value.items() if part}
-        return not value or ([] in value.values() and filled <= {"query", "ok", "success", "status", "page"})
+        empty = {key for key, part in value.items() if part == [] or _wraps_nothing(part)}
+        filled = {key for key, part in value.items() if part} - empty
+        return not value or (bool(empty) and filled <= _ABOUT_A_SEARCH)
     return isinstance(value, list) and not value
+
+
+def _wraps_nothing(part: object) -> bool:
+    """As in `{"data": {"items": []}}`."""
+    return isinstance(part, dict) and [] in part.values() and not any(part.values())
+
+
+def gives_nothing(value: object) -> bool:
+    """Nothing to use, as with `None`, `{"user": None}` or "Not found". A write may end so and have worked."""
+    if isinstance(value := as_data(value), dict):
+        return value.get("found") is False or all(part is None for part in value.values())
+    return value is None or (
+        isinstance(value, str) and (not value.strip() or bool(_NOTHING.fullmatch(value)))
+    )
 
 
 def listed(calls: Sequence[Call], characters: int) -> str:

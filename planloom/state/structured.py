@@ -151,6 +151,10 @@ def json_values(text: str) -> list[Any]:
     return _after_thinking(text)[0]
 
 
+def without_thinking(text: str) -> str:
+    return _after_thinking(text)[1]
+
+
 def _after_thinking(text: str) -> tuple[list[Any], str]:
     """The JSON values after the reasoning, and the text there. A tag inside a JSON string is text."""
     decoder, values = json.JSONDecoder(strict=False), list[Any]()

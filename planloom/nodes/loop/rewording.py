@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 from langchain_core.messages import AnyMessage
 
 from planloom.plumbing.data import as_text
-from planloom.state.evidence import found_nothing
+from planloom.state.evidence import found_nothing, gives_nothing, reports_an_error
 
 Answered: TypeAlias = tuple[str, dict[str, Any], Any]  # a call's name, arguments and result
 
 # A shorter result, such as "in stock", is news for each thing that it is said of.
 _LONG_ENOUGH = 60
 _SAYS_NOTHING_FOUND = re.compile(
-    r"\b(no|0|zero) (\w+ )?(results?|match(es)?|hits)\b"
+    r"\b(no|0|zero) (\w+ )?(results?|match(es|ed|ing)?|hits)\b|\bcould ?n[o']t find\b"
     r"|\b(no( \w+){1,3}|not|nothing|none) found\b|^\W*nothing\W*$",
     re.IGNORECASE,
 )
@@ -25,7 +25,12 @@ def times_reworded(turns: list[list[Answered]], messages: Sequence[AnyMessage], 
     """How many of the latest turns gave one and the same thing to calls that differ only in their words."""
     name, args, result = turns[0][0]
     gist = _gist(args, result)
-    is_empty = found_nothing(result) or bool(_SAYS_NOTHING_FOUND.search(gist[:_LONG_ENOUGH]))
+    is_empty = (
+        found_nothing(result)
+        or reports_an_error(result)
+        or (gives_nothing(result) and not is_write)
+        or bool(_SAYS_NOTHING_FOUND.search(gist[:_LONG_ENOUGH]))
+    )
     # Writes that succeed all say much the same, and any plain function counts as a write.
     if not (is_empty or (len(gist) >= _LONG_ENOUGH and not is_write)):
         return 0

@@ -16,11 +16,17 @@ from planloom.state.agent import Hook, Status
 from planloom.state.evidence import found_nothing
 from planloom.state.messages import is_a_persons_reply, note_kind, without_calls
 from planloom.state.plan import PlanState, finished, in_order, plan_faults
-from planloom.state.structured import json_instruction
+from planloom.state.structured import json_instruction, without_thinking
 from planloom.state.verdict import best_answer
 
 MOST_CHECKS = 3
-_REPLAN = re.compile(r"^[\W_]*re-?plan[*_\"']*\s*(?:[:(]|$)", re.IGNORECASE | re.MULTILINE)
+# Ours is "REPLAN:", and LLMCompiler's "Action: Replan(...)". A good answer may list "Replan:" as a choice,
+# so the looser spellings count only where a step came to nothing.
+_WORD = r"(?i:re-?plan)[*_\"']*[ \t]*(?:[:(]|$)"
+_REPLAN = re.compile(
+    rf"\A[\W_]*{_WORD}|^[\W_]*RE-?PLAN\b|^\W*(?i:action\W+){_WORD}|\bREPLAN\**:", re.MULTILINE
+)
+_MAYBE_REPLAN = re.compile(rf"^[\W_]*{_WORD}|\bREPLAN\b|\"action\": ?\"(?i:replan)\"", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,8 @@ def _asks_for_a_plan(run: PatternRun, state: PlanState, text: str, is_in_doubt: 
     is_a_plan = (
         draft and draft["steps"] and not plan_faults(draft, run.toolbox.names, finished(state["results"]))
     )
-    return bool(is_a_plan or _REPLAN.search(text))
+    said = without_thinking(text)
+    return bool(is_a_plan or _REPLAN.search(said) or (is_in_doubt and _MAYBE_REPLAN.search(said)))
 
 
 def _standing(run: PatternRun, state: PlanState, joiner: Joiner) -> tuple[Status, str]:

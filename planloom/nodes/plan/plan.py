@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from planloom.authoring import PatternRun, Prompt, Update
 from planloom.nodes.conversation import condense, so_far
-from planloom.nodes.plan.progress import calls_of, partial_answer, report, what_went_wrong
+from planloom.nodes.plan.progress import calls_of, partial_answer, report, this_round, what_went_wrong
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import PLAN_STEPS, Hook
@@ -35,7 +35,9 @@ async def _draft(run: PatternRun, state: PlanState, hook: Hook | None, most_repl
         return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
     is_replan = bool(what_went_wrong(state))
     if not (steps := read_steps(draft)):  # the task needs no tool, or the planner sees no other way
-        return {"replans": most_replans if is_replan else state["replans"], "faults": [], "objection": ""}
+        kept = {} if run.replays_first_release or this_round(state) else _last_that_ran(state)
+        replans = most_replans if is_replan or kept.get("plan") else state["replans"]
+        return kept | {"replans": replans, "faults": [], "objection": ""}
     run.publish({"event": "planned", "steps": steps})
     return {
         "plan": steps,
@@ -49,6 +51,12 @@ async def _draft(run: PatternRun, state: PlanState, hook: Hook | None, most_repl
     }
 
 
+def _last_that_ran(state: PlanState) -> Update:
+    """In place of a plan that its reviewer sent back, and that the planner has now dropped."""
+    last = max((result["round"] for result in state["results"].values()), default=0)
+    return {"round": last, "plan": [r["step"] for r in state["results"].values() if r["round"] == last]}
+
+
 def sees_progress(hook: Hook) -> bool:
     """A hook that is told only the task would give the same plan again."""
     return any(asks_for(hook, name, after=1) for name in ("failure", "results", "calls"))
@@ -56,7 +64,7 @@ def sees_progress(hook: Hook) -> bool:
 
 async def _ask_hook(run: PatternRun, state: PlanState, hook: Hook) -> Any:
     if not sees_progress(hook):
-        return await run.call_hook("planner", hook, run.task)
+        return await run.call_hook("planner", hook, run.task, failure=None, results={}, calls=[])
     failure = "; ".join(filter(None, (what_went_wrong(state), *state["faults"]))) or None
     results = {step_id: await run.whole(result) for step_id, result in finished(state["results"]).items()}
     return await run.call_hook(
@@ -127,6 +135,8 @@ def _schema(tools: list[str]) -> dict[str, Any]:
 
 async def review(run: PatternRun, state: PlanState) -> Update:
     """Show the plan to a person before any of it runs."""
+    if this_round(state) and not run.replays_first_release:
+        return {}  # it has run, and the planner had nothing to add
     steps, done = state["plan"], list(finished(state["results"]))
     changed = changes(state["earlier_plan"], steps, done) if state["earlier_plan"] else []
     description = " ".join(

@@ -10,15 +10,20 @@ from planloom.errors import ModelCallError
 from planloom.nodes.checks import judge
 from planloom.nodes.plan.progress import HELD, REPORTED, runnable
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.evidence import Call, found_nothing, reports_an_error
+from planloom.state.evidence import Call, found_nothing, gives_nothing, reports_an_error
 from planloom.state.messages import failure, is_a_persons_reply, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
+from planloom.state.structured import without_thinking
 
+# How an answer begins if the work was not done. "I could not find any errors" is a finding.
 _GAVE_UP = re.compile(
-    r"[\W_]*(?:failed[*_]*(?:[:.]|$)|(?:(?:i(?:['\u2019]m| am) )?sorry|unfortunately|but|[\W_])*"
-    r"(?:i(?: could ?n[o'\u2019]t| can(?:no|['\u2019])t|(?: was| am|['\u2019]m) (?:unable|not able)| failed)"
-    r"|unable to|could ?n[o'\u2019]t|failed to)\b)",
+    r"[\W_]*(?:(?-i:FAILED)\b(?!:? \d+,)|failed[*_]*(?:[:.](?! \d+,)|$| because\b)"
+    r"|(?:(?:i(?:['\u2019]m| am) )?(?:sorry|afraid)|i apologi[sz]e|unfortunately|but|[\W_]"
+    r"|i (?:searched|looked|tried|checked)\b[^.,\n]{0,100}?(?:[.,]| but\b))*+"
+    r"(?:i(?: could ?n[o'\u2019]t| can(?:no|['\u2019])t|(?: was| am|['\u2019]m) (?:unable|not able)| failed"
+    r"| do ?n[o'\u2019]t have access)|unable to|could ?n[o'\u2019]t|failed to|it (?:was|is) not possible)\b"
+    r"(?! wait\b|(?: to)? (?:find|see) any (?:errors?|problems?|issues?|mistakes?|conflicts?)\b))",
     re.IGNORECASE,
 )
 
@@ -114,7 +119,7 @@ class _Work:
             result = await self._call(substitute(self.step.get("args", {}), values))
         else:
             result = await self._delegate(executor)
-        if result["ok"] and self._reports_failure(result) and not self.run.replays_first_release:
+        if result["ok"] and not self.run.replays_first_release and await self._reports_failure(result):
             return failure(REPORTED, shorten(result_text(result), self.run.longest_result), "")
         if result["ok"] and "done_when" in self.step:
             standard = await self._fill(self.step["done_when"])
@@ -137,18 +142,22 @@ class _Work:
             value = given["value"]
             # Any plain function counts as a write, and one that gives `[]` has looked for something.
             if (found_nothing(value) and (is_read or value != {})) or (
-                needed in used and value in (None, "")
+                needed in used and gives_nothing(value)
             ):
                 return needed
             if "follows_nothing" in given:
                 return given["follows_nothing"]
         return None
 
-    def _reports_failure(self, result: Result) -> bool:
+    async def _reports_failure(self, result: Result) -> bool:
         if is_a_persons_reply(result):
             return False
-        says_so = "tool" not in self.step and _GAVE_UP.match(as_text(result["value"]))
-        return bool(says_so) or reports_an_error(result["value"])
+        value, tool = await self.run.whole(result), self.run.toolbox.get(self.step.get("tool", ""))
+        if tool and not tool.agent:
+            return reports_an_error(value)
+        if tool and isinstance(value, dict):  # an agent's answer comes with its status
+            value = value.get("answer")
+        return bool(_GAVE_UP.match(without_thinking(as_text(value)))) or reports_an_error(value)
 
     async def _call(self, args: dict[str, Any]) -> Result:
         name, self.record["args"] = self.step["tool"], args

@@ -4,11 +4,12 @@ from typing import cast
 
 from langchain_core.messages import AnyMessage
 
-from planloom.authoring import Member, PatternRun, Update
+from planloom.authoring import Member, PatternRun, Report, Update
 from planloom.nodes.checks import calls_being_checked, check_answer, failed, failure_told, judge
 from planloom.nodes.conversation import condense, so_far
 from planloom.state.agent import Hook
 from planloom.state.brief import bullets
+from planloom.state.evidence import calls_in, listed
 from planloom.state.messages import transcript, with_addition
 from planloom.state.reflexion import ReflexionState, Trial, calls_of
 from planloom.state.structured import as_written, json_instruction
@@ -36,7 +37,7 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     trial: Trial = {
         "answer": report.answer,
         "ns": report.ns,
-        "trace": transcript(report.messages)[-_FIRST_RELEASES_TRACE if run.replays_first_release else 0 :],
+        "trace": _trace(run, report),
         "calls": [vars(call) for call in report.calls],
     }
     if report.source is not None:
@@ -51,6 +52,16 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     if report.status in ("budget", "stalled") or report.answer is None:
         trial["fault"] = f"The attempt stopped early ({report.status}: {report.reason})."
     return {"trial": trial}
+
+
+def _trace(run: PatternRun, report: Report) -> str:
+    said = transcript(report.messages)
+    if run.replays_first_release:
+        return said[-_FIRST_RELEASES_TRACE:]
+    if not report.calls or calls_in(report.messages):
+        return said
+    # A plan, a search or a team keeps its calls out of its messages.
+    return f"Tool calls:\n{listed(report.calls, len(report.calls) * run.longest_result)}\n{said}"
 
 
 def best_so_far(state: ReflexionState) -> object:

@@ -20,11 +20,20 @@ from planloom.state.structured import schema_of
 from planloom.state.tree import ROOT, Finding, Tree, TreeState, path
 
 _REFUTED_SHOWN = 5
-# At the start of a line, "Answer:" in any dress; anywhere, "the final answer is".
+# "Answer:" in any dress, where a line, a sentence or a conclusion starts; "the final answer is" anywhere.
 _FINAL = re.compile(
-    r"(?:^(?:[\W_]|\d+[.)]|step \d+|so\b|thus\b|therefore\b)*(?:(?:the|my) )?(?:answer|final(?: solution)?)"
-    r"|\bfinal[ _]answer)[*_ ]*(?:is\b[*_ ]*:?|[:\uff1a=]|[-\u2013\u2014]\s|\n)(?:[*_]+(?=\s))?",
+    r"(?:(?:(?:^|(?<=[.!] ))(?:[\W_]|\d+[.)]|step \d+)*+|\b(?:so|thus|therefore|hence),? )"
+    r"(?:(?:the|my) )?(?:(?:correct )?answer|final(?: solution| result)?)"
+    r"|(?<!find the )(?<!get the )(?<!for the )\bfinal[ _-]?answer)"
+    r"[*_ ]*(?:is\b[*_ ]*:?|[:\uff1a=]|[-\u2013\u2014]\s|\n|(?<= )(?=[-$]?\d\S*$))(?:[*_]+(?=\s))?",
     re.IGNORECASE | re.MULTILINE,
+)
+_ENCLOSED = re.compile(
+    r"(?:\\boxed\{(.+)\}|<answer>((?s:.+))</answer>|^#### *([-$]?\d\S*))[$.\s]*\Z", re.MULTILINE
+)
+# "The answer is not 12" is a step towards one.
+_STILL_OPEN = re.compile(
+    r"(?:not|either|obtained|found|given by|somewhere|at (?:least|most))\s", re.IGNORECASE
 )
 
 
@@ -112,10 +121,19 @@ async def _sample_action(
 def _thought(run: PatternRun, text: str) -> dict[str, Any]:
     if (text := text.strip()).lower().startswith("answer:"):
         return {"text": text[7:].strip(), "final": True}
-    marks = [] if run.replays_first_release else list(_FINAL.finditer(text))
-    if not (marks and (answer := text[marks[-1].end() :].strip())):
-        return {"text": text}
-    return {"text": answer.removesuffix("**") if answer.count("**") == 1 else answer, "final": True}
+    answer = "" if run.replays_first_release else _answer_in(text)
+    return {"text": answer, "final": True} if answer else {"text": text}
+
+
+def _answer_in(text: str) -> str:
+    if enclosed := _ENCLOSED.search(text):
+        return "".join(enclosed.groups("")).strip()
+    if not (marks := list(_FINAL.finditer(text))):
+        return ""
+    answer = text[marks[-1].end() :].strip()
+    if marks[-1][0].rstrip().lower().endswith("is") and _STILL_OPEN.match(answer):
+        return ""
+    return answer.removesuffix("**") if answer.count("**") == 1 else answer
 
 
 async def reflect(run: PatternRun, state: TreeState) -> Update:
