@@ -85,6 +85,7 @@ def _measure(table, engine, urls, rounds):
         for name, address in PAGES.items():
             path = address.format(middle=time.time() - _DAYS * 86400 / 2)
             webs = limited if "approver" in name else operators
+            assert all(("Nothing matches" in web.get(path).text) == ("never" in name) for web in webs), name
             # The first ten are left out, by when Postgres has settled on a plan.
             turns = [[_milliseconds(web, path) for web in webs] for _ in range(10 + 7 * rounds)][10:]
             few, many = map(statistics.median, zip(*turns, strict=True))
