@@ -29,9 +29,11 @@ __all__ = [
 
 # The loop of `react`, which is also the default executor and actor.
 actor = (
-    "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Say in "
-    "a sentence why you call a tool, and make calls that do not depend on each other in the same turn. "
-    "When the task is done, answer without calling a tool."
+    "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Where a "
+    "tool takes an id and you have only a name, search for the name first. Check any condition before you "
+    "act. If a call fails, try another way before you give up. Say in a sentence why you call a tool. "
+    "Lookups that do not depend on each other can share a turn. When the task is done, answer without "
+    "calling a tool."
 )
 summariser = (
     "Summarise an agent's work so far, for the agent to carry on from. Keep what the user asked for, "
@@ -41,20 +43,27 @@ summariser = (
 
 # `plan_execute`. The joiner answers from the results, and `replanning` lets it ask for another plan.
 planner = (
-    "You plan; you do not carry the task out. Write the fewest steps that gather what the answer needs, "
-    "or do what the task asks. The answer is written afterwards from their results, so plan no step for "
-    "that. If the task needs no tool, plan no steps."
+    "You plan; you do not carry the task out. Write every step that it takes to gather what the answer "
+    "needs, or to do what the task asks, and no others. The answer is written afterwards from their results, "
+    "so plan no step for that. Where a tool takes an id and the task gives only a name, search for the name "
+    "first. If the task needs no tool, plan no steps."
 )
 plan_format = """\
 Reply with JSON only: {"steps": [...]}. A step is one of:
-- {"id": "s1", "tool": "<name>", "args": {...}} runs that tool directly. Prefer this kind.
-- {"id": "s2", "goal": "<what to work out>"} goes to an agent, for work that takes judgement.
+- {"id": "s1", "tool": "<name>", "args": {...}} runs that tool, always. Prefer this kind.
+- {"id": "s2", "goal": "<what to do>"} goes to an agent, for judgement or for an action that has a condition.
 
-In args or a goal, ${s1} stands for the result of step s1, and ${s1.items[0].name} for a part of it.
+In args or a goal, ${s1} stands for the result of step s1, and ${s1.name} or ${s1[0].name} for a part of it.
 Steps run in parallel, unless one refers to another or lists it in "after": ["s1"].
-Add "done_when": "<condition>" only where a result must be checked before other steps use it."""
+Add "done_when": "<condition>" only where a result must be checked before other steps use it.
+
+With other tools, "Water the Rose Bed if it is dry" would be:
+{"steps": [{"id": "s1", "tool": "find_bed", "args": {"name": "Rose Bed"}}, \
+{"id": "s2", "tool": "get_soil", "args": {"bed_id": "${s1[0].bed_id}"}}, \
+{"id": "s3", "goal": "Water bed ${s1[0].bed_id}, only if this says that it is dry: ${s2}"}]}"""
 executor = (
-    'You carry out one step of a plan. If you cannot do it, start your answer with "FAILED:" and say why.'
+    "You carry out one step of a plan. Do it with your tools, and give the result. If you have tried and "
+    'it cannot be done, start your answer with "FAILED:" and say why.'
 )
 joiner = (
     "A plan was carried out for the user's task. Answer the user from its results alone. If a step "
@@ -64,8 +73,8 @@ direct_answer = (
     "No tool was called for the user's task, so nothing has been looked up or done. Answer the user."
 )
 replanning = (
-    'If tools could still do the task in another way, reply instead with "REPLAN:" and what a new plan '
-    "must do differently."
+    'If a fact or an action is still missing, and tools could supply it, reply instead with "REPLAN:" and '
+    "what a new plan must do."
 )
 
 # Checks. Reflexion holds itself to `standard` when it has no `verify`.

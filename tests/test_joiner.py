@@ -1,12 +1,13 @@
 """A plan notices when a step came to nothing."""
 
+import json
 import threading
-from typing import NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
 from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from planloom import Budget, Inbox, Verdict, plan_execute, react
 from planloom.testing import ScriptedModel, call
@@ -254,8 +255,25 @@ def test_the_planner_sees_what_each_tool_returns():
     plan_execute(model := ScriptedModel([plan(), "Hi."]), [orders, stock, odd, echo]).run("Hi.")
 
     listed = model.calls[0].messages[0].text
-    assert '"title": {"type": "string"}, "total_cents": {"type": "integer"}' in listed
-    assert (listed.count("returns:"), '"additionalProperties": {"type": "integer"}' in listed) == (2, True)
+    assert 'returns: [{"title": string, "total_cents": integer}]' in listed
+    assert (listed.count("returns:"), 'additionalProperties: {"type": "integer"}' in listed) == (2, True)
+
+
+def test_the_planner_sees_arguments_as_it_must_write_them_with_all_their_rules():
+    class Folder(BaseModel):
+        name: Annotated[str, Field(description="Short.", max_length=9)]
+        inside: list["Folder"] = []
+
+    def make(folder: Folder, mode: Literal["a", 1] | None = None) -> dict[str, Folder]: ...
+
+    plan_execute(model := ScriptedModel([plan(), "Hi."]), [make]).run("Hi.")
+
+    args, returns = model.calls[0].messages[0].text.splitlines()[-2:]
+    assert args == (
+        '  args: {"folder": Folder = {"name": string (Short.; maxLength: 9), '
+        '"inside": [Folder] (optional; default: [])}, "mode": "a" | 1 | null (optional; default: null)}'
+    )
+    assert json.loads(returns.removeprefix("  returns: "))["$defs"].keys() == {"Folder"}
 
 
 class Line(TypedDict):
@@ -270,7 +288,7 @@ def test_that_includes_a_typed_dict_and_an_agents_answer():
     plan_execute(model := ScriptedModel([plan(), "Hi."]), [lines, counter]).run("Hi.")
 
     listed = model.calls[0].messages[0].text
-    assert all(part in listed for part in ('"required": ["sku"]', '"answer": {"type": "integer"}'))
+    assert all(part in listed for part in ('{"sku": string,', '"answer": integer'))
 
 
 def test_a_failed_check_goes_back_to_the_joiner_which_may_replan():

@@ -29,9 +29,7 @@ class Loan(TypedDict):
 
 
 class Refusal(TypedDict):
-    """Returned, not raised: an exception would end a run of LangChain's agent."""
-
-    error: str
+    error: str  # returned, not raised: an exception would end a run of LangChain's agent
 
 
 Write = tuple[str, str, str | int]  # the tool, and its two arguments

@@ -71,14 +71,18 @@ def alternatives(schema: object, root: Schema, followed: tuple[str, ...] = ()) -
         return
     parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
     if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
-        target: object = root
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, dict) else None
-        parts, followed = [*parts, target], (*followed, reference)
+        parts, followed = [*parts, referred_to(reference, root)], (*followed, reference)
     if "type" in schema or not parts:
         yield schema
     for part in parts:
         yield from alternatives(part, root, followed)
+
+
+def referred_to(reference: str, root: Schema) -> object:
+    target: object = root
+    for key in reference.split("/")[1:]:
+        target = target.get(key) if isinstance(target, dict) else None
+    return target
 
 
 def schema_of_key(schema: Schema, key: str) -> object:

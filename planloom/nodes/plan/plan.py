@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from planloom.authoring import PatternRun, Prompt, Update
 from planloom.nodes.conversation import condense, so_far
+from planloom.nodes.plan.outline import outline
 from planloom.nodes.plan.progress import calls_of, partial_answer, report, this_round, what_went_wrong
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text, shorten
@@ -81,11 +82,11 @@ async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
     if not (run.has_role("planner") or state["faults"]) and (offered := plan_in(objection)):
         return offered  # the joiner has written the new plan itself
     shown = run.shown_tools([tool.name for tool in await run.find_tools(run.task, FOUND_FOR_PLANNER)])
-    tools = []
+    tools, drawn = [], as_text if run.replays_first_release else outline
     for tool in shown:
         returned = None if run.replays_first_release else run.result_schema(tool)
-        returns = f"\n  returns: {as_text(returned)}" if returned else ""
-        tools.append(f"{tool.name}: {tool.description}\n  args: {as_text(tool.parameters.schema)}{returns}")
+        returns = f"\n  returns: {outline(returned)}" if returned else ""
+        tools.append(f"{tool.name}: {tool.description}\n  args: {drawn(tool.parameters.schema)}{returns}")
     system = [
         run.prompt,
         run.instructions("planner", "plan_format"),
