@@ -28,6 +28,17 @@ _DAY = {"postgres": "floor({} / 86400)", "sqlite": "CAST({} / 86400 AS INTEGER)"
 _NOTE_TOOL = """INSERT INTO planloom_run_tools SELECT {row}.name, r.created_at, r.seq, r.thread_id
     FROM planloom_runs r {tables} WHERE r.thread_id = {row}.thread_id AND r.id = {row}.run_id
     ON CONFLICT DO NOTHING"""
+# A search works without these, by reading rows, so a server or a role that lacks pg_trgm is no error.
+_INDEX_WORDS = f"""DO $$ DECLARE trigrams TEXT; searched TEXT; BEGIN
+    CREATE EXTENSION IF NOT EXISTS pg_trgm;
+    SELECT extnamespace::regnamespace || '.gin_trgm_ops' INTO trigrams
+    FROM pg_extension WHERE extname = 'pg_trgm';
+    FOREACH searched IN ARRAY ARRAY{list(_FILTERED_BY)} LOOP
+        EXECUTE 'CREATE INDEX ' || searched || '_searched ON ' || searched
+            || ' USING gin (words ' || trigrams || ') WITH (gin_pending_list_limit = 256)';
+    END LOOP;
+    EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR undefined_file OR unique_violation
+    THEN NULL; END $$"""
 _ROWS_AT_ONCE = 500
 
 
@@ -35,6 +46,8 @@ def build(sql: Sql, dialect: Dialect) -> None:
     _fill_columns(sql)
     for statement in (*_indexes(), *_totals(dialect), *_tools(dialect)):
         sql(statement)
+    if dialect == "postgres":
+        sql(_INDEX_WORDS)
 
 
 def _indexes() -> Iterator[str]:

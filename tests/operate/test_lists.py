@@ -3,9 +3,11 @@
 import gzip
 import itertools
 import re
+import uuid
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
+import psycopg
 import pytest
 
 from planloom import Budget, Inbox, Threads, react
@@ -271,3 +273,16 @@ def test_rows_of_the_first_release_are_listed_found_and_totalled(db, monkeypatch
     shares = totals.since(connect(db), ALL_THREADS, date(2020, 1, 1))
     total = sum((share.totals for share in shares), totals.Totals())
     assert (total.runs, total.tokens) == (len(started), sum(run.usage.tokens for run in started))
+
+
+@pytest.mark.parametrize(("rights", "indexes"), [("CREATE", 2), ("CONNECT", 0)])
+def test_a_search_has_an_index_if_the_role_may_add_pg_trgm_and_works_either_way(server_url, rights, indexes):
+    role = f"clerk_{uuid.uuid4().hex}"
+    with new_database(server_url) as url, psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE {role}; GRANT ALL ON SCHEMA public TO {role}")
+        admin.execute(f"GRANT {rights} ON DATABASE {admin.info.dbname} TO {role}")
+        fill(db := f"{url}?options=-c%20role%3D{role}", 3)
+
+        with client(db) as web:
+            assert [run["thread_id"] for run in web.get("/api/runs?q=a0001").json()] == ["t1"]
+        assert admin.execute("SELECT FROM pg_indexes WHERE indexname LIKE '%searched'").rowcount == indexes
