@@ -1,10 +1,14 @@
 """JSON Schema, as people write it."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial, reduce
 from itertools import islice
 from typing import Any, TypeAlias
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError, validators
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -25,6 +29,7 @@ _SPELLINGS = {
 _ONE_SCHEMA = ("items", "additionalProperties", "not")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SCHEMA_MAPS = ("properties", "$defs", "definitions")
+_KEYWORDS: dict[str, Any] = Draft202012Validator.VALIDATORS
 
 
 def standard(schema: Any) -> Any:
@@ -51,8 +56,47 @@ def standard(schema: Any) -> Any:
     return schema
 
 
+def _pattern(validator: object, pattern: str, value: object, schema: Schema) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not _matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """Pydantic's engine reads much that Python's cannot, such as `\\p{L}`. The rest is left to the tool."""
+    with suppress(re.error):
+        return bool(re.search(pattern, text))
+    with suppress(SchemaError):
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python(text)
+    return True
+
+
+def _items(validator: object, items: object, value: object, schema: Schema) -> Iterator[ValidationError]:
+    first, rest = item_schemas(schema)
+    if isinstance(items, list):
+        yield from _KEYWORDS["prefixItems"](validator, first, value, schema)
+    yield from _KEYWORDS["items"](validator, rest, value, {"prefixItems": first})
+
+
+def _exclusive(
+    keyword: str, validator: object, limit: object, value: object, schema: Schema
+) -> Iterator[ValidationError]:
+    """In draft 4 and OpenAPI 3.0 it is a flag on `minimum` or `maximum`."""
+    if isinstance(limit, bool):
+        limit = schema.get(keyword.removeprefix("exclusive").lower()) if limit else None
+    if limit is not None:
+        yield from _KEYWORDS[keyword](validator, limit, value, schema)
+
+
+# It also takes the spellings of earlier drafts, which MCP servers and OpenAPI documents still use.
+Validator = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    {"pattern": _pattern, "items": _items}
+    | {keyword: partial(_exclusive, keyword) for keyword in ("exclusiveMinimum", "exclusiveMaximum")},
+)
+
+
 def schema_faults(schema: dict[str, Any], value: Any) -> list[str]:
-    validator = Draft202012Validator(schema, registry=Registry())  # an empty registry fetches no $ref
+    validator = Validator(schema, registry=Registry())  # an empty registry fetches no $ref
     try:
         errors = list(islice(validator.iter_errors(value), 10))
     except Unresolvable as error:
@@ -69,6 +113,10 @@ def alternatives(schema: object, root: Schema, followed: tuple[str, ...] = ()) -
     if not isinstance(schema, dict):
         yield from [{}] if schema else []
         return
+    joined = [list(alternatives(part, root, followed)) for part in schema.get("allOf", ())]
+    if joined and all(len(options) == 1 for options in joined):
+        own = {key: value for key, value in schema.items() if key != "allOf"}
+        schema = reduce(_both, [*(options[0] for options in joined), own])
     parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
     if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
         parts, followed = [*parts, referred_to(reference, root)], (*followed, reference)
@@ -85,10 +133,30 @@ def referred_to(reference: str, root: Schema) -> object:
     return target
 
 
+def _both(one: Schema, other: Schema) -> Schema:
+    """Two parts of an `allOf`, as one."""
+    both = one | other
+    if "properties" in one and "properties" in other:
+        both["properties"] = one["properties"] | {
+            name: {"allOf": [one["properties"][name], part]} if name in one["properties"] else part
+            for name, part in other["properties"].items()
+        }
+    if "required" in one and "required" in other:
+        both["required"] = list(dict.fromkeys([*one["required"], *other["required"]]))
+    return both
+
+
 def schema_of_key(schema: Schema, key: str) -> object:
     return schema.get("properties", {}).get(key, schema.get("additionalProperties", True))
 
 
+def item_schemas(schema: Schema) -> tuple[list[object], object]:
+    """Those of a list's first items, and that of the rest. Up to draft 7, a tuple's were under `items`."""
+    if isinstance(items := schema.get("items", True), list):
+        return items, schema.get("additionalItems", True)
+    return schema.get("prefixItems", []), items
+
+
 def schema_of_index(schema: Schema, index: int) -> object:
-    first = schema.get("prefixItems", ())
-    return first[index] if index < len(first) else schema.get("items", True)
+    first, rest = item_schemas(schema)
+    return first[index] if index < len(first) else rest

@@ -1,5 +1,6 @@
 """A pydantic model's schema for people, with what the one for models leaves out."""
 
+import math
 from typing import Any
 
 from pydantic import BaseModel
@@ -16,6 +17,10 @@ class _Exact(GenerateJsonSchema):
         """Pydantic's is any number or any text."""
         limits = {name: str(limit) for name, limit in schema.items() if name in _DECIMAL_LIMITS}
         return {"type": ["string", "number"], "decimal": limits}
+
+    def encode_default(self, dft: Any) -> Any:
+        """JSON has no infinity, and pydantic would show it as null."""
+        return str(dft) if isinstance(dft, float) and not math.isfinite(dft) else super().encode_default(dft)
 
     def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
         """Any other factory may make something else when the tool runs."""

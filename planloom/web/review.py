@@ -37,7 +37,8 @@ class Review:
     def __post_init__(self) -> None:
         schema = self.stored.terms.answer_schema
         if "answer" in self.stored.allowed and schema and schema != {"type": "string"}:
-            self.answer = Control.empty(schema)
+            refused = self.stored.refused_answer
+            self.answer = Control.of(schema, refused.value) if refused else Control.empty(schema)
 
     @property
     def schema(self) -> Schema:

@@ -1,6 +1,5 @@
 """The commands, pages and API, with users' own agents and graphs."""
 
-import html
 import json
 import re
 
@@ -15,6 +14,7 @@ from planloom.storage import approvers
 from planloom.storage.connect import connect
 from tests.operate import own_graphs
 from tests.operate.test_web import hidden, mounted, sign_in
+from tests.support.forms import Tab, value_of
 from tests.tutorials.graphs import example, task
 
 SUBJECT = json.dumps(task("sign_off"))
@@ -149,18 +149,28 @@ def test_every_page_opens_for_every_example_waiting_or_finished(web, sqlite):
     assert "41 bottles." in web.get("/run?thread=tool_loop").text
 
 
-def test_a_refused_answer_stays_in_its_box(web, sqlite):
-    agent = example("sign_off", db=sqlite)
-    path = f"/requests/{agent.run(task('sign_off'), thread_id='t').pending[0].id}"
-    form = hidden(web.get(path)) | {"type": "answer", "as": "JSON"}
-    for typed, says in (('{"accepted": </textarea>', "not JSON"), ('{"accepted": 3}', "was refused")):
-        page = web.post(path, data=form | {"value": typed})
+def test_a_refused_answer_stays_in_its_box(sqlite):
+    agent, typed = own_graphs.asks(sqlite), '{"accepted": </textarea>'
+    tab = Tab(sqlite).open(f"/requests/{agent.run({}, thread_id='t').pending[0].id}")
 
-        assert (page.status_code, says in page.text) == (422, True)
-        assert html.unescape(re.search(r'name="value".*?>\n(.*?)</textarea>', page.text)[1]) == typed
+    tab.press("Send", value=typed, **{"as": "JSON"})
 
-    done = web.post(path, data=form | {"value": '{"accepted": true}'}, follow_redirects=True)
-    assert ("Your answer is recorded" in done.text, agent.resume("t").status) == (True, "completed")
+    assert (tab.response.status_code, "not JSON" in tab.text) == (422, True)
+    assert value_of(tab.page.find(attrs={"name": "value"})) == typed
+    assert "Your answer is recorded" in tab.press("Send", value='{"accepted": true}').text
+    assert agent.resume("t").state["said"] == {"accepted": True}
+
+
+def test_a_refused_answer_stays_in_its_form(sqlite):
+    agent, typed = example("sign_off", db=sqlite), "Say </textarea>\nsorry."
+    tab = Tab(sqlite).open(f"/requests/{agent.run(task('sign_off'), thread_id='t').pending[0].id}")
+
+    tab.type(typed, "change").press("Send")
+
+    assert (tab.response.status_code, tab.faults) == (422, ["accepted: Choose a value."])
+    assert value_of(tab.control("change").textarea) == typed
+    assert "Your answer is recorded" in tab.type("false", "accepted").press("Send").text
+    assert agent.resume("t").state["change"] == typed
 
 
 @pytest.mark.parametrize(("form_of_it", "value"), [("text", "42"), ("JSON", 42)])

@@ -1,6 +1,7 @@
 """What is wrong with a person's edit, field by field. It is found without the tool's code."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +20,7 @@ from referencing.exceptions import Unresolvable
 from planloom.plumbing.data import choices, shorten
 from planloom.state.plan import plan_faults, read_steps
 from planloom.state.references import references
-from planloom.state.schemas import Schema
+from planloom.state.schemas import Schema, Validator
 
 Place: TypeAlias = tuple[str | int, ...]
 
@@ -34,6 +35,7 @@ _FORMATS: dict[str, object] = {
     "ipv6": IPv6Address,
     **dict.fromkeys(["uuid", "uuid4"], UUID),
 }
+_MOMENTS = {"date": "2026-01-31", "date-time": "2026-01-31T09:30:00Z"}
 
 
 class Fault(NamedTuple):
@@ -138,7 +140,12 @@ def _refusals(kind: Any, value: object) -> Iterator[ValidationError]:
 
 
 def _format(validator: object, name: str, value: object, schema: Schema) -> Iterator[ValidationError]:
-    if isinstance(value, str) and name in _FORMATS:
+    if not isinstance(value, str):
+        return
+    if name in _MOMENTS and re.fullmatch(r"[\s+-]*[\d_.]+(e[+-]?\d+)?\s*", value, re.IGNORECASE):
+        # Pydantic would read 2025, or 20250131, as seconds since 1970.
+        yield ValidationError(f"{value!r} is only a number. Write it as {_MOMENTS[name]}")
+    elif name in _FORMATS:
         yield from _refusals(_FORMATS[name], value)
 
 
@@ -153,4 +160,4 @@ def _decimal(
     yield from _refusals(Annotated[Decimal, pydantic.Field(**read)], value)
 
 
-_Validator = validators.extend(Draft202012Validator, {"format": _format, "decimal": _decimal})  # type: ignore[no-untyped-call]
+_Validator = validators.extend(Validator, {"format": _format, "decimal": _decimal})  # type: ignore[no-untyped-call]

@@ -8,8 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from planloom.errors import AlreadyDecidedError, DecisionError
 from planloom.plumbing.data import explain, plain, shorten
-from planloom.runtime.approvals.edits import Fault, argument_faults, step_faults
-from planloom.state.schemas import schema_faults
+from planloom.runtime.approvals.edits import Fault, argument_faults, step_faults, value_faults
 
 RequestType: TypeAlias = Literal["tool_approval", "plan_review", "question", "unknown_outcome", "interrupt"]
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond", "answer"]
@@ -134,6 +133,7 @@ class StoredRequest(BaseModel):
     approvals: list[str] = []
     edit: Decision | None = None
     refused_edit: Decision | None = None  # by the tool itself, and kept for its maker to mend
+    refused_answer: Decision | None = None  # likewise, by the graph
     decision: Decision | None = None
     settled_at: datetime | None = None
     closed_because: str = ""
@@ -208,8 +208,9 @@ class StoredRequest(BaseModel):
 
     def check_answer(self, decision: Decision) -> None:
         schema = self.terms.answer_schema if decision.type == "answer" and self.status == "pending" else None
-        if schema and (faults := schema_faults(schema, decision.value)):
-            raise DecisionError(f"The answer was refused, and the request is still open: {'; '.join(faults)}")
+        if schema and (faults := value_faults(schema, decision.value)):
+            said = "; ".join(map(str, faults[:10]))
+            raise DecisionError(f"The answer was refused, and the request is still open: {said}")
 
     def expire(self) -> None:
         message = "Nobody decided before the request expired."
@@ -225,6 +226,8 @@ class StoredRequest(BaseModel):
             self.request = self.request.model_copy(update={"warnings": [*self.request.warnings, warning]})
         if self.edit:  # the arguments are the model's again
             self.version, self.refused_edit = self.version + 1, self.edit if warning else None
+        is_an_answer = self.decision is not None and self.decision.type == "answer"
+        self.refused_answer = self.decision if warning and is_an_answer else None
         self.status, self.approvals, self.announced = "pending", [], False
         self.decision_announced = False
         self.edit = self.decision = self.settled_at = None

@@ -86,7 +86,7 @@ class Control:
         if not self.parent:
             return False
         if isinstance(step := self.place[-1], int):
-            return step >= len(self.parent.shape.schema.get("prefixItems", ()))
+            return step >= self.parent.shape.fixed_length
         return step not in self.parent.shape.required
 
     @property
@@ -95,6 +95,15 @@ class Control:
         if not self.parent or self.parent.shape.schema.get("additionalProperties") is not False:
             return False
         return self.draft.key not in self.parent.shape.keys and not self.parent.shape.takes_other_keys
+
+    @property
+    def may_be_the_default(self) -> bool:
+        """Models write null for "left out", so an MCP server is not sent one that its schema refuses."""
+        return (
+            self.draft.kind == "null"
+            and self.draft.shape is None
+            and any(d is not None for d in self.slot.default)
+        )
 
     @property
     def can_grow(self) -> bool:

@@ -88,7 +88,7 @@ def blank(slot: Slot, number: int | None = None) -> Draft:
     if shape.kind == "choice" and len(shape.options) == 1:
         draft.text = json.dumps(shape.options[0])
     elif shape.kind == "list":
-        draft.parts = [_blank_part(shape.slot(n)) for n in range(len(shape.schema.get("prefixItems", ())))]
+        draft.parts = [_blank_part(shape.slot(n)) for n in range(shape.fixed_length)]
     elif shape.kind == "object":
         for key in dict.fromkeys([*shape.keys, *shape.required]):
             is_needed = key in shape.required or shape.slot(key).constant

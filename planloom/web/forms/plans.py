@@ -33,18 +33,36 @@ def plan_schema(terms: DecisionRules) -> Schema:
 
 
 def _step(tool: str, schema: Schema) -> Schema:
-    args = {**schema, "$id": tool}  # its references point into itself
-    if "properties" in schema:
-        args["properties"] = {name: _or_a_reference(part) for name, part in schema["properties"].items()}
+    args = {**_with_references(schema), "$id": tool}  # its `$ref`s point into itself
     properties: Schema = {"id": _ID, "tool": {"const": tool}, "args": args, "goal": _GOAL, **_ORDER}
     required = ["id", "tool", *["args"] * bool(schema.get("required"))]
     return {"type": "object", "title": tool, "properties": properties, "required": required}
 
 
+def _with_references(schema: Schema) -> Schema:
+    """Each value inside it, however deep, may be an earlier step's result."""
+
+    def inside(part: object) -> object:
+        return _with_references(part) if isinstance(part, dict) else part
+
+    made = dict(schema)
+    for key, held in schema.items():
+        if key == "properties":
+            made[key] = {name: _or_a_reference(part) for name, part in held.items()}
+        elif key in ("items", "prefixItems", "additionalProperties"):
+            made[key] = [*map(_or_a_reference, held)] if isinstance(held, list) else _or_a_reference(held)
+        elif key in ("$defs", "definitions"):
+            made[key] = {name: inside(part) for name, part in held.items()}
+        elif key in ("anyOf", "oneOf", "allOf"):
+            made[key] = [*map(inside, held)]
+    return made
+
+
 def _or_a_reference(schema: object) -> object:
-    if not isinstance(schema, dict) or (
-        schema.get("type") == "string" and not {"enum", "format"} & schema.keys()
-    ):
+    if not (isinstance(schema, dict) and schema) or "const" in schema:
+        return schema
+    if schema.get("type") == "string" and not {"enum", "format"} & schema.keys():
         return schema
     notes = {key: schema[key] for key in ("default", "description") if key in schema}
-    return {**notes, "anyOf": [{**schema, "title": ""}, _REFERENCE]}  # its title is only the argument's name
+    own = {**_with_references(schema), "title": ""}  # its title is only the argument's name
+    return {**notes, "anyOf": [own, _REFERENCE]}

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import JsonValue
 
-from planloom.state.schemas import Schema, alternatives, schema_of_index, schema_of_key
+from planloom.state.schemas import Schema, alternatives, item_schemas, schema_of_index, schema_of_key
 
 Kind: TypeAlias = Literal["text", "number", "decimal", "choice", "null", "list", "object"]
 
@@ -59,6 +59,11 @@ class Shape:
         return list(self.schema.get("required", ()))
 
     @property
+    def fixed_length(self) -> int:
+        """Of a tuple."""
+        return len(item_schemas(self.schema)[0])
+
+    @property
     def takes_other_keys(self) -> bool:
         others = self.schema.get("additionalProperties", "properties" not in self.schema)
         return others is not False or "patternProperties" in self.schema
@@ -100,6 +105,12 @@ class Slot:
     @cached_property
     def shapes(self) -> list[Shape]:
         found = [shape for each in alternatives(self.schema, self.root) for shape in self._shapes_of(each)]
+        if (
+            self.schema.get("type") == "string"
+            and len(found) > 1
+            and all(s.kind == "choice" for s in found[1:])
+        ):
+            del found[0]  # a `oneOf` of constants, as MCP spells a choice with titles
         if len(found) > 1 and all(shape.kind in ("choice", "null") for shape in found):
             options = [option for s in found for option in (s.options if s.kind == "choice" else [None])]
             return [Shape("choice", {"enum": options}, self.root)]
@@ -112,7 +123,9 @@ class Slot:
     @property
     def default(self) -> list[JsonValue]:
         """In a list, since it may be null."""
-        return [self.schema["default"]] if "default" in self.schema else []
+        options = list(alternatives(self.schema, self.root))
+        stated = [self.schema, *options] if len(options) == 1 else [self.schema]  # perhaps behind a `$ref`
+        return [schema["default"] for schema in stated if "default" in schema][:1]
 
     @property
     def constant(self) -> list[JsonValue]:
