@@ -142,6 +142,16 @@ def test_a_node_that_fails_is_named_and_holds_its_calls(db):
     assert spans(db, "node")[0].text == "KeyError: 'name'"
 
 
+def test_a_subgraph_is_one_node_that_holds_its_own(sqlite):
+    model = ScriptedModel(["Hello."])
+    inner = StateGraph(MessagesState).add_node("greet", lambda state: {"messages": model.invoke("Hi.")})
+    outer = StateGraph(MessagesState).add_node("door", inner.add_edge(START, "greet").compile())
+
+    from_graph(outer.add_edge(START, "door"), db=sqlite).run("Hi.", thread_id="t")
+
+    assert told(sqlite) == ["user", "node door", "  node greet", "    model model"]
+
+
 def test_an_agent_with_its_own_checkpointer_has_a_timeline(sqlite):
     react(one_call_model("echo", value=1), [echo], db=sqlite, checkpointer=InMemorySaver()).run(
         "Hi.", thread_id="t"

@@ -112,6 +112,9 @@ class Nest:
             span.input_tokens += child.input_tokens
             span.output_tokens += child.output_tokens
             span.usd += child.usd
+        match span.kind, span.children:
+            case "node", [Span(kind="node") as only] if only in self._paths and only.title == span.title:
+                span.children = only.children  # the node is a subgraph, which is not named twice
         if span.children and span.kind != "request":
             _cover_children(span)
         if span in self._paths:
