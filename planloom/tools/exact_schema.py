@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
@@ -17,6 +17,20 @@ class _Exact(GenerateJsonSchema):
         """Pydantic's is any number or any text."""
         limits = {name: str(limit) for name, limit in schema.items() if name in _DECIMAL_LIMITS}
         return {"type": ["string", "number"], "decimal": limits}
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        """A field may be read under more names than the one that pydantic lists."""
+        made, model = super().model_schema(schema), schema["cls"]
+        config, properties = model.model_config, made.get("properties", {})
+        for name, field in model.model_fields.items():
+            alias = field.validation_alias
+            aliases = alias.choices if isinstance(alias, AliasChoices) else [alias]
+            names = [each for each in aliases if isinstance(each, str)]
+            if config.get("populate_by_name") or config.get("validate_by_name"):
+                names.append(name)
+            if len(names) > 1 and names[0] in properties:
+                properties[names[0]]["other_names"] = names[1:]
+        return made
 
     def encode_default(self, dft: Any) -> Any:
         """JSON has no infinity, and pydantic would show it as null."""

@@ -9,7 +9,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import StructuredTool
 from langchain_core.tools import tool as langchain_tool
 from langgraph.types import interrupt
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from planloom import Inbox, create_agent, current_run, plan_execute, react, tool
 from planloom.errors import DecisionError
@@ -96,6 +96,28 @@ def test_a_functions_pattern_time_and_endless_default(sqlite):
 
     name, at = tab.press("Review the changes").faults
     assert ("does not match" in name, "only a number" in at) == (True, True)
+
+
+class Letter(BaseModel, populate_by_name=True):
+    sender: str = Field("head office", alias="from")
+    copies: int = Field(1, validation_alias=AliasChoices("copies", "count"))
+
+
+def test_a_field_given_under_another_of_its_names_is_shown_in_place_of_its_default(sqlite):
+    got, given = [], {"sender": "me", "count": 50}
+
+    def post(letter: Letter):
+        """Post it."""
+        got.append(letter.model_dump())
+
+    agent, path = opened(sqlite, post, letter=given)
+    tab = Tab(sqlite).open(path)
+    assert (tab.shown, "not read" in tab.text) == ({"letter": given}, False)
+
+    tab.open(f"{path}?edit=1").type("5", "letter", "count")
+    tab.press("Review the changes").press("Approve with these changes")
+
+    assert (agent.resume("t").status, got) == ("completed", [{"sender": "me", "copies": 5}])
 
 
 def test_a_description_that_quotes_the_old_arguments_is_not_what_will_happen(sqlite):

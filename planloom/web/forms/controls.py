@@ -94,7 +94,8 @@ class Control:
         """Whether the model sent a key that the tool does not read."""
         if not self.parent or self.parent.shape.schema.get("additionalProperties") is not False:
             return False
-        return self.draft.key not in self.parent.shape.keys and not self.parent.shape.takes_other_keys
+        shape = self.parent.shape
+        return self.draft.key not in (*shape.keys, *shape.other_names) and not shape.takes_other_keys
 
     @property
     def may_be_the_default(self) -> bool:

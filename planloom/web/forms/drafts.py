@@ -64,7 +64,8 @@ def draft_of(slot: Slot, value: JsonValue, depth: int = 0) -> Draft:
     elif isinstance(value, list):
         draft.parts = [draft_of(shape.slot(n), item, depth + 1) for n, item in enumerate(value)]
     elif isinstance(value, dict):
-        for key in dict.fromkeys([*shape.keys, *shape.required, *value]):
+        renamed = {key: name for name, key in shape.other_names.items() if name in value and key not in value}
+        for key in dict.fromkeys(renamed.get(key, key) for key in (*shape.keys, *shape.required, *value)):
             is_given = key in value
             part = (
                 draft_of(shape.slot(key), value[key], depth + 1) if is_given else _absent(shape, key, depth)

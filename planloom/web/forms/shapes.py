@@ -68,11 +68,18 @@ class Shape:
         others = self.schema.get("additionalProperties", "properties" not in self.schema)
         return others is not False or "patternProperties" in self.schema
 
+    @cached_property
+    def other_names(self) -> dict[str, str]:
+        """Each with the key of the field that it fills. It is a keyword of `exact_schema`."""
+        parts = {
+            key: part for key, part in self.schema.get("properties", {}).items() if isinstance(part, dict)
+        }
+        return {name: key for key, part in parts.items() for name in part.get("other_names", ())}
+
     def slot(self, step: str | int) -> "Slot":
-        part = (
-            schema_of_key(self.schema, step) if isinstance(step, str) else schema_of_index(self.schema, step)
-        )
-        return Slot.of(part, self.root)
+        if isinstance(step, int):
+            return Slot.of(schema_of_index(self.schema, step), self.root)
+        return Slot.of(schema_of_key(self.schema, self.other_names.get(step, step)), self.root)
 
     def distance(self, value: JsonValue) -> int | None:
         """How far the value is from this shape. None if its control could not hold the value."""
