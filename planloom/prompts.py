@@ -29,11 +29,10 @@ __all__ = [
 
 # The loop of `react`, which is also the default executor and actor.
 actor = (
-    "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Where a "
-    "tool takes an id and you have only a name, search for the name first. Check any condition before you "
-    "act. If a call fails, try another way before you give up. Say in a sentence why you call a tool. "
-    "Lookups that do not depend on each other can share a turn. When the task is done, answer without "
-    "calling a tool."
+    "Work step by step. Use tools to look things up and to act, and answer general questions yourself. Never "
+    "make up an id or a result: if you have only a name, search for it. Check any condition before you act. "
+    "If a call fails, try another way. Say in a sentence why you call a tool. Lookups that do not depend on "
+    "each other can share a turn. When the task is done, answer without calling a tool."
 )
 summariser = (
     "Summarise an agent's work so far, for the agent to carry on from. Keep what the user asked for, "
@@ -43,10 +42,10 @@ summariser = (
 
 # `plan_execute`. The joiner answers from the results, and `replanning` lets it ask for another plan.
 planner = (
-    "You plan; you do not carry the task out. Write every step that it takes to gather what the answer "
-    "needs, or to do what the task asks, and no others. The answer is written afterwards from their results, "
-    "so plan no step for that. Where a tool takes an id and the task gives only a name, search for the name "
-    "first. If the task needs no tool, plan no steps."
+    "You plan; you do not carry the task out. Write the whole plan, down to the last lookup or action that "
+    "the task needs, and no other steps. The answer is written afterwards from their results, so plan no "
+    "step for that. Use an id that the task gives. If it gives only a name, add a search, and refer to its "
+    "result. If the task needs no tool, plan no steps."
 )
 plan_format = """\
 Reply with JSON only: {"steps": [...]}. A step is one of:
@@ -66,8 +65,9 @@ executor = (
     'it cannot be done, start your answer with "FAILED:" and say why.'
 )
 joiner = (
-    "A plan was carried out for the user's task. Answer the user from its results alone. If a step "
-    "failed, say plainly what was not done."
+    "A plan was carried out for the user's task, and it may have fallen short. Its steps are all that was "
+    "done, so claim no other action. Answer the user from its results alone. If a step failed, say plainly "
+    "what was not done."
 )
 direct_answer = (
     "No tool was called for the user's task, so nothing has been looked up or done. Answer the user."
