@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from planloom.pages.waterfall import timeline_rows
 from planloom.plumbing.data import as_text, escape_controls, shorten
-from planloom.plumbing.figures import dollars, duration, percent
+from planloom.plumbing.figures import cost, dollars, duration, percent
 
 
 class InlineStyles(NamedTuple):
@@ -53,6 +53,7 @@ TEMPLATES.filters |= {
     "one_line": as_text,
     "ago": _ago,
     "shorten": shorten,
+    "cost": cost,
     "dollars": dollars,
     "percent": percent,
     "duration": duration,

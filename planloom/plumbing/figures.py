@@ -12,6 +12,11 @@ def dollars(amount: float) -> str:
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
+def cost(usd: float, tokens: int) -> str:
+    """Tokens that came to nothing are a model's with no known price, which is not to say free."""
+    return "no price" if tokens and not usd else dollars(usd)
+
+
 def percent(share: float, places: int = 0) -> str:
     """Only none is 0% and only all is 100%. A share near either gets more `places`: 99.6%, 0.02%."""
     share = round(share, _NOISE) + 0.0  # the sum drops the sign of -0.0

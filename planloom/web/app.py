@@ -59,7 +59,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         status, message = 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     else:
         status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 503)
-        message = str(error)
+        message = str(error).replace(request.app.state.db.label, "the database")  # not for approvers to know
     if request.url.path.startswith(f"{base(request)}/api/"):
         return JSONResponse({"error": message}, status)
     is_a_decision = request.method == "POST" and "request_id" in request.path_params and status != 400

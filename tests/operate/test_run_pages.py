@@ -24,6 +24,7 @@ from tests.chat.test_wrong_owner import signed_in
 from tests.once.test_first_release import stored  # noqa: F401
 from tests.operate.test_timeline import replanner
 from tests.support.agents import echo, one_call_model, payments
+from tests.support.forms import Tab
 from tests.support.system import wait_for
 
 OWNER = {"tenant": "acme", "user": "ann"}
@@ -278,3 +279,14 @@ def test_a_users_own_plan_and_tree_are_not_taken_for_ours(sqlite):
     page = Operator(sqlite, tenant=EVERYONE).page(Threads(sqlite).runs()[0])
 
     assert (page.status_code, "plan: Plant." in page.text, 'class="plan"' in page.text) == (200, True, False)
+
+
+def test_a_model_with_no_price_is_not_shown_as_free(sqlite):
+    react(ScriptedModel(["Hello."]), db=sqlite).run("Hi.", thread_id="t")
+
+    for path in ("/run?thread=t", "/thread?thread=t", "/overview"):
+        assert "no price" in Tab(sqlite).open(path).text
+
+
+def test_an_error_does_not_say_where_the_database_is(sqlite):
+    assert "There is no thread 't' in the database." in Tab(sqlite).open("/run?thread=t").text
