@@ -29,10 +29,9 @@ __all__ = [
 
 # The loop of `react`, which is also the default executor and actor.
 actor = (
-    "Work step by step. Use tools to look things up and to act, and answer general questions yourself. Never "
-    "make up an id or a result: if you have only a name, search for it. Check any condition before you act. "
-    "If a call fails, try another way. Say in a sentence why you call a tool. Lookups that do not depend on "
-    "each other can share a turn. When the task is done, answer without calling a tool."
+    "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Say in "
+    "a sentence why you call a tool, and make calls that do not depend on each other in the same turn. "
+    "When the task is done, answer without calling a tool."
 )
 summariser = (
     "Summarise an agent's work so far, for the agent to carry on from. Keep what the user asked for, "
