@@ -84,7 +84,7 @@ def test_middleware_gets_the_providers_error_and_each_retry_is_a_step():
 
 @pytest.mark.parametrize("wrapper", [stock.ModelRetryMiddleware(initial_delay=0), Swallowing()])
 def test_no_wrapper_undoes_a_stop(wrapper):
-    model = ScriptedModel(lambda sent: {"steps": []} if "You plan;" in sent.text else "x")
+    model = ScriptedModel(lambda sent: "This is no plan.")
 
     assert (
         plan_execute(model, middleware=[wrapper], budget=Budget(steps=2)).run("Go.").status,

@@ -24,6 +24,7 @@ from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
+from planloom.state.events import ToolStarted
 from planloom.state.messages import (
     Action,
     Result,
@@ -74,8 +75,12 @@ class Invocation:
         return self.scope.config.toolbox.check(name, args, lambda: gate.shown_tools(self.scope))
 
     def announce(self, call: Call) -> None:
-        call_id, name = self.action["tool_call_id"], call.tool.name
-        self.scope.emit({"event": "tool_started", "tool_call_id": call_id, "name": name, "args": call.args})
+        scope, call_id = self.scope, self.action["tool_call_id"]
+        started = ToolStarted(event="tool_started", tool_call_id=call_id, name=call.tool.name, args=call.args)
+        if call.tool.agent:  # on the `custom` stream, programs expect only the child's own calls
+            scope.session.keep({**started, "agent": scope.config.name}, scope.path)
+        else:
+            scope.emit(started)
 
     def is_protected(self, tool: Tool[..., Any]) -> bool:
         """With no database, a tool that says nothing of itself fails as it would in LangChain."""
