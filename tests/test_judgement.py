@@ -306,3 +306,11 @@ def test_the_manual_lists_every_role():
 def test_bad_prompts_are_refused(given, fix):
     with pytest.raises(ConfigError, match=fix):
         react(ScriptedModel(), prompts=given)
+
+
+def test_the_reflector_knows_the_tools_that_its_lesson_can_use():
+    model = ScriptedModel(["No.", "Use echo.", "Yes."])
+
+    reflexion(model, [echo], verify=lambda task, answer: answer == "Yes.").run("Go.")
+
+    assert model.calls[1].messages[-1].text.startswith("The agent's tools:\n- echo: ")

@@ -22,6 +22,9 @@ async def reflect(run: PatternRun, state: ReflexionState, *, remembers: bool) ->
     assert trial
     trace = _within_window(run, trial["trace"])
     question = f"Task:\n{run.task}\n\nThe attempt:\n{trace}\n\nIt failed the check. {feedback}".strip()
+    if tools := [] if run.replays_first_release else run.shown_tools():
+        listed = bullets([f"{tool.name}: {shorten(tool.description, _SHORTEST_LINE)}" for tool in tools])
+        question = f"The agent's tools:\n{listed}\n\n{question}"
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
     lesson = shorten(
