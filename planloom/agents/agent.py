@@ -49,8 +49,10 @@ from planloom.storage import owners, queue, runs, steering
 from planloom.storage.checkpoints import OwnSaver
 from planloom.storage.leases import holding
 from planloom.storage.owners import Caller
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
+
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
 
 class Agent(StateAccess, Generic[T]):
@@ -407,13 +409,13 @@ class Agent(StateAccess, Generic[T]):
 
     async def _reach(
         self, verb: str, thread_id: str, user: JsonValue, tenant: JsonValue
-    ) -> tuple[Postgres | Sqlite, str]:
+    ) -> tuple["Postgres | Sqlite", str]:
         """The database and the thread's id, once the caller is known to have access."""
         db, thread_id = self._db(verb), inputs.named_thread_id(thread_id)
         await db.call(owners.require_access, db, thread_id, Caller.of(**self._named(user, tenant)))
         return db, thread_id
 
-    def _db(self, verb: str) -> Postgres | Sqlite:
+    def _db(self, verb: str) -> "Postgres | Sqlite":
         if not self.agent_config.db:
             raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
         return self.agent_config.db

@@ -1,7 +1,7 @@
 """A thread's messages as a chat window shows them, read without its agent's code."""
 
 from itertools import zip_longest
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
@@ -13,11 +13,13 @@ from planloom.runtime.steering import as_message
 from planloom.state.messages import is_note, note_kind
 from planloom.storage import queue, runs, steering
 from planloom.storage.checkpoints import OpaqueSerializer
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
-def conversation_on(db: Postgres | Sqlite, thread_id: str) -> list[AnyMessage]:
+
+def conversation_on(db: "Postgres | Sqlite", thread_id: str) -> list[AnyMessage]:
     # In the order in which a message moves, so that one which moves meanwhile is not missed.
     steers = steering.waiting(db, thread_id)
     queued = [sent for sent in queue.waiting(db, thread_id) if not _has_ended(db, thread_id, sent)]
@@ -36,7 +38,7 @@ def conversation_on(db: Postgres | Sqlite, thread_id: str) -> list[AnyMessage]:
     return [message for message in (*kept, *unsaved.values()) if _is_shown(message)]
 
 
-def _has_ended(db: Postgres | Sqlite, thread_id: str, sent: queue.Submission) -> bool:
+def _has_ended(db: "Postgres | Sqlite", thread_id: str, sent: queue.Submission) -> bool:
     row = runs.find(db, thread_id, sent.run_id)
     return bool(row and row.status not in runs.UNFINISHED_STATUSES)
 

@@ -4,8 +4,7 @@ import dataclasses
 from typing import Any, TypeVar
 
 from planloom.agents.agent import Agent
-from planloom.storage.connect import connect, saver_for
-from planloom.storage.store import store_for
+from planloom.storage.connect import connect, saver_for, store_for
 
 T = TypeVar("T")
 

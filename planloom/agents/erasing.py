@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from langgraph.store.base import BaseStore, Item, PutOp
 from pydantic import JsonValue
@@ -18,12 +19,15 @@ from planloom.kits.memory import MEMORIES, Namespace, is_for, shelf_of, tenant_m
 from planloom.plumbing.data import digest
 from planloom.runtime.approvals.requests import DecisionRules, Request, StoredRequest
 from planloom.storage import owners, queue, retention, runs
+from planloom.storage.connect import store_for
 from planloom.storage.database import Database
 from planloom.storage.leases import HEARTBEAT_SECONDS, stop_local_holders, writing_for
 from planloom.storage.owners import NOBODY, View
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
-from planloom.storage.store import store_for, written_by
+from planloom.storage.store import written_by
+
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
 # For a cancelled run to end by itself, before it is cut off.
 PATIENCE_SECONDS = 3 * HEARTBEAT_SECONDS
@@ -33,7 +37,7 @@ _STARTED_BY = "SELECT 1 FROM planloom_owners WHERE user_id = ? LIMIT 1"
 Address = tuple[Namespace, str]  # of an item in the store
 
 
-def erase_threads(db: Postgres | Sqlite, thread_ids: Collection[str]) -> None:
+def erase_threads(db: "Postgres | Sqlite", thread_ids: Collection[str]) -> None:
     store, erased = store_for(db), set[str]()
     with writing_for(None):  # a run's own tool may be the one that asks
         # Again for any that a run started while it was being stopped.
@@ -48,7 +52,7 @@ def erase_threads(db: Postgres | Sqlite, thread_ids: Collection[str]) -> None:
         db.query("DELETE FROM planloom_forks WHERE source_id = ?", thread_id)
 
 
-def erase_owner(db: Postgres | Sqlite, view: View) -> list[str]:
+def erase_owner(db: "Postgres | Sqlite", view: View) -> list[str]:
     where, params = view.owners
     owned = db.query(f"SELECT thread_id, user_id FROM planloom_owners WHERE {where}", *params)
     if not owned and view.caller.tenant == NOBODY and db.query(_STARTED_BY, view.caller.user):

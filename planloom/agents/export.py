@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import ToolMessage, messages_to_dict
 from langgraph.checkpoint.base import CheckpointTuple
@@ -18,14 +18,16 @@ from planloom.state.agent import RESERVED_CHANNELS, delta_channel
 from planloom.state.tape import Ending, Entry, Recording, Start, place_of
 from planloom.storage import results, tapes
 from planloom.storage.connect import reader_for
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
+
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
 # The channels that a new run does not reset, besides the messages.
 _CARRIED = ("summary", "exposure", "stored_aside", "owner")
 
 
-def recording_of(db: Postgres | Sqlite, thread_id: str) -> Recording:
+def recording_of(db: "Postgres | Sqlite", thread_id: str) -> Recording:
     """The thread's last run."""
     run, state = last_run(db, thread_id)
     lines = tapes.read(db, thread_id, run.id)
@@ -82,7 +84,7 @@ def _start_of_a_pattern(
 
 
 def _start_of_a_graph(
-    db: Postgres | Sqlite, head: CheckpointTuple | None, opening: dict[str, Any]
+    db: "Postgres | Sqlite", head: CheckpointTuple | None, opening: dict[str, Any]
 ) -> dict[str, Any]:
     reader, values = reader_for(db), dict[str, Any]()
     if head:
@@ -107,7 +109,7 @@ def as_json(recording: Recording) -> str:
 class _Entries:
     """The tape points to what is stored elsewhere: messages, large results and decisions."""
 
-    def __init__(self, db: Postgres | Sqlite, thread_id: str, saved: list[CheckpointTuple]) -> None:
+    def __init__(self, db: "Postgres | Sqlite", thread_id: str, saved: list[CheckpointTuple]) -> None:
         self.db, self.thread_id = db, thread_id
         self.shown: defaultdict[str | None, list[str]] = defaultdict(list)
         for written in (value for point in saved for value in pregel.pending_values(point, "messages")):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.checkpoint.base import CheckpointTuple
@@ -24,8 +24,10 @@ from planloom.storage import listings, runs
 from planloom.storage.checkpoints import OwnSaver
 from planloom.storage.connect import reader_for
 from planloom.storage.listings import StoredRun
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
+
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class TimelineEntry:
 
 
 def stored_state(
-    db: Postgres | Sqlite, thread_id: str, ns: str = "", checkpoint_id: str | None = None
+    db: "Postgres | Sqlite", thread_id: str, ns: str = "", checkpoint_id: str | None = None
 ) -> dict[str, Any]:
     """The state at this place in the thread, by default the latest. Empty if it is kept elsewhere."""
     reader = reader_for(db)
@@ -73,7 +75,7 @@ def _channels() -> dict[str, Any]:
     return {name: channel for schema in schemas for name, channel in StateGraph(schema).channels.items()}
 
 
-def last_run(db: Postgres | Sqlite, thread_id: str) -> tuple[StoredRun, dict[str, Any]]:
+def last_run(db: "Postgres | Sqlite", thread_id: str) -> tuple[StoredRun, dict[str, Any]]:
     """The thread's latest run, and its state."""
     if not (found := listings.runs(db, checked_thread_id(thread_id), None, 1)):
         raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")

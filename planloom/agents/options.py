@@ -23,9 +23,8 @@ from planloom.runtime.tracing import Telemetry
 from planloom.state.budget import Budget, stated
 from planloom.state.guard import Guard
 from planloom.state.structured import check_shape
-from planloom.storage.connect import connect, saver_for
+from planloom.storage.connect import connect, saver_for, store_for
 from planloom.storage.owners import PrivateTo
-from planloom.storage.store import store_for
 from planloom.tools.declare import tool
 from planloom.tools.policy import Policy, Ruling
 from planloom.tools.tool import AnyGraph, Tool, ToolLike

@@ -15,8 +15,8 @@ from planloom.plumbing.arguments import one_of, whole_number
 from planloom.plumbing.data import as_text, clean, digest, plain
 from planloom.plumbing.words import WordIndex
 from planloom.state.agent import Exposure
-from planloom.storage.connect import connect
-from planloom.storage.store import Reindexed, store_for
+from planloom.storage.connect import connect, store_for
+from planloom.storage.store import Reindexed
 
 Kind: TypeAlias = Literal["fact", "episode", "example"]
 Namespace: TypeAlias = tuple[str, ...]

@@ -7,8 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from planloom.errors import ConfigError, ToolError
 from planloom.kits.folder import Folder
 from planloom.plumbing.data import choices, clean
@@ -71,6 +69,8 @@ def _skill_files(root: Path) -> list[Path]:
 
 
 def _parse(file: Path) -> tuple[dict[str, Any], str]:
+    import yaml  # slow to import, and most agents have no skills
+
     if not (parts := _FRONT_MATTER.match(read_text(file))):
         raise ConfigError(f"{file}, line 1: there is no front matter. {_FORM}")
     blank, header, body = parts.groups()

@@ -20,7 +20,6 @@ from planloom.state.guard import Guard
 from planloom.state.structured import Shape
 from planloom.storage.checkpoints import TypeNames
 from planloom.storage.owners import PrivateTo
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 from planloom.tools.policy import Policy
 from planloom.tools.tool import AnyGraph, Tool
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from planloom.runtime.calls.middleware import Middleware
     from planloom.runtime.context import RunContext
     from planloom.runtime.scope import Scope
+    from planloom.storage.postgres.database import Postgres
 
 V = TypeVar("V")
 OfTheRun: TypeAlias = Callable[["RunContext"], V | Awaitable[V]]
@@ -92,7 +92,7 @@ class AgentConfig:
     model: Model | None  # None in a team that only directs other agents, or a graph that calls its own
     roles: dict[str, Model]
     toolbox: Toolbox
-    db: Postgres | Sqlite | None
+    db: "Postgres | Sqlite | None"
     store: BaseStore | None
     limits: Limits
     daily: Limits

@@ -1,23 +1,33 @@
-"""From a URL to a database. Agents and inboxes with the same URL share its connections."""
+"""From a URL to a database. Agents and inboxes with the same URL share its connections.
+
+Postgres's driver and the stores are slow to import, so they load here, when first asked for.
+"""
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
+
+from langchain_core.embeddings import Embeddings
+from langgraph.store.base import BaseStore
 
 from planloom.errors import ConfigError
 from planloom.storage.checkpoints import OpaqueSerializer, OwnSaver, TypeNames
-from planloom.storage.postgres.database import Postgres
-from planloom.storage.postgres.saver import PostgresCheckpoints
 from planloom.storage.sqlite.database import Sqlite
 from planloom.storage.sqlite.saver import SqliteCheckpoints
 
-_shared = WeakValueDictionary[str, Postgres | Sqlite]()
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
+
+_shared = WeakValueDictionary[str, "Postgres | Sqlite"]()
 
 
-def connect(url: str) -> Postgres | Sqlite:
+def connect(url: str) -> "Postgres | Sqlite":
     """Check the URL now; connect at first use."""
     scheme, separator, rest = url.partition("://") if isinstance(url, str) else ("", "", "")
     if separator and scheme.partition("+")[0] in ("postgresql", "postgres"):
+        from planloom.storage.postgres.database import Postgres
+
         return _shared.setdefault(url, Postgres(f"postgresql://{rest}"))
     if scheme == "sqlite" and re.match("/.", rest) and ":memory:" not in rest:
         path = Path(rest[1:]).expanduser()
@@ -32,12 +42,26 @@ def connect(url: str) -> Postgres | Sqlite:
     )
 
 
-def saver_for(db: Postgres | Sqlite, types: TypeNames | None = None) -> OwnSaver:
-    return (PostgresCheckpoints(db) if isinstance(db, Postgres) else SqliteCheckpoints(db)).with_types(types)
+def saver_for(db: "Postgres | Sqlite", types: TypeNames | None = None) -> OwnSaver:
+    if isinstance(db, Sqlite):
+        return SqliteCheckpoints(db).with_types(types)
+    from planloom.storage.postgres.saver import PostgresCheckpoints
+
+    return PostgresCheckpoints(db).with_types(types)
 
 
-def reader_for(db: Postgres | Sqlite) -> OwnSaver:
+def reader_for(db: "Postgres | Sqlite") -> OwnSaver:
     """Reads any agent's checkpoints, with none of its code."""
     saver = saver_for(db)
     saver.serde = OpaqueSerializer()
     return saver
+
+
+def store_for(db: "Postgres | Sqlite", embeddings: Embeddings | None = None) -> BaseStore:
+    if isinstance(db, Sqlite):
+        from planloom.storage.sqlite.store import StoreOnSqlite
+
+        return StoreOnSqlite(db, embeddings)
+    from planloom.storage.postgres.store import StoreOnPostgres
+
+    return StoreOnPostgres(db, embeddings)

@@ -3,15 +3,18 @@
 import json
 import uuid
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
 from planloom.storage import ledger
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
 from planloom.storage.owners import TENANT, View
-from planloom.storage.postgres.database import Postgres
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
+
+if TYPE_CHECKING:
+    from planloom.storage.postgres.database import Postgres
 
 _OUR_TABLES = (
     "planloom_results",
@@ -24,7 +27,7 @@ _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 
 
-def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0) -> None:
+def delete_thread(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float = 0) -> None:
     def work(sql: Sql) -> None:
         # Taking the lease's row keeps a new run from starting halfway through.
         sql("DELETE FROM planloom_leases WHERE thread_id = ? AND expires_at < planloom_now()", thread_id)
@@ -46,7 +49,7 @@ def delete_thread(db: Postgres | Sqlite, thread_id: str, idle_seconds: float = 0
     db.transact(work)
 
 
-def prune(db: Postgres | Sqlite, idle_seconds: float, view: View) -> list[str]:
+def prune(db: "Postgres | Sqlite", idle_seconds: float, view: View) -> list[str]:
     deleted, (owned, owner) = [], view.condition()
     for row in db.query(_IDLE.format(where=f"WHERE {owned}"), *owner, idle_seconds):
         try:
@@ -57,7 +60,7 @@ def prune(db: Postgres | Sqlite, idle_seconds: float, view: View) -> list[str]:
     return deleted
 
 
-def erase_thread(db: Postgres | Sqlite, thread_id: str, blanked: Callable[[str, float], str]) -> None:
+def erase_thread(db: "Postgres | Sqlite", thread_id: str, blanked: Callable[[str, float], str]) -> None:
     """All at once, whoever holds it. `blanked` gives what is kept of a stored request, at this time."""
     holder = uuid.uuid4().hex
 

@@ -12,8 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from planloom import Budget, Inbox, Threads, ToolContext, react, tool
 from planloom.errors import ConfigError, InputError
 from planloom.storage import listings, queue, runs
-from planloom.storage.connect import connect
-from planloom.storage.store import store_for
+from planloom.storage.connect import connect, store_for
 from planloom.testing import ScriptedModel
 from planloom.workers import advance
 from planloom.workers.advance import Crew

@@ -20,7 +20,8 @@ from referencing.exceptions import Unresolvable
 from planloom.plumbing.data import choices, shorten
 from planloom.state.plan import plan_faults, read_steps
 from planloom.state.references import references
-from planloom.state.schemas import Schema, Validator
+from planloom.state.schemas import Schema
+from planloom.state.validator import Validator
 
 Place: TypeAlias = tuple[str | int, ...]
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from planloom.errors import AlreadyDecidedError, DecisionError
 from planloom.plumbing.data import explain, plain, shorten
-from planloom.runtime.approvals.edits import Fault, argument_faults, step_faults, value_faults
+
+if TYPE_CHECKING:
+    from planloom.runtime.approvals.edits import Fault
 
 RequestType: TypeAlias = Literal["tool_approval", "plan_review", "question", "unknown_outcome", "interrupt"]
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond", "answer"]
@@ -208,7 +210,11 @@ class StoredRequest(BaseModel):
 
     def check_answer(self, decision: Decision) -> None:
         schema = self.terms.answer_schema if decision.type == "answer" and self.status == "pending" else None
-        if schema and (faults := value_faults(schema, decision.value)):
+        if not schema:
+            return
+        from planloom.runtime.approvals.edits import value_faults  # jsonschema is slow to import
+
+        if faults := value_faults(schema, decision.value):
             said = "; ".join(map(str, faults[:10]))
             raise DecisionError(f"The answer was refused, and the request is still open: {said}")
 
@@ -289,7 +295,9 @@ class StoredRequest(BaseModel):
                 f"{editor} has edited this request. Read it again, and approve it with its `version`."
             )
 
-    def edit_faults(self, edit: EditedAction) -> list[Fault]:
+    def edit_faults(self, edit: EditedAction) -> list["Fault"]:
+        from planloom.runtime.approvals.edits import argument_faults, step_faults
+
         request, terms = self.request, self.terms
         if request.type == "plan_review":
             return step_faults(
