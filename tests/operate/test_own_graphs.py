@@ -4,16 +4,20 @@ import json
 import re
 
 import pytest
+from langgraph.types import interrupt
+from pydantic import BaseModel
 from typer.testing import CliRunner
 
 from examples.tutorials import MODULES, mailer
-from planloom import Inbox, Threads
+from planloom import Inbox, Threads, current_run
 from planloom.cli import app
 from planloom.errors import DecisionError
+from planloom.runtime.approvals.edits import answer_faults
 from planloom.storage import approvers
 from planloom.storage.connect import connect
 from tests.operate import own_graphs
 from tests.operate.test_web import hidden, mounted, sign_in
+from tests.support import desk
 from tests.support.forms import Tab, value_of
 from tests.tutorials.graphs import example, task
 
@@ -194,3 +198,55 @@ def test_the_api_says_what_a_request_takes_and_takes_an_answer(web, sqlite):
     decision = {"type": "answer", "value": {"accepted": True}}
     assert [web.post(path, json=decision).status_code for _ in range(2)] == [200, 409]
     assert agent.resume("t").status == "completed"
+
+
+class Order(BaseModel):
+    size: own_graphs.Size
+    note: str = ""
+
+
+@pytest.mark.parametrize(
+    ("ask", "refused", "said", "taken"),
+    [
+        (lambda: interrupt("Which?"), {"type": "answer", "value": " "}, "is empty", 0),
+        (lambda: interrupt("Which?"), {"type": "reject", "value": "no"}, "only with type 'answer'", "a"),
+        (lambda: current_run().ask_person("Which?"), {"type": "answer", "value": ""}, "is empty", "a"),
+        (lambda: current_run().ask_person("Which?"), {"type": "respond", "message": " "}, "is empty", "a"),
+        (lambda: current_run().ask_person("Which?"), {"type": "reject", "mesage": "no"}, "mesage", "a"),
+        *(
+            (
+                lambda: current_run().ask_person("Which?", output=Order).model_dump(),
+                {"type": "answer", "value": value},
+                said,
+                {"size": {"litres": 2}, "note": "hot"},
+            )
+            for value, said in [
+                ({"size": {"litres": 2}, "ntoe": "hot"}, "Did you mean 'note'"),
+                ({"size": {"litres": 2, "pints": 1}}, "size.pints: there is no such field"),
+            ]
+        ),
+    ],
+)
+def test_the_api_refuses_a_blank_answer_and_a_key_that_would_be_dropped(db, ask, refused, said, taken):
+    agent = own_graphs.one_node(lambda state: {"said": ask()}, db=db)
+    path = f"/api/requests/{agent.run({}, thread_id='t').pending[0].id}"
+
+    with desk.client(db) as web:
+        response = web.post(path, json=refused)
+        assert (response.status_code, web.get(path).json()["status"]) == (422, "pending")
+        assert said in response.json()["error"]
+        assert web.post(path, json={"type": "answer", "value": taken}).status_code == 200
+    assert agent.resume("t").state["said"] == taken
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"additionalProperties": True},
+        {"patternProperties": {"^b": {}}},
+        {"allOf": [{"properties": {"b": {}}}]},
+        {"anyOf": [{"properties": {"b": {}}}]},
+    ],
+)
+def test_an_answer_may_have_keys_that_its_schema_takes_in_another_way(more):
+    assert answer_faults({"properties": {"a": {}}} | more, {"a": 1, "b": 2}) == []

@@ -36,6 +36,7 @@ _FORMATS: dict[str, object] = {
     "ipv6": IPv6Address,
     **dict.fromkeys(["uuid", "uuid4"], UUID),
 }
+_NAMES_MORE = {"anyOf", "oneOf", "$ref", "if", "dependentSchemas", "unevaluatedProperties"}
 _MOMENTS = {"date": "2026-01-31", "date-time": "2026-01-31T09:30:00Z"}
 
 
@@ -49,6 +50,19 @@ class Fault(NamedTuple):
 
 def value_faults(schema: Schema, value: object) -> list[Fault]:
     return _faults(schema, value, in_a_plan=False)
+
+
+def answer_faults(schema: Schema, value: object) -> list[Fault]:
+    """As in an edit, a key that the schema does not name is a fault, since a model would drop it unsaid."""
+
+    def closed(part: Schema) -> Schema:
+        names_all = isinstance(part, dict) and "properties" in part and not part.keys() & _NAMES_MORE
+        return {"additionalProperties": False} | part if names_all else part
+
+    if '"allOf"' in json.dumps(schema):  # each of its parts names only some of the keys
+        return value_faults(schema, value)
+    definitions = {name: closed(part) for name, part in schema.get("$defs", {}).items()}
+    return value_faults(closed(schema) | {"$defs": definitions}, value)
 
 
 def argument_faults(

@@ -81,6 +81,8 @@ class Decision(BaseModel):
             raise ValueError("`edited_action` goes with type 'edit', which needs it")
         if self.type == "respond" and self.message is None:
             raise ValueError("type 'respond' needs a `message`")
+        if self.type != "answer" and self.value is not None:
+            raise ValueError("`value` goes only with type 'answer'")
         return self
 
 
@@ -209,12 +211,16 @@ class StoredRequest(BaseModel):
         self.status, self.decision, self.settled_at = "decided", decision, now
 
     def check_answer(self, decision: Decision) -> None:
-        schema = self.terms.answer_schema if decision.type == "answer" and self.status == "pending" else None
+        if decision.type != "answer" or self.status != "pending":
+            return
+        schema = self.terms.answer_schema
+        if "answer" in self.allowed and schema in (None, {"type": "string"}) and _is_blank(decision):
+            raise DecisionError("The answer is empty. Write one, or reject the request.")
         if not schema:
             return
-        from planloom.runtime.approvals.edits import value_faults  # jsonschema is slow to import
+        from planloom.runtime.approvals.edits import answer_faults  # jsonschema is slow to import
 
-        if faults := value_faults(schema, decision.value):
+        if faults := answer_faults(schema, decision.value):
             said = "; ".join(map(str, faults[:10]))
             raise DecisionError(f"The answer was refused, and the request is still open: {said}")
 
