@@ -43,11 +43,13 @@ PAGES = {
     "runs of a user (10 rows, then a full page)": "/runs?user=user14",
     "runs that failed (20 rows, then a full page)": "/runs?status=failed",
     "runs that used a tool": "/runs?tool=tool3",
+    "runs of a tenant that used a tool (14 rows, then a full page)": "/runs?tool=tool3&tenant=tenant4",
     "runs of an agent and a tenant, completed": "/runs?agent=agent1&tenant=tenant4&status=completed",
     "runs of a thread": "/runs?thread=copy500",
     "the audit trail": "/audit",
     "the overview": "/overview",
     "search runs for a common word": "/runs?q=order",
+    "search runs for a word that 1 in 100 has (10 rows, then a full page)": "/runs?q=77.",
     "search the inbox for a rare word": "/?q=case-500.",
     "search runs for a rare word": "/runs?q=case-500.",
     "search the audit trail for a rare word": "/audit?q=case-500.",
@@ -55,7 +57,7 @@ PAGES = {
 }
 
 
-def _crowd(url, count):
+def crowd(url, count):
     """Copies of one real run and its request, spread over four weeks."""
     fill(url, 1)
     db, numbers = connect(url), {"now": time.time(), "count": count, "gap": _DAYS * 86400 / count}
@@ -79,7 +81,7 @@ def _milliseconds(web, path):
 def _measure(table, engine, urls, rounds):
     with ExitStack() as stack:
         for count, url in urls.items():
-            _crowd(url, count)
+            crowd(url, count)
         operators = [stack.enter_context(client(url)) for url in urls.values()]
         limited = [stack.enter_context(client(url, "eve", tenant="tenant4")) for url in urls.values()]
         for name, address in PAGES.items():

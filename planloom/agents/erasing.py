@@ -18,7 +18,7 @@ from planloom.errors import InputError
 from planloom.kits.memory import MEMORIES, Namespace, is_for, shelf_of, tenant_mark
 from planloom.plumbing.data import digest
 from planloom.runtime.approvals.requests import DecisionRules, Request, StoredRequest
-from planloom.storage import owners, queue, retention, runs
+from planloom.storage import owners, queue, retention, runs, word_index
 from planloom.storage.connect import store_for
 from planloom.storage.database import Database
 from planloom.storage.leases import HEARTBEAT_SECONDS, stop_local_holders, writing_for
@@ -50,6 +50,7 @@ def erase_threads(db: "Postgres | Sqlite", thread_ids: Collection[str]) -> None:
             erased |= family
     for thread_id in erased:
         db.query("DELETE FROM planloom_forks WHERE source_id = ?", thread_id)
+    word_index.purge(db)
 
 
 def erase_owner(db: "Postgres | Sqlite", view: View) -> list[str]:

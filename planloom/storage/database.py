@@ -38,6 +38,7 @@ class Database(ABC):
     workers: int
     durable = True
     resends = False
+    has_fts = False  # whether its word index is SQLite's FTS5
     fence = "1 = 1"  # a condition: that the writer still holds its lease, if it is a run
     for_update = ""
     for_share = ""

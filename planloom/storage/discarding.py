@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from planloom.storage import queue, runs
+from planloom.storage import queue, runs, word_index
 from planloom.storage.database import Database, Sql
 from planloom.storage.leases import fenced, stop_local_holders
 
@@ -28,6 +28,7 @@ def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
     queue.withdraw(db := fenced(saver.db), thread_id)
     _cut_off(saver, thread_id, "its thread was deleted")
     db.transact(work)
+    word_index.purge(saver.db)
 
 
 def delete_server_run(saver: "OwnSaver", server_run: str) -> None:

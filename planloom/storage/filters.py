@@ -29,6 +29,16 @@ def all_of(*conditions: Condition) -> Condition:
     return Condition(sql, tuple(param for condition in conditions for param in condition.params))
 
 
+def any_of(*conditions: Condition) -> Condition:
+    sql = " OR ".join(condition.sql for condition in conditions)
+    return Condition(f"({sql})", all_of(*conditions).params)
+
+
+def row_by_row(condition: Condition) -> Condition:
+    """The same, in a form that no index serves and that a planner expects most rows to meet."""
+    return condition._replace(sql=f"CASE WHEN {condition.sql} THEN 1 END IS NOT NULL")
+
+
 class Place(NamedTuple):
     """Where a row stands in a list. It stays there as other rows come and go."""
 
@@ -72,12 +82,15 @@ class Filters:
             raise InputError(f"There is no {name} {shorten(repr(text), 40)}. {choices(text, valid)}")
         return text or default
 
+    @property
+    def words(self) -> list[str]:
+        return to_words(self.q).split()
+
     def conditions(self) -> list[Condition]:
-        """Those that every list has columns for."""
-        equal = {"agent": self.agent, "thread_id": self.thread}
+        """Those that every list checks in the same way."""
         return [
-            *(Condition(f"{column} = ?", (text,)) for column, text in equal.items() if text),
-            *map(_containing, to_words(self.q).split()),
+            *([Condition("agent = ?", (self.agent,))] if self.agent else []),
+            *map(_containing, self.words),
             *([_aged(self.age)] if self.age else []),
             *([Condition("created_at >= ?", (_midnight("since", self.since),))] if self.since else []),
             *([Condition("created_at < ?", (_midnight("until", self.until) + DAY,))] if self.until else []),
@@ -102,10 +115,15 @@ class Filters:
         return Place(float(parts[2]), int(parts[3])), parts[1] == "before"
 
 
+def pattern_for(word: str) -> str:
+    """For LIKE with `ESCAPE '!'`."""
+    return "%" + re.sub("[!%_]", r"!\g<0>", word) + "%"
+
+
 def _containing(word: str) -> Condition:
-    literal = re.sub("[!%_]", r"!\g<0>", word)
     before_the_ids = "\t%" if len(word) < _SHORTEST_ID else ""
-    return Condition("words LIKE ? ESCAPE '!'", (f"%{literal}%{before_the_ids}",))
+    # `searching` has asked the word index, once for all parts of the list.
+    return row_by_row(Condition("words LIKE ? ESCAPE '!'", (pattern_for(word) + before_the_ids,)))
 
 
 def _as_stored(text: str) -> list[str]:

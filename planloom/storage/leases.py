@@ -46,6 +46,7 @@ class Lease:
     on_followed: Callable[[], None] = lambda: None
     is_followed: bool = False  # someone reads its events from the database
     is_steered: bool = False
+    tools: set[str] = field(default_factory=set)  # that were called under it, for the list of runs
     before_release: Callable[[], Awaitable[None]] | None = None
     outer: "Lease | None" = field(default_factory=WRITING_FOR.get)  # of a run whose code started this one
     lost: bool = False

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from planloom.plumbing.data import escape_controls, shorten
 from planloom.state.budget import Usage
+from planloom.storage import word_index
 from planloom.storage.database import Row, Sql, to_words
 
 Dialect: TypeAlias = Literal["postgres", "sqlite"]
@@ -20,41 +21,34 @@ ALL_TENANTS = ""  # in the totals; it is no JSON, so it is no tenant's name
 CUT_SHORT = ("budget", "stalled", "incomplete")
 TOTALLED = ("runs", "failed", "cut_short", "tokens", "usd")
 
+# From the broadest to the narrowest. Each one's index also holds those before it, so that the narrowest of
+# several filters checks the rest without reading a row.
 _FILTERED_BY = {
     "planloom_requests": ("type", "agent", "name", "tenant", "user_id"),
     "planloom_runs": ("agent", "tenant", "user_id"),
 }
 _DAY = {"postgres": "floor({} / 86400)", "sqlite": "CAST({} / 86400 AS INTEGER)"}
-_NOTE_TOOL = """INSERT INTO planloom_run_tools SELECT {row}.name, r.created_at, r.seq, r.thread_id
-    FROM planloom_runs r {tables} WHERE r.thread_id = {row}.thread_id AND r.id = {row}.run_id
+# Its key holds the run's other filters, so that they are checked without reading the run.
+_NOTE_TOOL = """INSERT INTO planloom_run_tools
+    SELECT {name}, r.created_at, r.seq, r.thread_id, r.agent, coalesce(r.tenant, ''), coalesce(r.user_id, '')
+    FROM planloom_runs r {tables} WHERE r.thread_id = {row}.thread_id AND r.id = {row}.{run_id}
     ON CONFLICT DO NOTHING"""
-# A search works without these, by reading rows, so a server or a role that lacks pg_trgm is no error.
-_INDEX_WORDS = f"""DO $$ DECLARE trigrams TEXT; searched TEXT; BEGIN
-    CREATE EXTENSION IF NOT EXISTS pg_trgm;
-    SELECT extnamespace::regnamespace || '.gin_trgm_ops' INTO trigrams
-    FROM pg_extension WHERE extname = 'pg_trgm';
-    FOREACH searched IN ARRAY ARRAY{list(_FILTERED_BY)} LOOP
-        EXECUTE 'CREATE INDEX ' || searched || '_searched ON ' || searched
-            || ' USING gin (words ' || trigrams || ') WITH (gin_pending_list_limit = 256)';
-    END LOOP;
-    EXCEPTION WHEN insufficient_privilege OR feature_not_supported OR undefined_file OR unique_violation
-    THEN NULL; END $$"""
+_NAMES_IN = {"postgres": "json_array_elements_text(CAST({} AS JSON))", "sqlite": "json_each({})"}
 _ROWS_AT_ONCE = 500
 
 
 def build(sql: Sql, dialect: Dialect) -> None:
     _fill_columns(sql)
-    for statement in (*_indexes(), *_totals(dialect), *_tools(dialect)):
+    words = word_index.on_postgres() if dialect == "postgres" else word_index.on_sqlite()
+    for statement in (*_indexes(), *_totals(dialect), *_tools(dialect), *words):
         sql(statement)
-    if dialect == "postgres":
-        sql(_INDEX_WORDS)
 
 
 def _indexes() -> Iterator[str]:
     for table, columns in _FILTERED_BY.items():
         yield f"CREATE INDEX {table}_listed ON {table} (status, created_at, seq) WHERE {LISTED}"
-        for column in columns:
-            key = f"{column}, status, created_at, seq"
+        for at, column in enumerate(columns):
+            key = ", ".join([column, "status", "created_at", "seq", *columns[:at]])
             yield f"CREATE INDEX {table}_listed_by_{column} ON {table} ({key}) WHERE {LISTED}"
     yield f"CREATE INDEX planloom_submissions_listed ON planloom_submissions (created_at, seq) WHERE {LISTED}"
     yield f"CREATE INDEX planloom_audit_listed ON planloom_audit (at, seq) WHERE {LISTED}"
@@ -92,9 +86,14 @@ def _totals(dialect: Dialect) -> Iterator[str]:
 
 def _tools(dialect: Dialect) -> Iterator[str]:
     for table in ("planloom_ledger", "planloom_requests"):
-        yield _NOTE_TOOL.format(row="used", tables=f", {table} used")
-        note = _NOTE_TOOL.format(row="NEW", tables="")
+        yield _NOTE_TOOL.format(name="used.name", row="used", run_id="run_id", tables=f", {table} used")
+        note = _NOTE_TOOL.format(name="NEW.name", row="NEW", run_id="run_id", tables="")
         yield from _trigger(dialect, f"{table}_note_tool", f"INSERT ON {table}", "NEW.name <> ''", [note])
+    # A read leaves no row of its own, so a run names its tools as it ends or pauses.
+    names = _NAMES_IN[dialect].format("NEW.last_tools")
+    note = _NOTE_TOOL.format(name="value", row="NEW", run_id="id", tables=f", {names}")
+    event = "UPDATE OF last_tools ON planloom_runs"
+    yield from _trigger(dialect, "planloom_runs_note_tools", event, "NEW.last_tools <> '[]'", [note])
 
 
 def _trigger(dialect: Dialect, name: str, event: str, when: str, statements: list[str]) -> Iterator[str]:

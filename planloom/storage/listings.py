@@ -30,8 +30,9 @@ QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
 # Each thread's last message: the last in its queue, or else that of its last run.
 _LAST_QUEUED = f"""{QUEUED} m
     WHERE NOT EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = m.thread_id AND seq > m.seq)"""
-_LAST_STARTED = f"""planloom_runs m
-    WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = m.thread_id AND seq > m.seq)
+# Every run has an id. Only this query says so, which keeps the pages' lists off `planloom_runs_by_time`.
+_LAST_STARTED = f"""planloom_runs m WHERE id <> ''
+    AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = m.thread_id AND seq > m.seq)
     AND NOT EXISTS (SELECT 1 FROM {QUEUED} q WHERE thread_id = m.thread_id)"""
 
 

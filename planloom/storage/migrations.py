@@ -99,7 +99,7 @@ MIGRATIONS = [
         created_at {time} NOT NULL
     );
     CREATE INDEX planloom_steering_by_thread ON planloom_steering (thread_id);
-    CREATE INDEX planloom_runs_by_time ON planloom_runs (created_at, thread_id);
+    CREATE INDEX planloom_runs_by_time ON planloom_runs (created_at, thread_id) WHERE id <> '';
     CREATE TABLE planloom_forks (
         source_id TEXT NOT NULL, fork_id TEXT NOT NULL, PRIMARY KEY (source_id, fork_id)
     );
@@ -112,6 +112,7 @@ MIGRATIONS = [
     ALTER TABLE planloom_runs ADD COLUMN tokens BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE planloom_runs ADD COLUMN usd DOUBLE PRECISION NOT NULL DEFAULT 0;
     ALTER TABLE planloom_runs ADD COLUMN words TEXT NOT NULL DEFAULT '';
+    ALTER TABLE planloom_runs ADD COLUMN last_tools TEXT NOT NULL DEFAULT '[]';
     ALTER TABLE planloom_submissions ADD COLUMN tenant TEXT;
     ALTER TABLE planloom_submissions ADD COLUMN user_id TEXT;
     ALTER TABLE planloom_submissions ADD COLUMN words TEXT NOT NULL DEFAULT '';
@@ -124,7 +125,8 @@ MIGRATIONS = [
     ALTER TABLE planloom_audit ADD COLUMN tenant TEXT;
     CREATE TABLE planloom_run_tools (
         tool TEXT NOT NULL, created_at {time} NOT NULL, seq BIGINT NOT NULL, thread_id TEXT NOT NULL,
-        PRIMARY KEY (tool, created_at, seq)
+        agent TEXT NOT NULL, tenant TEXT NOT NULL, user_id TEXT NOT NULL,
+        PRIMARY KEY (tool, created_at, seq, agent, tenant, user_id)
     );
     CREATE INDEX planloom_run_tools_by_thread ON planloom_run_tools (thread_id);
     CREATE TABLE planloom_totals (

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from planloom.storage import audit
+from planloom.storage import audit, searching
 from planloom.storage.database import Database, Row
-from planloom.storage.filters import Condition, Filters, Place, all_of
+from planloom.storage.filters import Condition, Filters, Place, all_of, any_of, row_by_row
 from planloom.storage.list_tables import CUT_SHORT, LISTED
 from planloom.storage.listings import IS_STOPPED, QUEUED, STATUSES
 from planloom.storage.owners import View
@@ -20,10 +20,13 @@ MOST_COUNTED = 1000
 REQUEST_STATUSES = ("pending", "decided", "closed")
 RUN_STATUSES = (*STATUSES, "stopped", "cut_short")
 
+_IN_ORDER = Condition(LISTED)
 _QUEUE = f"{QUEUED} queued"
-_RUNS_BY_TOOL = """(SELECT t.tool, t.created_at, t.seq,
-        r.thread_id, r.agent, r.status, r.holder, r.tenant, r.user_id, r.words
+_RUNS_BY_TOOL = """(SELECT t.tool, t.created_at, t.seq, t.agent, t.tenant, t.user_id,
+        r.status, r.holder, r.words
     FROM planloom_run_tools t JOIN planloom_runs r ON r.seq = t.seq) planloom_runs"""
+_USED_THE_TOOL = """EXISTS (SELECT 1 FROM planloom_run_tools t
+    WHERE t.tool = ? AND t.created_at = planloom_runs.created_at AND t.seq = planloom_runs.seq)"""
 
 
 class _Part(NamedTuple):
@@ -102,43 +105,50 @@ def place_of(row: Row) -> Place:
 def requests(db: Database, view: View, filters: Filters) -> Listing:
     """The pending ones, oldest first, unless `filters` ask for others."""
     status, table = filters.chosen("status", (*REQUEST_STATUSES, "any"), "pending"), "planloom_requests"
-    equal = _equal(name=filters.tool, type=filters.type)
+    has = [_has(each) for each in (REQUEST_STATUSES if status == "any" else [status])]
+    few, equal = _few(db, table, filters), _equal(name=filters.tool, type=filters.type)
     parts = [
-        _Part(table, all_of(_has(each), *equal), f"SELECT * FROM {table}")
-        for each in (REQUEST_STATUSES if status == "any" else [status])
+        _Part(table, all_of(few or _IN_ORDER, each, *equal), f"SELECT * FROM {table}")
+        for each in ([row_by_row(any_of(*has))] if few else has)
     ]
     return _listing(db, view, filters, parts, "oldest" if status == "pending" else "newest")
 
 
 def runs(db: Database, view: View, filters: Filters) -> Listing:
     """A stopped run is among the running ones too, as its stored status says."""
-    status = filters.chosen("status", (*RUN_STATUSES, "any"), "any")
+    status, table = filters.chosen("status", (*RUN_STATUSES, "any"), "any"), "planloom_runs"
     statuses = {"any": STATUSES, "cut_short": CUT_SHORT}.get(status, (status,))
-    whole_rows = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs"
+    whole_rows = f"SELECT *, {IS_STOPPED} AS is_stopped FROM {table}"
     has = [Condition(IS_STOPPED) if each == "stopped" else _has(each) for each in statuses]
-    if filters.tool:
-        has_any = Condition(f"({' OR '.join(each.sql for each in has)})")
-        parts = [_Part(_RUNS_BY_TOOL, all_of(has_any, *_equal(tool=filters.tool)), whole_rows)]
+    if few := _few(db, table, filters):
+        used = [Condition(_USED_THE_TOOL, (filters.tool,))] if filters.tool else []
+        parts = [_Part(table, all_of(few, row_by_row(any_of(*has)), *used), whole_rows)]
+    elif filters.tool:
+        parts = [_Part(_RUNS_BY_TOOL, all_of(any_of(*has), *_equal(tool=filters.tool)), whole_rows)]
     else:
-        parts = [
-            _Part(_QUEUE, where, f"SELECT * FROM {_QUEUE}")
-            if each == "queued"
-            else _Part("planloom_runs", where, whole_rows)
-            for each, where in zip(statuses, has, strict=True)
-        ]
+        started = [each for each in has if each != _has("queued")]
+        parts = [_Part(table, all_of(_IN_ORDER, each), whole_rows) for each in started]
+    if "queued" in statuses and not filters.tool:
+        its_thread = _equal(thread_id=filters.thread)
+        parts.append(_Part(_QUEUE, all_of(*its_thread or [_IN_ORDER]), f"SELECT * FROM {_QUEUE}"))
     return _listing(db, view, filters, parts, "newest")
 
 
 def audit_lines(db: Database, view: View, filters: Filters) -> Listing:
     equal = _equal(name=filters.tool, type=filters.type, event=filters.chosen("event", audit.EVENTS))
-    part = _Part(audit.LINES, all_of(Condition("1 = 1"), *equal), f"SELECT * FROM {audit.LINES}")
-    return _listing(db, view, filters, [part], "newest")
+    where = all_of(_few(db, "planloom_audit", filters) or _IN_ORDER, *equal)
+    return _listing(db, view, filters, [_Part(audit.LINES, where, f"SELECT * FROM {audit.LINES}")], "newest")
+
+
+def _few(db: Database, table: str, filters: Filters) -> Condition | None:
+    """Picks out so few rows that to sort them is cheaper than to read a list's index."""
+    if filters.thread:
+        return Condition("thread_id = ?", (filters.thread,))
+    return searching.candidates(db, table, filters.words)
 
 
 def _listing(db: Database, view: View, filters: Filters, parts: Iterable[_Part], order: str) -> Listing:
     shared = filters.conditions()
-    if not filters.thread:  # for which the tables' own indexes are better
-        shared.append(Condition(LISTED))
     if not view.is_all:
         shared.append(Condition(view.owners[0], tuple(view.owners[1])))
     narrowed = [

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from planloom.errors import UnknownThreadError
-from planloom.plumbing.data import shorten
+from planloom.plumbing.data import escape_controls, shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits, Usage
 from planloom.storage.database import Database, Row, Sql, to_json, to_words
@@ -132,13 +132,14 @@ def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
 def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bool:
     """Record how the run stands, and say whether it has been cancelled."""
     usage = Usage(**spent.get("", {}))
+    tools = sorted(shorten(escape_controls(name), 255) for name in list(lease.tools))
     rows = lease.db.query(
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, tokens = ?, usd = ?, holder = NULL,
-            saved_at = planloom_now(), failures = (failures + 1) * ?,
+            saved_at = planloom_now(), failures = (failures + 1) * ?, last_tools = ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
         WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}""",
         *(to_json(reason), to_json(answer), to_json(spent), usage.tokens, usage.usd, int(status == "failed")),
-        *(status, status, lease.holder),
+        *(to_json(tools), status, status, lease.holder),
     )
     return bool(rows) and lease.heed(rows[0])
 

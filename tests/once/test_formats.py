@@ -5,6 +5,7 @@
 
 import gzip
 import json
+import re
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -41,7 +42,9 @@ def agents(db):
 def dump(db):
     if db.startswith("sqlite"):
         with closing(sqlite3.connect(db.removeprefix("sqlite:///"))) as connection:
-            return "\n".join(connection.iterdump())
+            # A word index is in the tables beneath it. Its own rows hold nothing, and cannot be put back.
+            of_an_index = re.compile(r'INSERT INTO "planloom_\w+_searched" ')
+            return "\n".join(line for line in connection.iterdump() if not of_an_index.match(line))
     names = connect(db).query("SELECT relname FROM pg_stat_user_tables WHERE relname !~ 'migrations'")
     tables = {
         n["relname"]: [r["row"] for r in connect(db).query(f"SELECT to_json(t) AS row FROM {n['relname']} t")]

@@ -10,16 +10,17 @@ from datetime import UTC, date, datetime, timedelta
 import psycopg
 import pytest
 
-from planloom import Budget, Inbox, Threads, react
+from planloom import Budget, Inbox, Threads, react, tool
 from planloom.errors import ModelCallError
 from planloom.storage import totals
 from planloom.storage.connect import connect
 from planloom.storage.owners import ALL_THREADS
+from planloom.testing import ScriptedModel, call
 from tests.chat import test_stored_owners
 from tests.once.test_first_release import threads_file
 from tests.once.test_formats import restore
 from tests.support.agents import one_call_model, payments
-from tests.support.desk import backdate, clerk, client, close_account, every_page, fill
+from tests.support.desk import backdate, clerk, client, close_account, every_page, fill, refund
 from tests.support.postgres import new_database
 from tests.support.stored import everything_stored
 
@@ -196,6 +197,34 @@ def test_runs_are_found_by_each_status_and_by_a_write_that_needed_no_approval(db
         assert threads(web, "/api/runs", q="later", tenant="acme") == ["queued"]
 
 
+def test_a_run_is_found_by_each_tool_that_it_read_with_before_and_after_a_pause(db):
+    @tool(effect="read")
+    def look() -> str:
+        """Look."""
+        return "seen"
+
+    @tool(effect="read")
+    def check() -> str:
+        """Check."""
+        return "fine"
+
+    tools = [look, check, refund]
+    react(ScriptedModel([call("look"), "done"]), tools, db=db).run("Go.", thread_id="read", tenant="acme")
+    react(ScriptedModel(["done"]), tools, db=db).run("Go.", thread_id="idle", tenant="acme")
+    replies = [call("look"), call("refund", order="1", amount=1), call("check"), call("look"), "done"]
+    agent = react(ScriptedModel(replies), tools, db=db)
+    Inbox(db).approve(agent.run("Go on.", thread_id="paused").pending[0].id, by="kim")
+    agent.resume("paused")
+
+    with client(db) as web:
+        assert threads(web, "/api/runs", tool="look") == ["paused", "read"]
+        assert threads(web, "/api/runs", tool="look", tenant="acme") == ["read"]
+        assert threads(web, "/api/runs", tool="look", thread="read") == ["read"]
+        assert (
+            threads(web, "/api/runs", tool="check") == threads(web, "/api/runs", tool="refund") == ["paused"]
+        )
+
+
 def focused(web, **params):
     page = web.get("/", params=params).text
     return re.findall(r'id="request-(\w+)"[^>]* autofocus', page), " ".join(re.sub("<.*?>", "", page).split())
@@ -275,7 +304,7 @@ def test_rows_of_the_first_release_are_listed_found_and_totalled(db, monkeypatch
     assert (total.runs, total.tokens) == (len(started), sum(run.usage.tokens for run in started))
 
 
-@pytest.mark.parametrize(("rights", "indexes"), [("CREATE", 2), ("CONNECT", 0)])
+@pytest.mark.parametrize(("rights", "indexes"), [("CREATE", 3), ("CONNECT", 0)])
 def test_a_search_has_an_index_if_the_role_may_add_pg_trgm_and_works_either_way(server_url, rights, indexes):
     role = f"clerk_{uuid.uuid4().hex}"
     with new_database(server_url) as url, psycopg.connect(url, autocommit=True) as admin:

@@ -14,7 +14,12 @@ _TABLES = {
 def stored_by_table(url):
     db = connect(url)
     return {
-        name: " ".join(_readable(cell) for row in db.query(f"SELECT * FROM {name}") for cell in row.values())
+        name: " ".join(
+            # The word index's pages are not compressed, whatever byte they start with.
+            str(cell) if "_searched" in name else _readable(cell)
+            for row in db.query(f"SELECT * FROM {name}")
+            for cell in row.values()
+        )
         for name in (table["name"] for table in db.query(_TABLES[url.partition(":")[0]]))
     }
 

@@ -113,6 +113,7 @@ async def _fresh(invocation: Invocation) -> Result:
     if invocation.wait_turn and scope.config.toolbox.may_write(call.tool):
         await invocation.wait_turn(cleared.by_a_person)
     guards.note_use(scope, call.tool)
+    scope.session.lease.tools.add(call.tool.name)
     result = await _run(invocation, call)
     if not cleared.by_a_person and call is proposed:
         return result

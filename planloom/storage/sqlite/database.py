@@ -22,6 +22,7 @@ BUSY_SECONDS = 30.0
 
 class Sqlite(Database):
     workers = 1
+    has_fts = True
     connection: sqlite3.Connection
 
     def __init__(self, path: Path) -> None:
@@ -75,6 +76,7 @@ class Scratch(Sqlite):
     """Holds one call's records in memory when there is no `db`, so that the runtime has one code path."""
 
     durable = False
+    has_fts = False
     _TABLES = ("planloom_runs", "planloom_requests", "planloom_ledger", "planloom_results")
 
     def __init__(self, *, inline: bool) -> None:
