@@ -29,7 +29,7 @@ def serve(
     from planloom.storage import approvers
     from planloom.storage.connect import connect
     from planloom.workers.advance import Crew
-    from planloom.workers.local import working
+    from planloom.workers.dispatch import working
 
     web, uvicorn = needing("web", "planloom.web.app"), needing("web", "uvicorn")
     crew = Crew([load_agent(target, db) for target in targets]) if targets else None
@@ -57,7 +57,8 @@ def worker(
 ) -> None:
     """Run submitted tasks, and resume decided ones. SIGTERM lets those under way finish."""
     from planloom.workers.advance import Crew
+    from planloom.workers.process import work
 
-    queued, crew = needing("workers", "planloom.workers.queued"), Crew([load_agent(t, db) for t in targets])
+    crew = Crew([load_agent(target, db) for target in targets])
     say("worker", f"{', '.join(crew.agents)} on {crew.db.label}", "green")
-    asyncio.run(queued.work(crew, concurrency))
+    asyncio.run(work(crew, concurrency))

@@ -42,6 +42,7 @@ class Database(ABC):
     fence = "1 = 1"  # a condition: that the writer still holds its lease, if it is a run
     for_update = ""
     for_share = ""
+    notifying = ""  # ends a write to rows that have an `agent`, and wakes its workers at the commit
 
     def __init__(self) -> None:
         self._opened_in: int | None = None

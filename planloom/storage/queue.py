@@ -1,6 +1,7 @@
 """What workers owe. It is all read from the runs' own rows, so no crash can lose a wake-up."""
 
 import json
+import uuid
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from planloom.storage.owners import TENANT, USER
 from planloom.storage.runs import MOST_FAILURES, UNFINISHED
 
 RETRY_SECONDS = 10.0  # times the number of failures so far
+MOST_AT_ONCE = 1000  # threads in one claim, whose statement has two parameters for each
 
 _IN_ORDER = "SELECT * FROM planloom_submissions WHERE thread_id = ? ORDER BY seq"
 _WILL_BE_RETRIED = f"background = 1 AND status = 'failed' AND failures < {MOST_FAILURES}"
@@ -20,6 +22,12 @@ _NEEDS_WAKING = f"""ns = '' AND (
     OR (status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS} AND (background = 1
         OR EXISTS (SELECT 1 FROM planloom_submissions q WHERE q.thread_id = planloom_runs.thread_id)))
     OR ({_WILL_BE_RETRIED} AND saved_at < planloom_now() - failures * ?))"""
+# A claim is a lease under the empty id, which no thread has, with its thread's id as the namespace.
+# So nothing but a sweep sees it.
+_IS_FREE = """NOT EXISTS (SELECT 1 FROM planloom_leases l
+        WHERE l.thread_id = {0}.thread_id AND l.expires_at > planloom_now())
+    AND NOT EXISTS (SELECT 1 FROM planloom_leases l
+        WHERE l.thread_id = '' AND l.ns = {0}.thread_id AND l.expires_at > planloom_now())"""
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ def submit(db: Database, thread_id: str, submission: Submission) -> None:
     db.query(
         f"""INSERT INTO planloom_submissions
             (run_id, thread_id, agent, message, tenant, user_id, words, created_at)
-        VALUES (?, ?, ?, ?, {TENANT}, {USER}, ?, planloom_now()) ON CONFLICT DO NOTHING""",
+        VALUES (?, ?, ?, ?, {TENANT}, {USER}, ?, planloom_now()) ON CONFLICT DO NOTHING{db.notifying}""",
         *(submission.run_id, thread_id, submission.agent, to_json(submission.message)),
         *(thread_id, thread_id, to_words(submission.run_id, thread_id, submission.message["task"])),
     )
@@ -63,7 +71,7 @@ def hand_over(db: Database, thread_id: str, run_id: str) -> None:
     """Make an unfinished run a worker's to go on with, as soon as no live process has it."""
     db.query(
         f"""UPDATE planloom_runs SET background = 1, failures = 0, decided = decided + 1
-        WHERE thread_id = ? AND id = ? AND {UNFINISHED}""",
+        WHERE thread_id = ? AND id = ? AND {UNFINISHED}{db.notifying}""",
         *(thread_id, run_id),
     )
 
@@ -75,19 +83,49 @@ def is_owed(db: Database, thread_id: str, run_id: str) -> bool:
     return bool(db.query(statement, thread_id, run_id, RETRY_SECONDS))
 
 
-def due(db: Database, agents: Collection[str]) -> list[tuple[str, str]]:
-    """The threads that these agents have work on now, each with its agent. Runs under way come first."""
+def due(db: Database, agents: Collection[str], limit: int = MOST_AT_ONCE) -> list[tuple[str, str]]:
+    """Threads that these agents have work on, and that nobody has taken. Runs under way come first."""
     ours = f"agent IN ({', '.join('?' * len(agents))})"
-    waking = f"SELECT thread_id, agent FROM planloom_runs WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING}"
+    waking = f"""SELECT 0 AS turn, seq, thread_id, agent FROM planloom_runs
+        WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING} AND {_IS_FREE.format("planloom_runs")}"""
     # Only a message that can start: those that cannot would take every sweep's places from the rest.
-    starting = f"""SELECT thread_id, agent FROM planloom_submissions s WHERE {ours}
+    starting = f"""SELECT 1 AS turn, seq, thread_id, agent FROM planloom_submissions s WHERE {ours}
         AND seq = (SELECT min(seq) FROM planloom_submissions WHERE thread_id = s.thread_id)
         AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id
-            AND (status IN ('running', 'waiting') OR ({_WILL_BE_RETRIED})))"""
-    rows = db.query(f"{waking} ORDER BY seq", *agents, RETRY_SECONDS) + db.query(
-        f"{starting} ORDER BY seq", *agents
+            AND (status IN ('running', 'waiting') OR ({_WILL_BE_RETRIED})))
+        AND {_IS_FREE.format("s")}"""
+    rows = db.query(
+        f"""{waking} UNION ALL SELECT * FROM ({starting} ORDER BY seq LIMIT ?) starting
+        ORDER BY turn, seq LIMIT ?""",
+        *(*agents, RETRY_SECONDS, *agents, limit, limit),
     )
     return list(dict.fromkeys((row["thread_id"], row["agent"]) for row in rows))
+
+
+def claim(db: Database, thread_ids: Collection[str]) -> dict[str, str]:
+    """Keep other workers off these threads, and return each that was won with its claim's holder.
+
+    This only saves work: it is the run's own lease that keeps a second writer out. So it is never renewed.
+    """
+    token, ordered = uuid.uuid4().hex, sorted(thread_ids)  # one lock order, so no deadlock
+    values = ", ".join([f"('', ?, ?, planloom_now() + {LEASE_SECONDS})"] * len(ordered))
+    rows = db.query(
+        f"""INSERT INTO planloom_leases VALUES {values}
+        ON CONFLICT (thread_id, ns) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
+        WHERE planloom_leases.expires_at < planloom_now() OR planloom_leases.holder = excluded.holder
+        RETURNING ns, holder""",
+        *(value for n, thread_id in enumerate(ordered) for value in (thread_id, f"{token}{n}")),
+    )
+    return {row["ns"]: row["holder"] for row in rows}
+
+
+def release(db: Database, holder: str) -> None:
+    db.query("DELETE FROM planloom_leases WHERE holder = ?", holder)
+
+
+def drop_lapsed_claims(db: Database) -> None:
+    """Of workers that died. One whose thread never came due again would stay for ever."""
+    db.query("DELETE FROM planloom_leases WHERE thread_id = '' AND expires_at < planloom_now()")
 
 
 def is_queued(db: Database, run_id: str) -> bool:

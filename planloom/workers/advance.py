@@ -17,8 +17,6 @@ from planloom.storage.leases import LEASE_SECONDS
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
 
-SWEEP_SECONDS = 0.5
-
 log = logging.getLogger("planloom")
 
 
@@ -42,24 +40,29 @@ class Crew:
         """After an outage every run looks dead, until its process has had time to renew its lease."""
         return time.monotonic() < self._recovering_until
 
-    async def due(self) -> list[tuple[str, str]]:
-        await self.db.call(inbox.expire, self.db)
+    async def due(self, limit: int = queue.MOST_AT_ONCE, *, expiring: bool = True) -> list[tuple[str, str]]:
+        if expiring:
+            await self.db.call(inbox.expire, self.db)
         self._resting = {thread: until for thread, until in self._resting.items() if until > time.monotonic()}
-        due, now = await self.db.call(queue.due, self.db, self.agents), time.monotonic()
+        due = await self.db.call(queue.due, self.db, self.agents, limit + len(self._resting))
+        now = time.monotonic()
         if now - self._last_swept_at > LEASE_SECONDS / 2:
             self._recovering_until = now + LEASE_SECONDS / 2
         self._last_swept_at = now
-        return [] if self.is_recovering else [job for job in due if job[0] not in self._resting]
+        return [] if self.is_recovering else [job for job in due if job[0] not in self._resting][:limit]
 
-    async def advance(self, thread_id: str, agent_name: str) -> None:
+    async def advance(self, thread_id: str, agent_name: str) -> bool:
+        """Say whether any work was done."""
+        has_worked = False
         try:
             while await self._step(self.agents[agent_name], thread_id):
-                pass
+                has_worked = True
         except ThreadBusyError:
             pass  # whoever has it will leave it due, if it still is
         except Exception as error:
             log.error("Thread %r failed: %s", thread_id, error, exc_info=not isinstance(error, PlanloomError))
             self._resting[thread_id] = time.monotonic() + queue.RETRY_SECONDS
+        return has_worked
 
     async def _step(self, agent: Agent[Any], thread_id: str) -> bool:
         """Do one thing that the thread needs, if it needs any."""

@@ -60,8 +60,8 @@ def run_outage(server, folder, seconds, queued, target="agent"):
             inbox.approve(request.id, by="fleet")
             tally[request.type] += 1
 
-    def jobs():
-        return len(connect(db).query("SELECT 1 FROM procrastinate_jobs"))
+    def leases():
+        return connect(db).query("SELECT 1 FROM planloom_leases")
 
     (folder / "hold").touch()
     for thread_id in threads[:2]:
@@ -75,7 +75,7 @@ def run_outage(server, folder, seconds, queued, target="agent"):
         wait_for(lambda: Bank(folder / "writing").payments)
         for thread_id in threads[2:]:
             agent.submit("Pay.", thread_id=thread_id)
-        wait_for(lambda: jobs() == 1 + queued)
+        assert len(Threads(db).runs(status="queued")) == queued
         with server.outage():
             (folder / "hold").unlink()  # the write returns, and there is nowhere to record it
             time.sleep(seconds)
@@ -83,7 +83,7 @@ def run_outage(server, folder, seconds, queued, target="agent"):
         wait_for(lambda: Threads(db).runs(thread_id="writing")[0].status != "running")
         tally["seconds to recover"] = round(time.monotonic() - came_back, 1)
         wait_for(
-            lambda: approve() or (len(Threads(db).runs(status="completed")) == len(threads) and not jobs())
+            lambda: approve() or (len(Threads(db).runs(status="completed")) == len(threads) and not leases())
         )
         worker.terminate()
         assert worker.wait(60) == 0

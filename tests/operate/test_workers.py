@@ -106,20 +106,17 @@ def test_serve_the_store_and_the_db_commands_work_with_a_schema_behind_pgbouncer
         assert "1 thread(s)" in planloom("db", "prune", "--older-than", "0s", "--db", db).stdout
 
 
-def test_a_job_whose_end_was_never_recorded_does_not_hold_its_thread(postgres, tmp_path):
+def test_a_claim_that_was_never_released_holds_its_thread_only_until_it_lapses(postgres, tmp_path):
+    payer.agent(postgres).submit("Pay.", thread_id="t")
+    assert list(queue.claim(connect(postgres), ["t", "never due again"])) == ["never due again", "t"]
+    assert queue.due(connect(postgres), ["payer"]) == []
+    lapse_leases(postgres)
+
     with working(postgres, tmp_path):
-        payer.agent(postgres).submit("Pay.", thread_id="t")
-        wait_for(Inbox(postgres).pending)
-        wait_for(lambda: not connect(postgres).query("SELECT 1 FROM procrastinate_jobs"))
-        connect(postgres).query(
-            """UPDATE planloom_runs SET seen_at = seen_at - 60;
-            INSERT INTO procrastinate_jobs (queue_name, task_name, lock, args, status, worker_id)
-            SELECT 'planloom:payer', 'planloom.advance', 'planloom:t', '{"thread_id": "t"}', 'doing', id
-            FROM procrastinate_workers"""
-        )
         approve_and_wait(postgres)
 
     assert len(Bank(tmp_path / "t").payments) == 1
+    assert connect(postgres).query("SELECT * FROM planloom_leases") == []
 
 
 def test_sigterm_drains_and_a_waiting_run_holds_no_worker(postgres, tmp_path):

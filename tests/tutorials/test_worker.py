@@ -55,7 +55,7 @@ def test_a_submitted_budget_holds_and_the_run_goes_on_elsewhere(db):
     agent = example("orchestrator", db=db)
     run = ended(db, agent.submit(task("orchestrator"), budget=Budget(steps=2)))
     assert (run.status, run.usage.steps) == ("budget", 2)
-    wait_for(lambda: not connect(db).query("SELECT 1 FROM procrastinate_jobs"))  # it has let the thread go
+    wait_for(lambda: not connect(db).query("SELECT 1 FROM planloom_leases"))  # it has let the thread go
 
     done = agent.resume(run.thread_id, budget=Budget(steps=4))
 

@@ -286,7 +286,7 @@ def _apply(db: Database, changes: Mapping[str, Change], view: View = ALL_THREADS
                 _audit(sql, stored, *event, write_id)
                 if stored.status == "decided":  # this is what wakes the run, so it commits with the decision
                     wake = "UPDATE planloom_runs SET decided = decided + 1 WHERE thread_id = ? AND id = ?"
-                    sql(wake, stored.request.thread_id, stored.run_id)
+                    sql(wake + db.notifying, stored.request.thread_id, stored.run_id)
             update = "UPDATE planloom_requests SET status = ?, ticket = ? WHERE id = ?"
             sql(update, stored.status, stored.model_dump_json(), request_id)
         return requests

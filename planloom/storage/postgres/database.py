@@ -23,6 +23,9 @@ from planloom.storage.database import Database, Row, Sql, T
 OUTAGE_SECONDS = 30.0  # how long a statement waits for a database that has gone away
 _MIGRATION_LOCK = 0x706C616E6C6F6F6D  # "planloom"
 _NOW = "extract(epoch FROM statement_timestamp())::float8"
+# Channels are shared by a whole database. A table's oid is one schema's, however the URL reaches it.
+CHANNEL = "'planloom_' || 'planloom_runs'::regclass::oid"
+PAYLOAD_CHARACTERS = 1000  # of an agent's name. Postgres refuses a payload of 8,000 bytes
 
 Connection = psycopg.Connection[Row]
 
@@ -33,6 +36,8 @@ class Postgres(Database):
     resends = True
     for_update = " FOR UPDATE"
     for_share = " FOR KEY SHARE"
+    notifying = f" RETURNING pg_notify({CHANNEL}, left(agent, {PAYLOAD_CHARACTERS}))"
+    is_behind_a_pooler = False  # known once it is open
     outlasts_outages = False  # a worker sets it: it has no caller to raise to, and may hold a write's result
 
     def __init__(self, url: str) -> None:
@@ -45,9 +50,9 @@ class Postgres(Database):
             raise ConfigError("The URL's pool_size= must be a whole number, 1 or more.")
         self._schema = schema and f'"{schema}"'
         self.workers = int(pool_size or 10)
-        self._settings = {"connect_timeout": "5", "application_name": "planloom"} | _parse(url)
-        place = ":".join(filter(None, (self._settings.get(key) for key in ("host", "port"))))
-        self.label = f"postgresql://{place}/{self._settings.get('dbname', '')}"
+        self.settings = {"connect_timeout": "5", "application_name": "planloom"} | _parse(url)
+        place = ":".join(filter(None, (self.settings.get(key) for key in ("host", "port"))))
+        self.label = f"postgresql://{place}/{self.settings.get('dbname', '')}"
 
     def query(self, statement: str, /, *params: Any) -> list[Row]:
         def work() -> list[Row]:
@@ -89,9 +94,9 @@ class Postgres(Database):
             except psycopg.Error as error:
                 is_overdue = time.monotonic() > deadline
                 if not _is_outage(error) or (is_overdue and not self.outlasts_outages):
-                    raise self._failed(error) from None
+                    raise self.failed(error) from None
                 if is_overdue:
-                    log.warning("Still waiting. %s", self._failed(error))
+                    log.warning("Still waiting. %s", self.failed(error))
                     deadline += OUTAGE_SECONDS
                 time.sleep(0.05)
                 self._pool.check()  # after a restart, the idle connections are dead too
@@ -108,15 +113,16 @@ class Postgres(Database):
 
     def _open(self) -> None:
         options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None, "row_factory": dict_row}
-        options |= self._settings
+        options |= self.settings
         try:
             with Connection.connect(**options) as connection:
                 self._migrate(connection)
                 # A transaction pooler may refuse prepared statements. It gives itself away by a made-up pid.
                 backend = _execute(connection, "SELECT pg_backend_pid() AS pid")[0]["pid"]
-                options["prepare_threshold"] = 2 if backend == connection.info.backend_pid else None
+                self.is_behind_a_pooler = backend != connection.info.backend_pid
+                options["prepare_threshold"] = None if self.is_behind_a_pooler else 2
         except psycopg.Error as error:
-            raise self._failed(error) from None
+            raise self.failed(error) from None
         self._pool = ConnectionPool[Connection](
             kwargs=options,
             min_size=0,
@@ -153,9 +159,9 @@ class Postgres(Database):
                 lists="postgres",
             )
 
-    def _failed(self, error: psycopg.Error) -> StorageError:
+    def failed(self, error: psycopg.Error) -> StorageError:
         cause = " ".join(str(error).split())
-        if password := self._settings.get("password"):
+        if password := self.settings.get("password"):
             cause = cause.replace(password, "***")
         return StorageError(
             f"Cannot use {self.label}: {cause}. Check that the server is running, that the database exists, "

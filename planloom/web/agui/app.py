@@ -29,7 +29,7 @@ from planloom.web.agui.conversation import FAILED, Batch, Conversation, Place
 from planloom.web.agui.interrupts import Interrupts, Refusal
 from planloom.web.agui.signin import Authenticate, Person, is_json, refuse_forgery, signed_in
 from planloom.workers.advance import Crew
-from planloom.workers.local import working
+from planloom.workers.dispatch import working
 
 LONGEST_BODY = 20_000_000  # bytes; a client sends its whole history each time, images and all
 
