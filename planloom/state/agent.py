@@ -51,7 +51,10 @@ def merge_entries(entries: dict[Any, Any], writes: Sequence[dict[Any, Any]]) -> 
 
 
 def deltas(reducer: Any) -> DeltaChannel[Any]:
-    """A channel that stores each write once. Snapshots would store the whole value again and again."""
+    """A channel that stores each write once. Snapshots would store the whole value again and again.
+
+    LangGraph still takes one every 5,000 supersteps, whatever a channel asks for.
+    """
     return DeltaChannel(reducer, snapshot_frequency=sys.maxsize)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import uuid
 from collections import deque
 from collections.abc import Sequence
@@ -104,7 +105,8 @@ class History:
         self.is_escalated = False  # a stall has handed the run to the stronger model
         self.found_tools: list[str] = []
         self.watch = StallWatch()
-        self._tokens_before = [0]
+        self._counted_from = sys.maxsize
+        self._tokens_before = [0]  # each position, from that one on
         self._read = 0
         self._open_calls: dict[str | None, ToolCall] = {}
 
@@ -144,8 +146,14 @@ class History:
         reason = f"{times} turns in a row called {name} in other words, and learnt nothing new"
         return Stall(times, reason) if times >= NUDGE_AT else None
 
-    def tokens(self, start: int, end: int | None = None) -> int:
-        return self._tokens_before[-1 if end is None else end] - self._tokens_before[start]
+    def tokens(self, start: int) -> int:
+        """From there to the end. Counted when asked for, so what a summary covers never is."""
+        if start < self._counted_from:
+            self._counted_from, self._tokens_before = start, [0]
+        before = self._tokens_before
+        for message in self.messages[self._counted_from + len(before) - 1 :]:
+            before.append(before[-1] + message_tokens(message))
+        return before[-1] - before[start - self._counted_from]
 
     def _close_calls(self) -> None:
         for call_id, call in self._open_calls.items():
@@ -156,7 +164,6 @@ class History:
         self.positions[message.id] = len(self.messages)
         self.messages.append(message)
         self.is_plain &= isinstance(message.content, str) or not any(map(is_media, message.content))
-        self._tokens_before.append(self._tokens_before[-1] + message_tokens(message))
 
 
 FAULTS = "planloom_faults"  # in a reply's metadata: for each call whose arguments were unreadable, why

@@ -1,10 +1,11 @@
-"""LangGraph's Postgres saver on our pool. The tables and the reads are the library's.
+"""LangGraph's Postgres saver on our pool. The tables and most reads are the library's.
 
 The writes are ours: one statement that checks the lease too, so a frozen process holds no lock.
 """
 
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -19,9 +20,11 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
     DeltaChannelHistory,
     get_serializable_checkpoint_metadata,
+    writes_sort_key,
 )
 from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg import Cursor
+from psycopg.rows import tuple_row
 
 from planloom.plumbing import pregel
 from planloom.plumbing.data import clean
@@ -61,6 +64,24 @@ _WRITES = """, writes AS (
     DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
 _TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? FROM allowed)"
 
+# A thread's checkpoints, then its writes to some channels; no rows if one of those has a snapshot.
+# Two range scans, since a join would be planned from row estimates, which are worst for the longest threads.
+_HISTORY = """
+    SELECT * FROM (
+        SELECT checkpoint_id, parent_checkpoint_id, NULL, NULL, NULL::int, NULL, NULL, NULL::bytea
+        FROM checkpoints
+        WHERE thread_id = %(thread)s AND checkpoint_ns = %(ns)s AND checkpoint_id <= %(head)s
+            AND NOT checkpoint->'channel_values' ?| %(channels)s
+        UNION ALL
+        SELECT checkpoint_id, NULL, task_path, task_id, idx, channel, type, blob
+        FROM checkpoint_writes
+        WHERE thread_id = %(thread)s AND checkpoint_ns = %(ns)s AND checkpoint_id < %(head)s
+            AND channel = ANY(%(channels)s)
+    ) history WHERE NOT EXISTS (
+        SELECT FROM checkpoint_blobs
+        WHERE thread_id = %(thread)s AND checkpoint_ns = %(ns)s
+            AND channel = ANY(%(channels)s) AND type <> 'empty')"""
+
 
 class PostgresCheckpoints(OwnSaver, PostgresSaver):
     db: Postgres
@@ -81,8 +102,39 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
     def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
         return iter(self.db.retrying(lambda: [*PostgresSaver.list(self, config, **filters)]))
 
-    def get_delta_channel_history(self, **where: Any) -> Mapping[str, DeltaChannelHistory]:
-        return self.db.retrying(partial(super().get_delta_channel_history, **where))
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        walk = partial(super().get_delta_channel_history, config=config, channels=channels)
+        return self.db.retrying(lambda: self._history_from_root(config, channels) or walk())
+
+    def _history_from_root(
+        self, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory] | None:
+        """In one statement, where the library pages. None unless writes alone lead from the root to here."""
+        conf = config["configurable"]
+        if not (head := conf.get("checkpoint_id")):
+            return None
+        place = {"thread": str(conf["thread_id"]), "ns": conf.get("checkpoint_ns", ""), "head": head}
+        with self.db.connection() as connection, connection.cursor(binary=True, row_factory=tuple_row) as sql:
+            rows = sql.execute(_HISTORY, place | {"channels": [*channels]}).fetchall()
+        parents, writes = dict[str, str | None](), defaultdict(list)
+        for checkpoint_id, parent, path, task_id, index, channel, kind, blob in rows:
+            if channel is None:
+                parents[checkpoint_id] = parent
+            else:
+                order = writes_sort_key(path, task_id, index)
+                writes[checkpoint_id].append((order, task_id, channel, kind, blob))
+        chain = [head]
+        while chain[-1] in parents:
+            chain.append(parents.pop(chain[-1]))
+        if chain[-1] is not None:
+            return None
+        histories: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
+        for checkpoint_id in reversed(chain):
+            for _, task_id, channel, kind, blob in sorted(writes.get(checkpoint_id, ())):
+                histories[channel]["writes"].append((task_id, channel, self.serde.loads_typed((kind, blob))))
+        return histories
 
     def put(
         self,
