@@ -10,7 +10,7 @@ PACKAGES = ["langgraph", "langchain", "langchain-core", "deepagents", "pydantic-
 
 def main():
     os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
-    from benchmarks import chart, lists, planning, plans, scale, steps
+    from benchmarks import chart, lists, long_threads, planning, plans, scale, steps
     from tests.support.postgres import own_server
     from tests.support.system import ROOT
 
@@ -18,7 +18,7 @@ def main():
         steps.unsaved,
         steps.saved,
         steps.lengths,
-        steps.resuming,
+        long_threads.resuming,
         scale.throughput,
         scale.fan_out,
         scale.inbox,

@@ -1,8 +1,6 @@
-"""CPU and storage for each ReAct step, and the time to resume a long thread."""
+"""CPU and storage for each ReAct step."""
 
 import time
-
-from langgraph.types import Command
 
 from benchmarks.contenders import GRAPHS, UNSAVED_ONLY, start
 from benchmarks.measuring import Table, clocked, stored_bytes
@@ -59,21 +57,6 @@ def saved(server, rounds):
                 cpu.add(name, steps, milliseconds)
                 size.add(name, steps, (stored_bytes(db) - before) / taken / 1024)
     return [cpu, size]
-
-
-def resuming(server, rounds):
-    table, script = Table("ms to approve and finish"), Script(1000, then_pay=True)
-    decisions = {"Planloom": {"type": "approve"}, "Deep Agents": {"decisions": [{"type": "approve"}]}}
-    for _ in range(rounds):
-        for name, decision in decisions.items():
-            with new_database(server) as db, GRAPHS[name](script, db) as graph:
-                assert "__interrupt__" in start(graph, "t")
-
-                def resume(graph=graph, decision=decision):
-                    assert start(graph, "t", Command(resume=decision))["messages"][-1].text == "Done."
-
-                table.add(name, "a 1,000-step thread", clocked(resume))
-    return [table]
 
 
 def lengths(server, rounds):
