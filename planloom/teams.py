@@ -31,7 +31,7 @@ from planloom.nodes.team.map_reduce import map_item, reduce, results, split
 from planloom.nodes.team.member import latest_answer
 from planloom.nodes.team.pipeline import Stage, check, work
 from planloom.nodes.team.route import classify, hand_over
-from planloom.plumbing.arguments import optional_function, whole_number
+from planloom.plumbing.arguments import optional_checker, optional_function, whole_number
 from planloom.plumbing.data import as_text, digest
 from planloom.state.budget import Budget
 from planloom.state.team import (
@@ -85,6 +85,7 @@ def pipeline(
         if isinstance(item, Pregel):
             grouped.append(Stage(Member(item)))
         elif callable(item) and grouped:
+            optional_checker(item, "After an agent, pipeline()")
             grouped[-1].checks.append(item)
         else:
             raise ConfigError(
@@ -222,7 +223,7 @@ def best_of(
     [member] = _members([agent])
     require_reads_only("best_of", member)
     keys = [str(number) for number in range(whole_number("n", n))]
-    optional_function("verify", verify)
+    optional_checker(verify)
     optional_function("vote", vote)
     pattern = Pattern(best_of, None, (), options, budget=_TEAM)
     pattern.prompt = member.prompt  # whoever judges the attempts needs the rules that they were made under

@@ -27,7 +27,7 @@ from planloom.nodes.plan.answer import Joiner, answer, collect
 from planloom.nodes.plan.plan import plan, review
 from planloom.nodes.plan.progress import calls_of, partial_answer
 from planloom.nodes.plan.step import fan_out, step
-from planloom.plumbing.arguments import optional_function, whole_number
+from planloom.plumbing.arguments import optional_checker, optional_function, whole_number
 from planloom.state.agent import Hook
 from planloom.state.plan import PlanState
 
@@ -72,7 +72,7 @@ def plan_execute(
     joiner = Joiner(
         cast(Hook | None, hook),
         whole_number("replans", replans, least=0),
-        optional_function("verify", verify),
+        optional_checker(verify),
     )
     graph = _graph(joiner, member, reviewed=review)
     return pattern.compile(graph, fresh_state=FRESH, members={"step": [member]}, calls_of=calls_of)

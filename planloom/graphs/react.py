@@ -23,7 +23,7 @@ from planloom.authoring import (
 from planloom.errors import ConfigError
 from planloom.graphs.common import LOOP, Verify, required, unless_ended
 from planloom.nodes.loop.turn import act, after_thinking, partial_answer, think, verify
-from planloom.plumbing.arguments import optional_function
+from planloom.plumbing.arguments import optional_checker
 from planloom.state.loop import LoopState
 from planloom.state.structured import Shape, json_instruction
 
@@ -43,7 +43,7 @@ def react(
     """
     return loop(
         Pattern(react, required(model), tools, options, budget=LOOP, writes=True),
-        optional_function("verify", verify),
+        optional_checker(verify),
     )
 
 
@@ -59,7 +59,7 @@ def reasoning(
     pattern = Pattern(
         reasoning, required(model).with_effort(effort), tools, options, budget=LOOP, writes=True
     )
-    return loop(pattern, optional_function("verify", verify), roles=(), mind="reason")
+    return loop(pattern, optional_checker(verify), roles=(), mind="reason")
 
 
 def loop(

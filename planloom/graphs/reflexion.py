@@ -22,7 +22,7 @@ from planloom.graphs.common import NESTED, Graph, Verify, required, unless_ended
 from planloom.graphs.react import worker
 from planloom.nodes.reflexion.attempt import attempt, best_so_far, check
 from planloom.nodes.reflexion.lessons import recall, reflect, undo
-from planloom.plumbing.arguments import optional_function, whole_number
+from planloom.plumbing.arguments import optional_checker, whole_number
 from planloom.state.reflexion import ReflexionState, calls_of
 
 FRESH: Update = {"trial": None, "attempts": [], "lessons": [], "reflected": 0, "standing_writes": []}
@@ -58,7 +58,7 @@ def reflexion(
         )
     graph = _graph(
         actor=member,
-        verify=optional_function("verify", verify),
+        verify=optional_checker(verify),
         attempts=whole_number("attempts", attempts),
         patience=None if patience is None else whole_number("patience", patience),
         remembers=remember,

@@ -27,7 +27,7 @@ from planloom.nodes.search.grow import grow, partial_answer
 from planloom.nodes.search.propose import Thoughts, propose, reflect
 from planloom.nodes.search.select import select
 from planloom.nodes.search.strategies import Scoring, Search, Strategy
-from planloom.plumbing.arguments import one_of, optional_function, whole_number
+from planloom.plumbing.arguments import one_of, optional_checker, optional_function, whole_number
 from planloom.state.budget import Budget
 from planloom.state.tree import ROOT, TreeState, calls_of
 
@@ -92,7 +92,7 @@ def tree_of_thoughts(
         propose=optional_function("propose", propose),
         evaluate=optional_function("evaluate", evaluate),
         key=optional_function("key", key),
-        verify=optional_function("verify", verify),
+        verify=optional_checker(verify),
         acts=uses_tools and search == "mcts",
         researcher=worker(pattern, None, "proposer", Thoughts) if researches else None,
     )

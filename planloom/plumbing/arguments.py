@@ -28,6 +28,32 @@ def optional_function(name: str, value: F | None) -> F | None:
     return value
 
 
+def optional_checker(value: F | None, name: str = "verify=") -> F | None:
+    """One that cannot take a task and an answer would fail only after the model had done its work."""
+    if value is None:
+        return None
+    if not callable(value):
+        raise ConfigError(f"{name} must be a function; got {value!r}.")
+    try:
+        # A decorator may take other arguments than the function that it wraps.
+        signature = inspect.signature(value, follow_wrapped=False)
+    except (TypeError, ValueError):  # a builtin need not say what it takes
+        return value
+    try:
+        signature.bind_partial("task", "answer")
+    except TypeError:
+        raise ConfigError(f"{name} takes a function of (task, answer). {_why_no_checker(value)}") from None
+    return value
+
+
+def _why_no_checker(given: Callable[..., object]) -> str:
+    called, parameters = getattr(given, "__name__", type(given).__name__), inspect.signature(given).parameters
+    if getattr(given, "__module__", "") == "planloom.checks":
+        needed = ", ".join(name for name, each in parameters.items() if each.default is each.empty)
+        return f"checks.{called} makes one, so call it: checks.{called}({needed})."
+    return f"{called} takes ({', '.join(parameters)}). Change that, or call it if it makes a checker."
+
+
 def function_of_the_run(name: str, value: object) -> Callable[..., object]:
     if callable(value):
         try:
