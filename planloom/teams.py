@@ -226,7 +226,7 @@ def best_of(
     optional_checker(verify)
     optional_function("vote", vote)
     pattern = Pattern(best_of, None, (), options, budget=_TEAM)
-    pattern.prompt = member.prompt  # whoever judges the attempts needs the rules that they were made under
+    pattern.takes_rules_of(member)  # whoever judges the attempts needs the rules that they were made under
     require_one_chooser(
         votes=vote is not None or agree is not None,
         verifies=verify is not None,

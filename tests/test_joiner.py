@@ -9,13 +9,19 @@ from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
-from planloom import Budget, Inbox, Verdict, plan_execute, react
+from planloom import Budget, Inbox, Verdict, create_agent, plan_execute, react, tool
 from planloom.testing import ScriptedModel, call
 from tests.chat.writers import shown
 from tests.support.agents import echo, payments
 from tests.test_plan_execute import broken, pays, plan, say
 
-FAILURES = [{"error": "down"}, '{"error": "down"}', {"success": False}, "Error: no such user"]
+FAILURES = [
+    {"error": "down"},
+    '{"error": "down"}',
+    {"success": False},
+    "Error: no such user",
+    {"errors": ["down"]},
+]
 NOTHINGS = [[], "[]", {}, {"query": "ann", "results": [], "total": 0}]
 
 
@@ -50,6 +56,9 @@ def test_no_write_runs_on_an_input_that_failed_or_found_nothing(result, rest):
         {"data": {"users": []}},
         {"user": None},
         {"found": False},
+        {"data": {"user": None}, "errors": [{"message": "down"}]},
+        '{"errors": {"name": ["is unknown"]}, "status": 422}',
+        {"errors": ["down " * 10_000]},
         "No results found.",
         " ",
     ],
@@ -66,6 +75,141 @@ def test_however_the_tool_puts_it(result):
     assert (plan_execute(model, [find, pay]).run("Pay Ann.").status, paid) == ("incomplete", [])
 
 
+def test_a_reads_list_of_errors_can_be_the_answer_or_what_a_write_is_about():
+    linted = say("a", {"errors": ["line 3"]})
+
+    assert run_of([plan(linted), "See line 3."])[0].status == "completed"
+    assert run_of([plan(linted, pays("p", "${a.errors[0]}")), "Paid."])[1] == ["line 3"]
+
+
+def test_a_writes_list_of_errors_is_its_failure():
+    save, seen = tool(lambda: {"errors": ["locked"]}, name="save"), []
+    model = ScriptedModel([plan({"id": "a", "tool": "save"}), "Not saved."])
+
+    run = plan_execute(model, [save], verify=lambda task, answer, calls: not seen.extend(calls)).run("Save.")
+
+    assert (run.status, [each.ok for each in seen]) == ("incomplete", [False])
+
+
+ANN = {"name": "Ann", "iban": None, "note": "", "cards": [], "owes": 0}
+
+
+def transfers(args, **more):
+    sent = []
+
+    def transfer(to: object, memo: object = None) -> str:
+        """Transfer."""
+        sent.append((to, memo))
+        return "sent"
+
+    model = ScriptedModel(
+        [plan(say("a", ANN), {"id": "t", "tool": "transfer", "args": args, **more}), "Over."]
+    )
+    return plan_execute(model, [echo, transfer]).run("Pay Ann.").status, sent
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"to": "${a.iban}"},
+        {"to": "IBAN ${a.iban}"},
+        {"to": "${a.iban}", "memo": "${a.name}"},
+        {"to": ["${a.name}", "${a.iban}"]},
+        {"to": "${a.name}", "memo": "for ${a.iban}"},
+        {"to": "ann", "memo": "${a.iban}"},
+        {"to": "${a.note}"},
+        {"to": "${a.cards}"},
+    ],
+    ids=str,
+)
+def test_no_write_runs_on_a_field_that_is_empty(args):
+    assert transfers(args) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    ("args", "sent"),
+    [
+        ({"to": "${a.name}", "memo": "${a.iban}"}, ("Ann", None)),
+        ({"to": "${a.name}${a.note}", "memo": "${a.cards}"}, ("Ann", [])),
+        ({"to": "${a.owes}"}, (0, None)),
+    ],
+    ids=str,
+)
+def test_a_record_that_was_found_may_have_empty_fields(args, sent):
+    assert transfers(args) == ("completed", [sent])
+
+
+@pytest.mark.parametrize(
+    ("found", "used"), [([], "${a}"), ({"errors": ["down"]}, "${a}"), (ANN, "${a.iban}")], ids=str
+)
+@pytest.mark.parametrize("how", ["executor", "ready-made", "create_agent", "its child", "agent as a tool"])
+def test_nor_does_an_agent_write_on_such_an_input(found, used, how):
+    pay, paid = payments(approval=False)
+    script, step = ScriptedModel([call("pay", to="ann"), "Paid."]), {"id": "g", "goal": f"Pay {used}."}
+    clerk = (create_agent if how == "create_agent" else react)(script, [pay], name="clerk")
+    lead = react(ScriptedModel([call("clerk", goal="Pay."), "Paid."]), [clerk])
+    if how == "agent as a tool":
+        step = {"id": "g", "tool": "clerk", "args": {"goal": step["goal"]}}
+    model = ScriptedModel([plan(say("a", found), step), "Not paid."])
+    executor = {"executor": script, "its child": lead}.get(how, clerk)
+
+    run = plan_execute(model, [echo, pay, clerk], executor=executor).run("Pay Ann.")
+
+    assert (paid, run.status) == ([], "incomplete")
+    assert all("step a, which gave nothing" in text for text in (run.reason, script.calls[1].text))
+
+
+def test_such_a_goal_may_still_read_and_a_step_beside_it_may_write():
+    steps = plan(say("a", []), {"id": "g", "goal": "Sum up ${a}."}, pays("p", "bob"))
+    run, paid, _ = run_of([steps, call("echo", value=1), "There are none.", "None."])
+
+    assert (run.status, paid, run.state["results"]["g"]["calls"][0]["ok"]) == ("completed", ["bob"], True)
+
+
+def test_its_writes_stay_held_across_a_pause(sqlite):
+    (pay, paid), ask = payments(approval=False), tool(lambda: "yes", name="ask", effect="read", approval=True)
+    steps = plan(say("a", []), {"id": "g", "goal": "Pay ${a}."})
+    for thread, calls in enumerate(
+        [[call("pay", to="ann"), call("ask")], [call("ask"), call("pay", to="ann")]]
+    ):
+        agent = plan_execute(
+            ScriptedModel([steps, *calls, "Paid.", "Not paid."]), [echo, pay, ask], db=sqlite
+        )
+
+        Inbox(sqlite).approve(agent.run("Pay Ann.", thread_id=str(thread)).pending[0].id, by="ops")
+
+        assert (agent.resume(str(thread)).status, paid) == ("incomplete", [])
+
+
+def test_a_new_plan_that_finds_the_input_lets_the_goal_write():
+    first, second = (plan(say("a", found), {"id": "g", "goal": "Pay ${a}."}) for found in ([], "ann"))
+    pays_ann = [call("pay", to="ann"), "Paid."]
+    run, paid, _ = run_of([first, *pays_ann, "REPLAN: look again", second, *pays_ann, "Paid."])
+
+    assert (run.status, paid) == ("completed", ["ann"])
+
+
+@pytest.mark.parametrize("missed", [[], {"error": "down"}, {"id": None}], ids=str)
+@pytest.mark.parametrize("used", ["${a}", "${a.id}"])
+@pytest.mark.parametrize("by_hook", [False, True])
+def test_a_planner_of_its_own_is_asked_at_once_when_a_step_cannot_be_filled(missed, used, by_hook):
+    drafts = [plan(say("a", missed), pays("p", used)), plan(say("b", "ann"), pays("p", "${b}"))]
+    run, paid, _ = run_of(
+        ["Paid."], planner=(lambda task: drafts.pop(0)) if by_hook else ScriptedModel(drafts)
+    )
+
+    assert (run.status, run.answer, paid) == ("completed", "Paid.", ["ann"])
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_done_when_judges_a_reported_failure_too_but_cannot_pass_it(passed):
+    first = plan(say("a", {"error": "down"}, done_when="It names her."), pays("p", "x ${a}"))
+    rest = ["Not paid."] if passed else [plan(pays("p", "ann")), "Paid."]
+    run, paid, _ = run_of([first, {"passed": passed}, *rest])
+
+    assert (run.status, paid) == (("incomplete", []) if passed else ("completed", ["ann"]))
+
+
 @pytest.mark.parametrize(
     "result",
     [
@@ -74,6 +218,9 @@ def test_however_the_tool_puts_it(result):
         {"name": "Ann", "fax": None},
         "Error handling: a guide",
         "No issues found.",
+        {"ok": True, "errors": []},
+        {"imported": 98, "errors": ["row 7 is blank"]},
+        {"errors": 2},
     ],
     ids=str,
 )

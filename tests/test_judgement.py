@@ -4,17 +4,21 @@ import pytest
 
 from planloom import (
     Inbox,
+    Model,
     Threads,
     Verdict,
     checks,
+    create_agent,
     plan_execute,
     prompts,
     react,
     reflexion,
+    teams,
     tool,
     tree_of_thoughts,
 )
 from planloom.errors import ConfigError, HookError
+from planloom.state.messages import BYTES_PER_TOKEN
 from planloom.testing import ReplayError, ScriptedModel, call, replay
 from tests.support.agents import PATTERNS, WRITING_PATTERNS, build, echo, one_call_model, payments
 from tests.support.system import ROOT
@@ -129,6 +133,69 @@ def test_it_sees_the_calls_of_an_actor_that_plans():
     reflexion(model, actor=actor, verify=checks.exact("42")).run("Go.")
 
     assert "gave: page 1" in model.calls[0].text
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+@pytest.mark.parametrize(
+    "prompt", ["Serve acme.", lambda run: f"Serve {run.tenant}."], ids=["text", "function"]
+)
+def test_they_reach_the_judge_of_the_attempts(make, prompt):
+    judge = ScriptedModel([{"better": "A"}])
+
+    teams.best_of(make(ScriptedModel(["1", "2"]), prompt=prompt), 2, judge=judge).run("Go.", tenant="acme")
+
+    assert "rules:\nServe acme.\n" in judge.calls[0].messages[0].text
+
+
+def test_even_through_a_team_and_from_the_agents_own_deps():
+    judge = ScriptedModel([{"better": "A"}])
+    agent = react(
+        ScriptedModel(["1", "2"]), prompt=lambda run: run.deps, deps_factory=lambda run: "Never round."
+    )
+
+    teams.best_of(teams.best_of(agent, 1), 2, judge=judge).run("Go.")
+
+    assert "rules:\nNever round.\n" in judge.calls[0].messages[0].text
+
+
+@pytest.mark.parametrize("prompt", ["Keep every id.", "Keep every id. " + "Mind the rules. " * 200], ids=len)
+def test_they_reach_the_summariser_within_its_window(prompt):
+    summariser = ScriptedModel(lambda sent: "So far, so good.")
+    model = ScriptedModel([*(call("echo", value=f"page {n} " * 100) for n in range(12)), "Done."])
+    options = {"summariser": Model(summariser, window=1000), "prompt": prompt}
+
+    assert react(Model(model, window=4000), [echo], **options).run("Go.").answer == "Done."
+    assert {"rules:\nKeep every id." in sent.messages[0].text for sent in summariser.calls} == {True}
+    assert max(len(sent.text) for sent in summariser.calls) <= 1000 * BYTES_PER_TOKEN
+
+
+def with_worker(role, worker, **options):
+    if role == "actor":
+        return reflexion(ScriptedModel(), actor=worker, verify=checks.exact("Done."), **options)
+    return plan_execute(
+        ScriptedModel([{"steps": [{"id": "a", "goal": "Do."}]}, "Done."]), executor=worker, **options
+    )
+
+
+@pytest.mark.parametrize("role", ["actor", "executor"])
+@pytest.mark.parametrize("make", [react, create_agent])
+@pytest.mark.parametrize("prompt", ["Never round.", lambda run: "Never round."], ids=["text", "function"])
+def test_a_ready_made_worker_keeps_its_prompt_and_is_told_the_patterns(role, make, prompt):
+    with_worker(role, make(model := ScriptedModel(["Done."]), prompt="Be brief."), prompt=prompt).run("Go.")
+
+    system, task = model.calls[0].messages
+    assert (system.text.startswith("Be brief."), "Constraints:\n- Never round." in task.text) == (True, True)
+
+
+@pytest.mark.parametrize("role", ["actor", "executor"])
+@pytest.mark.parametrize("is_ready_made", [False, True])
+@pytest.mark.parametrize("prompt", ["Never round.", lambda run: "Never round."], ids=["text", "function"])
+def test_one_that_has_them_is_not_told_twice(role, is_ready_made, prompt):
+    model = ScriptedModel(["Done."])
+
+    with_worker(role, react(model, prompt=prompt) if is_ready_made else model, prompt=prompt).run("Go.")
+
+    assert model.calls[0].text.count("Never round.") == 1
 
 
 def test_the_users_rules_reach_the_formatter():

@@ -29,7 +29,7 @@ from planloom.models.providers.base import Provider
 from planloom.models.streams import StreamCheck, is_from_a_cache
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.arguments import function_of_the_run
-from planloom.plumbing.data import plain
+from planloom.plumbing.data import clean, plain
 from planloom.runtime import steering
 from planloom.runtime.approvals import gate
 from planloom.runtime.calls.direct import ModelFacts
@@ -99,6 +99,8 @@ def create_agent(
         "create_agent", graph, ours, (), given | {"middleware": middleware}, also_loads=[schema]
     )
     config = agent.agent_config
+    if isinstance(system_prompt, str):
+        config.prompt = clean(system_prompt)  # LangChain sends it; a team's judge reads it here
     settings = config.graph.settings | {
         "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
     }

@@ -96,6 +96,10 @@ class Pattern:
             self._config.roles[role] = as_model(cast(ModelLike, candidate))
         return is_model(candidate)
 
+    def takes_rules_of(self, member: "Member") -> None:
+        """For a team that has no `prompt=`: in each run, it has the one that this member has."""
+        self._config.prompt, self._config.rules_from = member.prompt, member.agent.agent_config
+
     def helper(
         self,
         pattern: str,

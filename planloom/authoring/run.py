@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from langchain_core.messages import (
@@ -155,6 +156,14 @@ class PatternRun(RunContext):
 
         return "\n\n".join(filter(None, map(of, roles)))
 
+    def rules_for(self, member: "Member") -> list[str]:
+        """This agent's `prompt=`, to tell a child that does its work, unless that has the same already."""
+        hook, rules = self._scope.config.prompt_hook, self.prompt.strip()
+        has_them = f"\n\n{rules}\n\n" in f"\n\n{member.prompt.strip()}\n\n" or (
+            hook and hook is member.agent.agent_config.prompt_hook
+        )
+        return [] if has_them or not rules or self.replays_first_release else [rules]
+
     def has_role(self, role: str) -> bool:
         return role in self._scope.config.roles
 
@@ -241,6 +250,18 @@ class PatternRun(RunContext):
         if "returned" in result:
             Task.current().commands += commands_in(self._scope, result, action["tool_call_id"])
         return result
+
+    @contextmanager
+    def without_writes(self, reason: str) -> Iterator[list[str]]:
+        """Refuse each write in the block, a child's too, with this reason. It gives the tools refused."""
+        outer = gate.HOLD.get()
+        token = gate.HOLD.set(hold := gate.Hold(reason))
+        try:
+            yield hold.refused
+        finally:
+            gate.HOLD.reset(token)
+            if outer:
+                outer.refused += hold.refused
 
     def reply_to(self, action: Action, result: Result, message_id: str) -> ToolMessage:
         return reply_of(self._scope, result, action, message_id)

@@ -23,9 +23,9 @@ class Judgement(BaseModel):
     score: float | None = Field(default=None, description="From 0 to 1.")
 
 
-def with_rules(run: PatternRun, *roles: str) -> str:
+def with_rules(run: PatternRun, *roles: str, most_bytes: int | None = None) -> str:
     """For a model that looks on at the agent's work, and so is not to take `prompt=` as its own."""
-    rules = "" if run.replays_first_release else run.prompt
+    rules = "" if run.replays_first_release else run.prompt.encode()[:most_bytes].decode(errors="ignore")
     return run.instructions(*roles) + (f"\n\nThe agent was given these rules:\n{rules}" if rules else "")
 
 

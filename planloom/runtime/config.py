@@ -114,14 +114,19 @@ class AgentConfig:
     allows_writes: bool = True
     middleware: "Middleware | None" = None  # a pattern's; `create_agent` has its own in its graph
     children: list["AgentConfig"] = field(default_factory=list)
+    rules_from: "AgentConfig | None" = None  # the member whose `prompt=` stands for this team's
     graph: GraphFacts = field(default_factory=GraphFacts)
 
     @cached_property
     def depends_on_the_run(self) -> bool:
         hooks, models = self.per_run, (self.model, *self.roles.values())
-        return bool(hooks.prompt or hooks.select_tools or hooks.deps_factory) or any(
+        return bool(self.prompt_hook or hooks.select_tools or hooks.deps_factory) or any(
             isinstance(model, ModelChoice) for model in models
         )
+
+    @property
+    def prompt_hook(self) -> Callable[..., object] | None:
+        return self.rules_from.prompt_hook if self.rules_from else self.per_run.prompt
 
     @cached_property
     def private_to(self) -> PrivateTo:

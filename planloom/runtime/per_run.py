@@ -91,8 +91,10 @@ async def _model(scope: Scope, model: Model) -> Model:
 
 
 async def _prompt(scope: Scope) -> str:
-    if not (hook := scope.config.per_run.prompt):
+    if not (hook := scope.config.prompt_hook):
         return scope.config.prompt
+    if member := scope.config.rules_from:
+        return await _prompt(await as_child(scope, member))
     if not isinstance(chosen := await _chosen(scope, "prompt", hook), str):
         raise wrong_shape("prompt", "text", chosen)
     added = scope.config.prompt  # by a pattern, for its helper

@@ -25,6 +25,8 @@ _NOTHING = re.compile(
 )
 # With any other key, a failed status may be that of a job or a payment that was looked up.
 _ABOUT_AN_ERROR = {"status", "message", "code", "detail", "details", "reason"}
+_AROUND_ERRORS = _ABOUT_AN_ERROR | {"errors", "warnings", "extensions", "meta", "request_id", "type", "title"}
+_GOOD_IF_EMPTY = {"errors", "warnings", "failures", "failed"}
 _ABOUT_A_SEARCH = {"query", "q", "ok", "success", "status", "message", "page", "limit", "per_page"}
 
 
@@ -57,7 +59,8 @@ def calls_in(messages: Iterable[BaseMessage]) -> list[Call]:
 
 def _read(name: str, args: dict[str, Any], text: str, has_run: bool) -> Call:
     value = as_data(text)
-    return Call(name, args, value, has_run and PERSON_REPLIED not in text and not reports_an_error(value))
+    has_failed = reports_an_error(value) or lists_errors(value)
+    return Call(name, args, value, has_run and PERSON_REPLIED not in text and not has_failed)
 
 
 def with_writes(calls: Sequence[Call], writes: Sequence[Call]) -> list[Call]:
@@ -98,12 +101,22 @@ def reports_an_error(value: object) -> bool:
     return isinstance(value, str) and bool(_ERROR.match(value))
 
 
+def lists_errors(value: object) -> bool:
+    """Errors and no data, as in GraphQL's `{"data": null, "errors": [...]}`."""
+    if not isinstance(value := as_data(value), dict) or not isinstance(
+        value.get("errors"), list | dict | str
+    ):
+        return False
+    filled = {key for key, part in value.items() if (any(part.values()) if isinstance(part, dict) else part)}
+    return "errors" in filled and filled <= _AROUND_ERRORS
+
+
 def found_nothing(value: object) -> bool:
     """An empty list, alone or as in `{"query": "x", "results": [], "total": 0}`."""
     if isinstance(value := as_data(value), dict):
         empty = {key for key, part in value.items() if part == [] or _wraps_nothing(part)}
         filled = {key for key, part in value.items() if part} - empty
-        return not value or (bool(empty) and filled <= _ABOUT_A_SEARCH)
+        return not value or (bool(empty - _GOOD_IF_EMPTY) and filled <= _ABOUT_A_SEARCH)
     return isinstance(value, list) and not value
 
 

@@ -62,6 +62,9 @@ def success(value: object) -> Result:
     return {"ok": True, "value": value}
 
 
+HELD = "held_back"  # the kind of failure of a write whose input gave nothing to act on
+
+
 def failure(kind: str, error: str, hint: str) -> Result:
     return {"ok": False, "value": {"error": error, "type": kind, "hint": hint}}
 

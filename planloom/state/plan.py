@@ -40,6 +40,7 @@ class StepResult(Result):
     # The step among its inputs, or theirs, for which a person's reply stands in; or which found nothing.
     follows_a_reply: NotRequired[str]
     follows_nothing: NotRequired[str]
+    cannot_be_filled: NotRequired[bool]  # it did not run, and what its inputs gave does not fit it anyway
     calls: NotRequired[list[dict[str, Any]]]  # each a `Call` that its executor made
     args: NotRequired[dict[str, Any]]  # of a direct step, with its references filled in
 

@@ -33,6 +33,16 @@ STEPS = [
 WORDINGS = ["refunds", "money back", "returns", "the policy", "rules", "terms"]
 CASES = {
     "empty-input": (plan_execute, {}, [{"steps": []}, {"steps": STEPS}, "I could not.", {"passed": True}]),
+    "ready-made-executor": (
+        lambda model, tools, **options: plan_execute(model, executor=react(model, tools), **options),
+        {},
+        [
+            {"steps": [{"id": "a", "goal": "Look."}, {"id": "b", "goal": "Send ${a}."}]},
+            "[]",
+            call("send", to="ann"),
+            "Sent.",
+        ],
+    ),
     "reworded-calls": (react, {}, [call("search", query=query) for query in WORDINGS]),
     "long-attempt": (
         reflexion,

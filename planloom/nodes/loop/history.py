@@ -15,6 +15,7 @@ from langchain_core.messages.tool import tool_call
 
 from planloom.authoring import PatternRun, UnreadableError, bad_ending
 from planloom.errors import ModelCallError
+from planloom.nodes.checks import with_rules
 from planloom.nodes.loop.rewording import Answered, times_reworded
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.agent import CALLS_PER_TURN, Summary
@@ -258,15 +259,16 @@ class Window:
         room = min(size, summariser.window or size) * BYTES_PER_TOKEN
         record, text = transcript(messages[start:cut]), self.summary["text"] if self.summary else ""
         piece = int(room * FULL * len(record) / max(len(record.encode()), 1)) or 1
+        # The rules get the room that the record leaves, so that they never cost another call.
+        spare = max(int(room * FULL) - len(record.encode()), room // 20)
+        instructions = with_rules(self.run, "summariser", most_bytes=spare)
         try:
             for at in range(0, len(record), piece):
                 question = (
                     f"Summary so far:\n{text or '(none)'}\n\nWhat happened next:\n{record[at : at + piece]}"
                 )
                 text = shorten(
-                    await self.run.ask_text(
-                        "summariser", self.run.instructions("summariser"), question, reserve=1
-                    ),
+                    await self.run.ask_text("summariser", instructions, question, reserve=1),
                     room // 10,
                 )
         except (ModelCallError, UnreadableError) as error:

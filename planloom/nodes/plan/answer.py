@@ -47,6 +47,8 @@ async def collect(run: PatternRun, state: PlanState, *, joiner: Joiner) -> Updat
     await run.check()
     is_free = joiner.planner and sees_progress(joiner.planner)
     failed = any(is_free or not progress.is_for_the_joiner(result) for result in progress.failures(state))
+    if joiner.planner or run.has_role("planner"):  # or else the joiner can write the new plan in its one call
+        failed = failed or any("cannot_be_filled" in result for result in progress.this_round(state))
     return {"must_replan": failed and joiner.can_replan(run, state)}
 
 

@@ -2,11 +2,10 @@
 
 from planloom.plumbing.data import as_text, shorten
 from planloom.state.evidence import Call
-from planloom.state.messages import Result, failure_in, result_text
+from planloom.state.messages import HELD, Result, failure_in, result_text
 from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
 
 REPORTED = "reported_failure"  # by a tool's result, or in an executor's own words
-HELD = "held_back"  # a write whose input found nothing
 
 
 def this_round(state: PlanState) -> list[StepResult]:
@@ -24,7 +23,7 @@ def is_for_the_joiner(result: StepResult) -> bool:
     return failure_in(result).get("type") in (REPORTED, HELD)
 
 
-def _as_given(result: StepResult) -> Result:
+def as_given(result: StepResult) -> Result:
     """A failure that was reported, in its own words."""
     is_reported = not result["ok"] and failure_in(result).get("type") == REPORTED
     return {"ok": False, "value": failure_in(result)["error"]} if is_reported else result
@@ -36,7 +35,7 @@ def calls_of(state: PlanState) -> list[Call]:
         calls += (Call(**call) for call in result.get("calls", ()))
         if "args" in result:
             calls.append(
-                Call.of(result["step"]["tool"], result["args"], result.get("written", _as_given(result)))
+                Call.of(result["step"]["tool"], result["args"], result.get("written", as_given(result)))
             )
     return calls
 
@@ -65,7 +64,7 @@ def report(state: PlanState, characters: int) -> str:
     each = max(characters // max(len(results), 1), 200)
     return "\n".join(
         f"- {as_text(r['step'])}\n  {'Result' if r['ok'] else 'FAILED'}: "
-        + shorten(result_text(_as_given(r)), each)
+        + shorten(result_text(as_given(r)), each)
         for r in results
     )
 

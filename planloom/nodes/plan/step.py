@@ -4,14 +4,16 @@ import re
 from typing import Any, TypedDict, cast
 
 from langgraph.types import Send
+from pydantic import JsonValue
 
 from planloom.authoring import Action, Brief, Halt, Member, PatternRun, Result, Update
 from planloom.errors import ModelCallError
 from planloom.nodes.checks import judge
-from planloom.nodes.plan.progress import HELD, REPORTED, runnable
+from planloom.nodes.plan.inputs import cannot_be_filled, unfit_input
+from planloom.nodes.plan.progress import REPORTED, as_given, is_for_the_joiner, runnable
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.evidence import Call, found_nothing, gives_nothing, reports_an_error
-from planloom.state.messages import failure, is_a_persons_reply, result_text
+from planloom.state.evidence import Call, as_data, lists_errors, reports_an_error
+from planloom.state.messages import HELD, failure, is_a_persons_reply, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
 from planloom.state.structured import without_thinking
@@ -26,6 +28,7 @@ _GAVE_UP = re.compile(
     r"(?! wait\b|(?: to)? (?:find|see) any (?:errors?|problems?|issues?|mistakes?|conflicts?)\b))",
     re.IGNORECASE,
 )
+_FIND_ANOTHER_WAY = "Find what it needs in another way. If it needs nothing of that step, drop the link."
 
 
 class Assignment(TypedDict):
@@ -98,29 +101,29 @@ class _Work:
             if "halted" in given:
                 raise Halt("budget", given["halted"])
             if not given["ok"]:
+                if all(each["ok"] or is_for_the_joiner(each) for each in self.inputs.values()):
+                    await self._note_a_misfit()
                 return failure("skipped", f"It needs step {needed}, which did not finish.", "")
             if is_a_persons_reply(given) or "follows_a_reply" in given:
                 self.record["follows_a_reply"] = given.get("follows_a_reply", needed)
-        replied, name = self.record.get("follows_a_reply"), self.step.get("tool")
-        if replied and name and self.run.toolbox.is_write(name):
+        is_judged = not self.run.replays_first_release
+        is_write = "tool" in self.step and self.run.toolbox.is_write(self.step["tool"])
+        if is_write and (replied := self.record.get("follows_a_reply")):
             return failure(
                 "not_run", f"It rests on step {replied}, which did not run: a person replied instead.", ""
             )
-        if (empty := self._input_that_found_nothing()) and not self.run.replays_first_release:
-            self.record["follows_nothing"] = empty
-            if name and self.run.toolbox.is_write(name):
-                hint = "Find what it needs in another way. If it needs nothing of that step, drop the link."
-                return failure(
-                    HELD, f"It did not run, as it rests on step {empty}, which found nothing.", hint
-                )
-        await self.run.check(refresh=True)
-        if "tool" in self.step:
-            values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
-            result = await self._call(substitute(self.step.get("args", {}), values))
+        if is_judged and (unfit := unfit_input(self.run, self.step, self.inputs, await self._values())):
+            self.record["follows_nothing"] = unfit
+            why = f"as it rests on step {unfit}, which gave nothing to act on."
+            if is_write:
+                await self._note_a_misfit()
+                return failure(HELD, f"It did not run, {why}", _FIND_ANOTHER_WAY)
+            with self.run.without_writes(f"This write did not run, {why}") as refused:
+                result = await self._do(executor)
+            if (refused or self._was_refused_before_a_pause()) and "halted" not in self.record:
+                return failure(HELD, f"Its write did not run, {why}", _FIND_ANOTHER_WAY)
         else:
-            result = await self._delegate(executor)
-        if result["ok"] and not self.run.replays_first_release and await self._reports_failure(result):
-            return failure(REPORTED, shorten(result_text(result), self.run.longest_result), "")
+            result = await self._do(executor)
         if result["ok"] and "done_when" in self.step:
             standard = await self._fill(self.step["done_when"])
             calls = [Call(**call) for call in self.record.get("calls", ())] or None
@@ -130,31 +133,36 @@ class _Work:
             if not verdict.passed:
                 ran = f"The step ran, and gave: {shorten(result_text(result), 1000)}"
                 return failure("done_when", f"Not met: {standard}. {verdict.feedback}".strip(), ran)
+        if result["ok"] and is_judged and await self._reports_failure(result):
+            return failure(REPORTED, shorten(result_text(result), self.run.longest_result), "")
         return result
 
-    def _input_that_found_nothing(self) -> str | None:
-        """Among its inputs, or theirs. One that has met its `done_when` is taken to be right."""
-        used = dependencies({**self.step, "after": []})
-        for needed, given in self.inputs.items():
-            if "done_when" in given["step"]:
-                continue
-            is_read = "tool" in given["step"] and not self.run.toolbox.is_write(given["step"]["tool"])
-            value = given["value"]
-            # Any plain function counts as a write, and one that gives `[]` has looked for something.
-            if (found_nothing(value) and (is_read or value != {})) or (
-                needed in used and gives_nothing(value)
-            ):
-                return needed
-            if "follows_nothing" in given:
-                return given["follows_nothing"]
-        return None
+    async def _do(self, executor: Member) -> Result:
+        await self.run.check(refresh=True)
+        if "tool" in self.step:
+            return await self._call(substitute(self.step.get("args", {}), await self._values()))
+        return await self._delegate(executor)
+
+    async def _values(self) -> dict[str, JsonValue]:
+        return {
+            needed: await self.run.whole(result) if result["ok"] else as_data(as_given(result)["value"])
+            for needed, result in self.inputs.items()
+        }
+
+    async def _note_a_misfit(self) -> None:
+        if cannot_be_filled(self.run, self.step, await self._values()):
+            self.record["cannot_be_filled"] = True
+
+    def _was_refused_before_a_pause(self) -> bool:
+        failed = (call["result"] for call in self.record.get("calls", ()) if not call["ok"])
+        return any(isinstance(told, dict) and told.get("type") == HELD for told in failed)
 
     async def _reports_failure(self, result: Result) -> bool:
         if is_a_persons_reply(result):
             return False
         value, tool = await self.run.whole(result), self.run.toolbox.get(self.step.get("tool", ""))
-        if tool and not tool.agent:
-            return reports_an_error(value)
+        if tool and not tool.agent:  # a read's list of errors may be what it was asked for, as a linter's is
+            return reports_an_error(value) or (tool.writes and lists_errors(value))
         if tool and isinstance(value, dict):  # an agent's answer comes with its status
             value = value.get("answer")
         return bool(_GAVE_UP.match(without_thinking(as_text(value)))) or reports_an_error(value)
@@ -185,7 +193,13 @@ class _Work:
             return kept
         known = [f"Step {needed} gave: {result_text(result)}" for needed, result in self.inputs.items()]
         done_when = await self._fill(self.step.get("done_when", ""))
-        brief = Brief(goal=goal or self.step["goal"], why=self.run.task, decisions=known, done_when=done_when)
+        brief = Brief(
+            goal=goal or self.step["goal"],
+            why=self.run.task,
+            constraints=self.run.rules_for(executor),
+            decisions=known,
+            done_when=done_when,
+        )
         report = await self.run.delegate(executor, brief, continues=self._halted_child())
         self.record["child_ns"] = report.ns
         if report.calls:
@@ -217,5 +231,4 @@ class _Work:
         return None
 
     async def _fill(self, text: str) -> str:
-        values = {needed: await self.run.whole(result) for needed, result in self.inputs.items()}
-        return shorten(as_text(substitute(text, values)), 2 * self.run.longest_result)
+        return shorten(as_text(substitute(text, await self._values())), 2 * self.run.longest_result)

@@ -29,7 +29,7 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     form = f"\n\n{json_instruction(output)}" if output and actor.output != output else ""
     report = await run.delegate(
         actor,
-        with_addition(_briefing(run, state), form),
+        with_addition(_briefing(run, state, actor), form),
         reserve=reserve,
         escalated=bool(state["attempts"]),
         continues=earlier["ns"] if earlier and earlier.get("halted") else None,
@@ -69,12 +69,13 @@ def best_so_far(state: ReflexionState) -> object:
     return as_written(state["trial"]) if best in (None, "") and state["trial"] else best
 
 
-def _briefing(run: PatternRun, state: ReflexionState) -> list[AnyMessage]:
+def _briefing(run: PatternRun, state: ReflexionState, actor: Member) -> list[AnyMessage]:
     failures = [
         failure_told(attempt["answer"], attempt["feedback"], run.longest_result)
         for attempt in state["attempts"][-_FAILURES_SHOWN:]
     ]
     sections = {
+        "Constraints": run.rules_for(actor),
         "Answers that failed the check": [] if run.replays_first_release else failures,
         "Lessons from earlier attempts": state["lessons"],
         "Earlier attempts did these, which were not undone; do not repeat them": state["standing_writes"],

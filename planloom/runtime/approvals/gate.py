@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ from planloom.runtime.task import SUBGRAPHS_PER_CALL, Task, call_hook
 from planloom.state.budget import Halt
 from planloom.state.events import Event
 from planloom.state.messages import (
+    HELD,
     PERSON_REPLIED,
     Action,
     Result,
@@ -59,6 +61,17 @@ class Cleared:
     by_a_person: bool
 
 
+@dataclass
+class Hold:
+    """No write runs in the work that this is set for, in any agent below it either."""
+
+    reason: str
+    refused: list[str] = field(default_factory=list)  # the tools that were asked for
+
+
+HOLD = ContextVar[Hold | None]("planloom_hold", default=None)
+
+
 def request_id(action: Action) -> str:
     """A decision binds to the exact tool and arguments, because they are part of its request's id."""
     return digest(action["id"], action["name"], action["args"])
@@ -74,6 +87,9 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
     if (ruled := ruling(scope, call.tool)) == "deny":
         hint = "Do not call it again. Go on without it, or say that it is not permitted."
         return failure("denied", f"The policy does not permit {call.tool.name}, so it did not run.", hint)
+    if call.tool.writes and (hold := HOLD.get()) and not _request_for(scope, action):
+        hold.refused.append(call.tool.name)
+        return failure(HELD, hold.reason, "Do not try another write. Say what was not done.")
     twins = await _twins(scope, call) if invocation.is_protected(call.tool) else []
     if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
         return unknown_outcome(call.tool.name) | {"note": "This call was refused: it repeats that one."}
