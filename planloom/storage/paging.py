@@ -123,6 +123,8 @@ def runs(db: Database, view: View, filters: Filters) -> Listing:
     if few := _few(db, table, filters):
         used = [Condition(_USED_THE_TOOL, (filters.tool,))] if filters.tool else []
         parts = [_Part(table, all_of(few, row_by_row(any_of(*has)), *used), whole_rows)]
+    elif filters.tool and status == "any" and not filters.words:  # its key has all the other filters
+        parts = [_Part("planloom_run_tools", all_of(*_equal(tool=filters.tool)), whole_rows)]
     elif filters.tool:
         parts = [_Part(_RUNS_BY_TOOL, all_of(any_of(*has), *_equal(tool=filters.tool)), whole_rows)]
     else:

@@ -88,6 +88,7 @@ def test_a_common_word_is_read_in_order_until_the_page_is_full(crowded, monkeypa
     [
         (paging.runs, "agent=agent1&tenant=tenant4&status=completed"),
         (paging.runs, "agent=agent1&tenant=tenant4&user=user14"),
+        (paging.runs, "tool=tool3&tenant=tenant4"),
         (paging.requests, "agent=agent1&tool=tool3&tenant=tenant4&status=any"),
     ],
 )
