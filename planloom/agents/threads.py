@@ -16,7 +16,7 @@ from planloom.plumbing.files import write_text
 from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import named_thread_id
-from planloom.storage import listings, queue, retention, runs, steering
+from planloom.storage import listings, queue, retention, runs, steering, word_index
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
@@ -85,6 +85,7 @@ class Threads:
     def delete(self, thread_id: str) -> None:
         """Delete a thread whose runs have all ended. Its ledger, requests and audit trail stay."""
         retention.delete_thread(self._db, self._reach(thread_id))
+        word_index.purge(self._db)
 
     async def adelete(self, thread_id: str) -> None:
         """The async form of `delete`."""

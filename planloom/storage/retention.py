@@ -27,12 +27,9 @@ _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 
 
-def delete_thread(db: "Postgres | Sqlite", thread_id: str) -> None:
-    _delete_if_idle(db, thread_id, 0)
-    word_index.purge(db)
+def delete_thread(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float = 0) -> None:
+    """Its words stay in SQLite's index until `word_index.purge`, which many deletions can share."""
 
-
-def _delete_if_idle(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float) -> None:
     def work(sql: Sql) -> None:
         # Taking the lease's row keeps a new run from starting halfway through.
         sql("DELETE FROM planloom_leases WHERE thread_id = ? AND expires_at < planloom_now()", thread_id)
@@ -58,7 +55,7 @@ def prune(db: "Postgres | Sqlite", idle_seconds: float, view: View) -> list[str]
     deleted, (owned, owner) = [], view.condition()
     for row in db.query(_IDLE.format(where=f"WHERE {owned}"), *owner, idle_seconds):
         try:
-            _delete_if_idle(db, row["thread_id"], idle_seconds)
+            delete_thread(db, row["thread_id"], idle_seconds)
         except (ThreadBusyError, ThreadWaitingError, UnknownThreadError):
             continue  # it came back to life, or another pruner took it
         deleted.append(row["thread_id"])
