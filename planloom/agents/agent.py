@@ -1,6 +1,6 @@
 """`Agent`: a compiled graph whose every way in passes through the runtime."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
@@ -53,6 +53,8 @@ from planloom.storage.sqlite.database import Sqlite
 
 if TYPE_CHECKING:
     from planloom.storage.postgres.database import Postgres
+
+_COLLECTED = "__planloom_collected__"  # from `ainvoke`, whose caller sees no chunk until the run is over
 
 
 class Agent(StateAccess, Generic[T]):
@@ -274,6 +276,7 @@ class Agent(StateAccess, Generic[T]):
         self, input: object, config: RunnableConfig | None = None, **options: object
     ) -> AsyncGenerator[object, None]:
         merged = pregel.ensure_config(self.config, config)
+        is_watched = _is_watched(merged, options, is_collected=bool(options.pop(_COLLECTED, False)))
         conf, saver = merged["configurable"], pregel.checkpointer_for(self, merged)
         if saver and (self.agent_config.db or self.agent_config.graph.is_pattern or pregel.SCOPE in conf):
             options.pop("checkpoint_during", None)
@@ -286,6 +289,8 @@ class Agent(StateAccess, Generic[T]):
         async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
             passing: Started | None = start
             scope = start.scope
+            if scope.session.saver and scope.config.graph.is_pattern and not (is_nested or is_watched):
+                scope.session.saver.holds_back_the_last = True
             if scope.session.requests and not scope.parent:
                 for chunk in pregel.as_chunks("custom", await gate.announce_decisions(scope), options):
                     yield chunk
@@ -311,8 +316,11 @@ class Agent(StateAccess, Generic[T]):
     def _invoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> object:
         return run_sync(self.ainvoke(input, config, **cast(dict[str, Any], options)))
 
+    async def _ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> object:
+        return await super().ainvoke(input, config, **options | {_COLLECTED: True})
+
     if not TYPE_CHECKING:  # a caller's type checker goes on seeing LangGraph's own overloads
-        astream, stream, invoke = _astream, _stream, _invoke
+        astream, stream, ainvoke, invoke = _astream, _stream, _ainvoke, _invoke
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         pregel.carry_over(self, copied := super().copy(update))
@@ -419,6 +427,13 @@ class Agent(StateAccess, Generic[T]):
         if not self.agent_config.db:
             raise ConfigError(f"{verb}() works through the database. Build the agent with db=.")
         return self.agent_config.db
+
+
+def _is_watched(config: RunnableConfig, options: Mapping[str, object], *, is_collected: bool) -> bool:
+    """Whether the caller hears of the last checkpoint while the run is open, and so may ask to read it."""
+    modes = options.get("stream_mode") or "values"
+    asked = {modes} if isinstance(modes, str) else set(cast(Iterable[str], modes))
+    return bool(config.get("callbacks")) or not (is_collected or asked <= {"messages", "custom", "updates"})
 
 
 class _PauseBuffer(list[Any]):

@@ -35,9 +35,8 @@ from planloom.errors import ConfigError, IncompatibleThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.data import plain
 from planloom.storage import discarding
-from planloom.storage.database import Database
+from planloom.storage.database import Database, Rows
 from planloom.storage.leases import Lease
-from planloom.storage.runs import Spent
 
 Writes = Sequence[tuple[str, Any]]
 TypeNames = frozenset[tuple[str, str]]
@@ -222,6 +221,7 @@ class Batch:
 
     run_id: str = ""
     tape: bytes = b""
+    is_last: bool = False  # it gives the lease back, unless a cancel or a steer has yet to be dealt with
     writes: list[TaskWrites] = field(default_factory=list)
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
 
@@ -241,8 +241,8 @@ class OwnSaver(BaseCheckpointSaver[str]):
     close_requests: discarding.CloseRequests  # its agent supplies this, from the layer above
 
     @abstractmethod
-    def save(self, batch: Batch, lease: Lease, spent: Spent) -> bool:
-        """Save all of this or, if the lease is lost, none. Say whether the run has been cancelled."""
+    def save(self, batch: Batch, lease: Lease, statement: str, /, *params: object) -> Rows:
+        """Run a fenced statement on the run's row, and if it returns `NOTICES`, save all of the batch too."""
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """A quarter the length of the library's versions, of which each checkpoint holds about ten.

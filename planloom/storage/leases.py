@@ -30,6 +30,7 @@ NOTICES = """cancelled,
     EXISTS (SELECT 1 FROM planloom_steering s WHERE s.thread_id = planloom_runs.thread_id) AS steered,
     EXISTS (SELECT 1 FROM planloom_followers f
         WHERE f.thread_id = planloom_runs.thread_id AND f.until > planloom_now()) AS followed"""
+RELEASE = "DELETE FROM planloom_leases WHERE holder = ?"
 _LAPSED = "planloom_leases WHERE thread_id = ? AND ns <> ? AND expires_at < planloom_now()"
 
 log = logging.getLogger("planloom")
@@ -47,6 +48,7 @@ class Lease:
     is_followed: bool = False  # someone reads its events from the database
     is_steered: bool = False
     tools: set[str] = field(default_factory=set)  # that were called under it, for the list of runs
+    has_checkpoints: bool = True  # False if, when it was taken, its database was seen to have none for it
     before_release: Callable[[], Awaitable[None]] | None = None
     outer: "Lease | None" = field(default_factory=WRITING_FOR.get)  # of a run whose code started this one
     lost: bool = False
@@ -65,12 +67,13 @@ class Lease:
             SET holder = excluded.holder, expires_at = excluded.expires_at
             WHERE planloom_leases.expires_at < planloom_now() OR planloom_leases.holder = excluded.holder
             RETURNING (SELECT count(*) FROM {_LAPSED}) AS lapsed,
-                EXISTS (SELECT 1 FROM planloom_steering WHERE thread_id = ?) AS steered""",
+                EXISTS (SELECT 1 FROM planloom_steering WHERE thread_id = ?) AS steered,
+                {self.unfenced.has_checkpoints} AS has_checkpoints""",
             *(*place, self.holder, LEASE_SECONDS, *place, self.thread_id),
         )
         self.is_steered = bool(taken and taken[0]["steered"])
         if taken and self.unfenced.durable:
-            self.renewed_at = began
+            self.renewed_at, self.has_checkpoints = began, bool(taken[0]["has_checkpoints"])
             _Heart.adopt(self)
         if taken and taken[0]["lapsed"]:  # of agents that are nodes, which the user's graph has moved past
             self.unfenced.query(f"DELETE FROM {_LAPSED}", *place)
@@ -78,8 +81,12 @@ class Lease:
 
     def release(self) -> None:
         _Heart.drop(self)
-        statement = "DELETE FROM planloom_leases WHERE holder = ? RETURNING holder"
-        self.is_given_back = bool(self.unfenced.query(statement, self.holder))
+        self.is_given_back = bool(self.unfenced.query(f"{RELEASE} RETURNING holder", self.holder))
+
+    def note_release(self) -> None:
+        """By the run's last save."""
+        _Heart.drop(self)
+        self.is_given_back = True
 
     @property
     def is_fresh(self) -> bool:
@@ -286,6 +293,7 @@ async def _leave(lease: Lease) -> None:
             await lease.before_release()
     finally:
         try:
-            await lease.unfenced.call(lease.release)
+            if not lease.is_given_back:
+                await lease.unfenced.call(lease.release)
         except StorageError as error:
             log.warning("Could not give thread %r back, so its lease will lapse: %s", lease.thread_id, error)

@@ -141,6 +141,10 @@ MIGRATIONS = [
 ]
 _ADDS_OWNERS = _ADDS_LISTS = 3
 _THREADS_AT_ONCE = 500
+# A volatile function sees what was committed while its statement waited for the lease. A subquery would not.
+_HAS_CHECKPOINTS = """CREATE FUNCTION planloom_has_checkpoints(thread TEXT, namespace TEXT) RETURNS boolean
+    LANGUAGE plpgsql VOLATILE AS $$ BEGIN
+    RETURN EXISTS (SELECT 1 FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = namespace); END $$"""
 
 
 def applied(sql: Sql) -> int:
@@ -167,6 +171,8 @@ def migrate(sql: Sql, *, serial: str, blob: str, writes: str, lists: list_tables
             _record_owners_and_forks(sql, writes)
         if version + 1 == _ADDS_LISTS and lists:
             list_tables.build(sql, lists)
+        if version + 1 == _ADDS_LISTS and lists == "postgres":
+            sql(_HAS_CHECKPOINTS)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
 
 

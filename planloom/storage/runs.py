@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
@@ -129,11 +129,21 @@ def save_spent(lease: Lease, spent: Spent, sql: Sql | None = None) -> bool:
     return lease.heed(rows[0])
 
 
-def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bool:
+class Standing(NamedTuple):
+    """What a run's row is told each time the run is left."""
+
+    status: str
+    reason: str
+    answer: JsonValue
+    spent: Spent
+
+
+def end(lease: Lease, standing: Standing, sql: Sql | None = None) -> bool:
     """Record how the run stands, and say whether it has been cancelled."""
+    status, reason, answer, spent = standing
     usage = Usage(**spent.get("", {}))
     tools = sorted(shorten(escape_controls(name), 255) for name in list(lease.tools))
-    rows = lease.db.query(
+    rows = (sql or lease.db.query)(
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, tokens = ?, usd = ?, holder = NULL,
             saved_at = planloom_now(), failures = (failures + 1) * ?, last_tools = ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
@@ -142,6 +152,12 @@ def end(lease: Lease, status: str, reason: str, answer: Any, spent: Spent) -> bo
         *(to_json(tools), status, status, lease.holder),
     )
     return bool(rows) and lease.heed(rows[0])
+
+
+def has_ended(lease: Lease, run_id: str, standing: Standing) -> bool:
+    """Whether `end` has recorded this. The seconds that were spent tell it from any other process's."""
+    statement = "SELECT 1 FROM planloom_runs WHERE thread_id = ? AND id = ? AND holder IS NULL AND spent = ?"
+    return bool(lease.db.query(statement, lease.thread_id, run_id, to_json(standing.spent)))
 
 
 def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any) -> list[str]:

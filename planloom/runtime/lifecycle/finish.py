@@ -13,13 +13,15 @@ from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.saving import RunSaver, Saved
 from planloom.runtime.recording import tape
 from planloom.runtime.run import Run
-from planloom.runtime.scope import Scope
+from planloom.runtime.scope import Scope, Session
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 from planloom.state.events import Event
 from planloom.state.structured import as_written, validated
 from planloom.storage import runs
 from planloom.storage.sqlite.database import Scratch
+
+_NOT_RECORDED = "Could not record how thread %r stands; a resume will: %s"
 
 log = logging.getLogger("planloom")
 
@@ -37,6 +39,8 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
     status, reason = _standing(None, failure, is_waiting=bool(session.waiting_on))
     if status == "failed" and not (scope.outcome or isinstance(failure, LeaseLostError)):
         tape.run_failed(scope, reason)
+    if scope.outcome and session.outbox.saver and not (error or session.requests or session.live_deps):
+        return await _end_in_one_write(scope, scope.outcome)
     try:
         await session.outbox.flush()
     except Exception:
@@ -46,7 +50,20 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
         try:
             await _record(scope, failure, is_cut_short=bool(error) and not isinstance(error, GraphBubbleUp))
         except StorageError as lost:
-            log.warning("Could not record how thread %r stands; a resume will: %s", session.thread_id, lost)
+            log.warning(_NOT_RECORDED, session.thread_id, lost)
+
+
+async def _end_in_one_write(scope: Scope, outcome: Outcome) -> None:
+    """As most runs do, which have no request to close, and no deps that need the thread until they close."""
+    session = scope.session
+    spent, has_work_to_save = session.all_spent() | {"": outcome["usage"]}, session.outbox.holds_checkpoints
+    try:
+        standing = runs.Standing(outcome["status"], outcome["reason"], outcome["answer"], spent)
+        await _tidy_up(session, outcome, is_cancelled=await session.outbox.close(standing))
+    except StorageError as lost:
+        if has_work_to_save:
+            raise
+        log.warning(_NOT_RECORDED, session.thread_id, lost)
 
 
 async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: bool) -> None:
@@ -59,14 +76,22 @@ async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: 
             outcome = saved.outcome or (None if scope.config.graph.is_pattern else outcome)
     spent = session.all_spent() | ({"": outcome["usage"]} if outcome else {})
     status, reason = _standing(outcome, failure, is_waiting=bool(session.waiting_on))
-    cancelled = await db.call(runs.end, session.lease, status, reason, outcome and outcome["answer"], spent)
-    if session.lease.is_steered and outcome and not cancelled:
-        await db.call(steering.settle, session)
-    if cancelled or (session.requests and not is_cut_short):
-        still_needed = () if cancelled or outcome else session.waiting_on
-        await db.call(inbox.close, db, session.thread_id, run_id, "the run no longer needs it", still_needed)
+    standing = runs.Standing(status, reason, outcome["answer"] if outcome else None, spent)
+    cancelled = await db.call(runs.end, session.lease, standing)
+    await _tidy_up(session, outcome, is_cancelled=cancelled, is_cut_short=is_cut_short)
     if saver and saved and isinstance(db, Scratch) and (not outcome or status == "budget"):
         await saved.keep_records(RunSaver(saver.inner), await db.call(db.dump))
+
+
+async def _tidy_up(
+    session: Session, outcome: Outcome | None, *, is_cancelled: bool, is_cut_short: bool = False
+) -> None:
+    db, run_id = session.db, session.run["id"]
+    if session.lease.is_steered and outcome and not is_cancelled:
+        await db.call(steering.settle, session)
+    if is_cancelled or (session.requests and not is_cut_short):
+        still_needed = () if is_cancelled or outcome else session.waiting_on
+        await db.call(inbox.close, db, session.thread_id, run_id, "the run no longer needs it", still_needed)
 
 
 def _standing(outcome: Outcome | None, failure: BaseException | None, *, is_waiting: bool) -> tuple[str, str]:

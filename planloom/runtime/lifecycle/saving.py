@@ -26,7 +26,7 @@ from langgraph.checkpoint.base import (
 from langgraph.graph import START
 from langgraph.types import Interrupt
 
-from planloom.errors import IncompatibleThreadError
+from planloom.errors import IncompatibleThreadError, LeaseLostError
 from planloom.plumbing import pregel, threads
 from planloom.runtime.config import GraphFacts
 from planloom.state.agent import (
@@ -48,7 +48,7 @@ from planloom.storage.checkpoints import (
     Writes,
     address_of,
 )
-from planloom.storage.database import to_json
+from planloom.storage.database import Rows, to_json
 from planloom.storage.leases import Lease, writing_for
 
 Saver = BaseCheckpointSaver[Any]
@@ -93,16 +93,28 @@ class Outbox:
         if self.tape or self._timer or self._task or self._sending.locked() or self._failure:
             await self.send()
 
+    async def close(self, standing: runs.Standing) -> bool:
+        """Save what waits, end the run and give its lease back, in one write. Say if it was cancelled."""
+        async with self._sending:
+            batch, tape = self._take()
+            if self._failure:
+                raise self._failure
+            batch.is_last = True
+            return await self.lease.db.call(self._save_last, batch, tape, standing)
+
+    def _take(self) -> tuple[Batch, list[Any]]:
+        if self._timer:
+            self._timer.cancel()
+        batch, self.batch, self._task, self._timer = self.batch, Batch(self.batch.run_id), None, None
+        return batch, [self.tape.popleft() for _ in range(len(self.tape))]
+
     def _sending_task(self) -> "asyncio.Task[None]":
         self._task = self._task or asyncio.create_task(self._send_in_turn())
         return self._task
 
     async def _send_in_turn(self) -> None:
         async with self._sending:
-            if self._timer:
-                self._timer.cancel()
-            batch, self.batch, self._task, self._timer = self.batch, Batch(self.batch.run_id), None, None
-            tape = [self.tape.popleft() for _ in range(len(self.tape))]
+            batch, tape = self._take()
             if self._failure:
                 return
             try:
@@ -113,12 +125,29 @@ class Outbox:
 
     def _save(self, batch: Batch, tape: list[Any], spent: runs.Spent) -> bool:
         """Says whether the run has been cancelled."""
-        batch.tape = _packed(tape, next(self._rows)) if tape else b""
-        if self.saver:
-            return self.saver.save(_without_spent_routing(batch), self.lease, spent)
-        cancelled = runs.save_spent(self.lease, spent)
-        tapes.append(self.lease.db, self.lease.thread_id, batch.run_id, batch.tape)
+        return runs.save_spent(self.lease, spent, partial(self._write, batch, tape))
+
+    def _save_last(self, batch: Batch, tape: list[Any], standing: runs.Standing) -> bool:
+        try:
+            cancelled = runs.end(self.lease, standing, partial(self._write, batch, tape))
+        except LeaseLostError:
+            if not runs.has_ended(self.lease, batch.run_id, standing):
+                raise
+            cancelled = False  # its connection dropped after the commit, and it was sent again
+        if not (cancelled or self.lease.is_steered):
+            self.lease.note_release()
         return cancelled
+
+    def _write(self, batch: Batch, tape: list[Any], statement: str, /, *params: object) -> Rows:
+        """The batch, if this statement finds the run's row."""
+        lease, batch.tape = self.lease, _packed(tape, next(self._rows)) if tape else b""
+        if self.saver:
+            rows = self.saver.save(_without_spent_routing(batch), lease, statement, *params)
+        elif rows := lease.db.query(statement, *params):
+            tapes.append(lease.db, lease.thread_id, batch.run_id, batch.tape)
+        if not rows:
+            raise lease.loss()
+        return rows
 
 
 def _packed(lines: list[dict[str, Any]], number: int) -> bytes:
@@ -162,11 +191,14 @@ class RunSaver(Saver):
         self.prefetched: dict[str, CheckpointTuple | None] = {}  # read by us, so that LangGraph need not
         # Triggers of nodes that begin with a model call, whose count of the step can carry their checkpoint.
         self.saved_by_the_step: dict[str, frozenset[str]] = {}
+        self.holds_back_the_last = False  # checkpoint of a pattern, which then goes with the end of its run
 
     def attach(self, outbox: Outbox) -> None:
         self.outbox = outbox
-        if isinstance(self.inner, OwnSaver) and self.inner.db is outbox.lease.unfenced:
-            outbox.saver = self.inner
+        outbox.saver = self.in_the_database_of(outbox.lease)
+
+    def in_the_database_of(self, lease: Lease) -> OwnSaver | None:
+        return self.inner if isinstance(self.inner, OwnSaver) and self.inner.db is lease.unfenced else None
 
     def allow(self, types: TypeNames | None) -> None:
         if isinstance(self.inner, OwnSaver):
@@ -211,12 +243,18 @@ class RunSaver(Saver):
                 self.inner.put, self.inner.aput, config, checkpoint, metadata, new_versions
             )
         self.outbox.batch.checkpoints.append(NewCheckpoint(config, checkpoint, metadata, new_versions))
-        triggers = self.saved_by_the_step.get(config["configurable"]["checkpoint_ns"], frozenset())
-        if metadata.get("source") == "input" or not triggers.isdisjoint(checkpoint["updated_channels"] or ()):
-            self.outbox.send_soon()  # another save is sure to follow before any work is done
+        if metadata.get("source") == "input" or self._is_followed_by_a_save(config, checkpoint):
+            self.outbox.send_soon()
         else:
             await self.outbox.send()
         return address_of(config, checkpoint)
+
+    def _is_followed_by_a_save(self, config: RunnableConfig, checkpoint: Checkpoint) -> bool:
+        """Before any work is done."""
+        ns, updated = config["configurable"]["checkpoint_ns"], checkpoint["updated_channels"] or ()
+        if self.holds_back_the_last and not ns and checkpoint["channel_values"].get(PATTERN_CHANNELS.outcome):
+            return PATTERN_CHANNELS.outcome in updated and not any(map(pregel.is_routing, updated))
+        return not self.saved_by_the_step.get(ns, frozenset()).isdisjoint(updated)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""

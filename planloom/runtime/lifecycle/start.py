@@ -230,7 +230,8 @@ class Admission:
     async def _load(self) -> Saved | None:
         """The checkpoint to follow on from: the latest, unless the caller is rewinding."""
         conf, lease = self.conf, self.lease
-        head = saved = await Saved.load(self.saver, lease.thread_id, lease.ns)
+        is_new = not lease.has_checkpoints and self.saver and self.saver.in_the_database_of(lease)
+        head = saved = None if is_new else await Saved.load(self.saver, lease.thread_id, lease.ns)
         wanted = conf.get("checkpoint_map", {}).get(lease.ns) or (
             None if lease.ns else conf.get("checkpoint_id")
         )

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -29,7 +30,6 @@ from psycopg.rows import tuple_row
 from planloom.plumbing import pregel
 from planloom.plumbing.data import clean
 from planloom.plumbing.pregel import keys
-from planloom.storage import runs
 from planloom.storage.checkpoints import (
     Batch,
     NewCheckpoint,
@@ -40,7 +40,7 @@ from planloom.storage.checkpoints import (
     address_of,
 )
 from planloom.storage.database import Database, Row, Rows, to_json
-from planloom.storage.leases import Lease, fenced
+from planloom.storage.leases import RELEASE, Lease, fenced
 from planloom.storage.postgres.database import Postgres
 
 # Each takes its rows as one JSON parameter, which costs the driver far less than a parameter a value.
@@ -63,6 +63,9 @@ _WRITES = """, writes AS (
     ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
     DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
 _TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? FROM allowed)"
+_RELEASE = f", released AS ({RELEASE} AND EXISTS (SELECT 1 FROM allowed WHERE cancelled = 0 AND NOT steered))"
+
+Parameters = tuple[object, ...]
 
 # A thread's checkpoints, then its writes to some channels; no rows if one of those has a snapshot.
 # Two range scans, since a join would be planned from row estimates, which are worst for the longest threads.
@@ -149,17 +152,18 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         self._put(Batch(writes=[TaskWrites(config, [*writes], task_id, task_path)]))
 
-    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
-        tape = (lease.thread_id, batch.run_id, batch.tape) if batch.tape else ()
-        return runs.save_spent(lease, spent, partial(self._insert, lease.db, batch, tape=tape))
+    def save(self, batch: Batch, lease: Lease, statement: str, /, *params: object) -> Rows:
+        parts = self._inserts(batch)
+        if batch.tape:
+            parts[_TAPE] = lease.thread_id, batch.run_id, batch.tape
+        if batch.is_last:
+            parts[_RELEASE] = (lease.holder,)
+        return _if_allowed(lease.db, statement, params, parts)
 
     def _put(self, batch: Batch) -> None:
-        self._insert(db := fenced(self.db), batch, f"SELECT 1 WHERE {db.fence}")
+        _if_allowed(db := fenced(self.db), f"SELECT 1 WHERE {db.fence}", (), self._inserts(batch))
 
-    def _insert(
-        self, db: Database, batch: Batch, condition: str, /, *params: Any, tape: tuple[Any, ...] = ()
-    ) -> Rows:
-        """Insert the batch if the statement `condition` returns a row, and return that."""
+    def _inserts(self, batch: Batch) -> dict[str, Parameters]:
         blobs = [row for new in batch.checkpoints for row in self._blob_rows(new)]
         checkpoints = [_checkpoint_row(new) for new in batch.checkpoints]
         # One statement cannot touch a row twice, so a repeated write is settled here.
@@ -167,15 +171,8 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         for row in (row for task in batch.writes for row in self._write_rows(task)):
             if row[4] < 0 or row[:5] not in writes:
                 writes[row[:5]] = row
-        parts = {
-            sql: rows
-            for sql, rows in ((_BLOBS, blobs), (_CHECKPOINTS, checkpoints), (_WRITES, [*writes.values()]))
-            if rows
-        }
-        statement = (
-            f"WITH allowed AS ({condition}){''.join(parts)}{_TAPE if tape else ''} SELECT * FROM allowed"
-        )
-        return db.query(statement, *params, *map(to_json, parts.values()), *tape)
+        tables = (_BLOBS, blobs), (_CHECKPOINTS, checkpoints), (_WRITES, [*writes.values()])
+        return {insert: (to_json(rows),) for insert, rows in tables if rows}
 
     def _blob_rows(self, new: NewCheckpoint) -> Iterator[tuple[Any, ...]]:
         for channel, version in new.new_versions.items():
@@ -203,6 +200,12 @@ class PostgresCheckpoints(OwnSaver, PostgresSaver):
         self.db.open()
         with self.db.connection() as connection, connection.cursor(binary=True) as cursor:
             yield cursor
+
+
+def _if_allowed(db: Database, condition: str, params: Parameters, parts: dict[str, Parameters]) -> Rows:
+    """Make these writes if the statement `condition` returns a row, and return that."""
+    statement = f"WITH allowed AS ({condition}){''.join(parts)} SELECT * FROM allowed"
+    return db.query(statement, *params, *chain.from_iterable(parts.values()))
 
 
 def _checkpoint_row(new: NewCheckpoint) -> tuple[Any, ...]:

@@ -9,10 +9,10 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from planloom.storage import runs, tapes
+from planloom.storage import tapes
 from planloom.storage.checkpoints import Batch, OwnSaver, StrictSerializer, Writes
-from planloom.storage.database import Sql
-from planloom.storage.leases import Lease, fenced
+from planloom.storage.database import Rows, Sql
+from planloom.storage.leases import RELEASE, Lease, fenced
 from planloom.storage.sqlite.database import Sqlite
 
 
@@ -43,14 +43,17 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         fenced(self.db).transact(lambda sql: SqliteSaver.put_writes(self, config, writes, task_id, task_path))
 
-    def save(self, batch: Batch, lease: Lease, spent: runs.Spent) -> bool:
-        def work(sql: Sql) -> bool:
-            cancelled = runs.save_spent(lease, spent, sql)
+    def save(self, batch: Batch, lease: Lease, statement: str, /, *params: object) -> Rows:
+        def work(sql: Sql) -> Rows:
+            if not (rows := sql(statement, *params)):
+                return rows
             for task in batch.writes:
                 SqliteSaver.put_writes(self, *task)
             for new in batch.checkpoints:
                 SqliteSaver.put(self, *new)
             tapes.append(lease.db, lease.thread_id, batch.run_id, batch.tape, sql)
-            return cancelled
+            if batch.is_last and not (rows[0]["cancelled"] or rows[0]["steered"]):
+                sql(RELEASE, lease.holder)
+            return rows
 
         return lease.db.transact(work)
