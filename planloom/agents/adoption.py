@@ -1,7 +1,7 @@
 """A copy of a compiled graph whose nodes run inside the runtime, and whose tool nodes are gated."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -26,17 +26,20 @@ from planloom.tools.tool import AnyGraph, Tool
 
 
 class Adoption:
-    def __init__(self, declarations: Iterable[Tool[..., Any]], *, uses_deltas: bool) -> None:
+    def __init__(
+        self, declarations: Iterable[Tool[..., Any]], *, uses_deltas: bool, never_block: Collection[str]
+    ) -> None:
+        """The nodes in `never_block` run on the loop, even for a sync caller."""
         self.tools = {tool.name: tool for tool in declarations}
         self.children: list[AgentConfig] = []
         self.schemas: list[object] = []
         self._declarations, self._uses_deltas, self._gated = dict(self.tools), uses_deltas, 0
-        self._subgraphs = 0
+        self._subgraphs, self._never_block = 0, never_block
 
     def nodes_of(self, graph: AnyGraph) -> dict[str, pregel.PregelNode]:
         if isinstance(graph, CompiledStateGraph):
             self.schemas += [*graph.builder.schemas, graph.context_schema]
-        return {name: node if name == START else self._node(node) for name, node in graph.nodes.items()}
+        return {name: node if name == START else self._node(name, node) for name, node in graph.nodes.items()}
 
     def channels_of(self, graph: AnyGraph) -> dict[str, Any]:
         return dict(graph.channels) | {
@@ -59,7 +62,7 @@ class Adoption:
             )
         }
 
-    def _node(self, node: pregel.PregelNode) -> pregel.PregelNode:
+    def _node(self, name: str, node: pregel.PregelNode) -> pregel.PregelNode:
         gated_before, subgraphs_before = self._gated, self._subgraphs
         bound = self._runnable(node.bound)
         self.children += (
@@ -70,7 +73,7 @@ class Adoption:
         adopted = node.copy({"bound": bound} | ({} if bound is node.bound else {"subgraphs": None}))
         calls_tools = self._gated > gated_before and not isinstance(bound, Pregel)
         holds_graph = isinstance(bound, Pregel) or self._subgraphs > subgraphs_before
-        work = partial(run_users_node, adopted, is_async=holds_graph)
+        work = partial(run_users_node, adopted, is_async=holds_graph or name in self._never_block)
         adopted.node = pregel.NodeRunner(adopted, work, TaskOrder.joined if calls_tools else nullcontext)
         return adopted
 

@@ -289,6 +289,8 @@ class Agent(StateAccess, Generic[T]):
         async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
             passing: Started | None = start
             scope = start.scope
+            if scope.is_journalled:
+                options["durability"] = None
             if scope.session.saver and scope.config.graph.is_pattern and not (is_nested or is_watched):
                 scope.session.saver.holds_back_the_last = True
             if scope.session.requests and not scope.parent:
@@ -311,7 +313,8 @@ class Agent(StateAccess, Generic[T]):
     def _stream(
         self, input: object, config: RunnableConfig | None = None, **options: object
     ) -> Iterator[object]:
-        yield from iterate_sync(self._astream(input, config, **options))
+        # More of a reply is on its way whether or not it is asked for, so reading on starts no work.
+        yield from iterate_sync(self._astream(input, config, **options), _PauseBuffer(options).is_mid_reply)
 
     def _invoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> object:
         return run_sync(self.ainvoke(input, config, **cast(dict[str, Any], options)))
@@ -460,6 +463,10 @@ class _PauseBuffer(list[Any]):
         """Ours to the model, which a chat window would show as the user's."""
         mode, payload = self._unpack(chunk)
         return mode == "messages" and is_note(payload[0])
+
+    def is_mid_reply(self, chunk: object) -> bool:
+        mode, payload = self._unpack(chunk)
+        return mode == "messages" and getattr(payload[0], "chunk_position", "last") != "last"
 
     def _unpack(self, chunk: Any) -> tuple[Any, Any]:
         if self._version == "v2":

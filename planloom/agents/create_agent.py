@@ -7,7 +7,14 @@ from typing import Any, Self, TypeVar, Unpack, cast
 
 from langchain.agents import AgentState as LangChainState
 from langchain.agents import factory
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRequest,
+    ModelResponse,
+    ToolCallLimitMiddleware,
+    ToolCallRequest,
+)
 from langchain.agents.structured_output import ResponseFormat, StructuredOutputError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
@@ -95,8 +102,9 @@ def create_agent(
         if isinstance(response_format, type)
         else getattr(response_format, "schema", response_format)
     )
+    counting = _counting_nodes(middleware)
     agent = graph_agent(
-        "create_agent", graph, ours, (), given | {"middleware": middleware}, also_loads=[schema]
+        "create_agent", graph, ours, (), given | {"middleware": middleware}, [schema], never_block=counting
     )
     config = agent.agent_config
     if isinstance(system_prompt, str):
@@ -104,10 +112,17 @@ def create_agent(
     settings = config.graph.settings | {
         "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
     }
-    config.graph = replace(
-        config.graph, settings=settings, model_nodes=frozenset([pregel.trigger_of("model")])
-    )
+    saved_later = frozenset(map(pregel.trigger_of, ["model", *counting]))
+    config.graph = replace(config.graph, settings=settings, saved_later=saved_later)
     return agent
+
+
+def _counting_nodes(middleware: Sequence[AgentMiddleware[Any, Any, Any]]) -> list[str]:
+    """LangChain's call limits only count, so they need no thread, and no save before them."""
+    limits = (
+        each for each in middleware if type(each) in (ModelCallLimitMiddleware, ToolCallLimitMiddleware)
+    )
+    return [f"{each.name}.{hook}" for each in limits for hook in NODE_HOOKS]
 
 
 def _either(theirs: str, given: Any, ours: str, also: Any) -> Any:

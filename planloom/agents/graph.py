@@ -1,7 +1,7 @@
 """`from_graph`: any `StateGraph` as an `Agent`, with the runtime's guarantees and nothing else changed."""
 
 import copy
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypedDict, TypeGuard, Unpack, cast
 
@@ -146,6 +146,7 @@ def graph_agent(
     tools: Iterable[ToolLike],
     given: Mapping[str, Any],
     also_loads: Iterable[object] = (),
+    never_block: Collection[str] = (),
 ) -> Agent[Any]:
     own = {
         "checkpointer": graph.checkpointer,
@@ -157,9 +158,8 @@ def graph_agent(
         pattern, model, [with_agent(each, as_conversing_agent) for each in tools], given, as_agent
     )
     # The user's own checkpointer goes on holding what it would have held without us.
-    adoption = Adoption(
-        config.toolbox, uses_deltas=not isinstance(given.get("checkpointer"), BaseCheckpointSaver)
-    )
+    uses_deltas = not isinstance(given.get("checkpointer"), BaseCheckpointSaver)
+    adoption = Adoption(config.toolbox, uses_deltas=uses_deltas, never_block=never_block)
     parts = with_reserved_channels(adoption.nodes_of(graph), adoption.channels_of(graph))
     config.toolbox, config.children = Toolbox(adoption.tools.values()), adoption.children
     config.graph = GraphFacts(

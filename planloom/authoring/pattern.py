@@ -134,6 +134,7 @@ class Pattern:
         members: Mapping[str, Sequence["Member"]] | None = None,
         model_nodes: Iterable[str] = (),
         calls_of: Callable[[Any], list[Call]] | None = None,
+        only_answers: bool = False,
     ) -> Agent[Any]:
         """The graph's state extends `AgentState`, and a node ends the run with `run.end`.
 
@@ -142,6 +143,7 @@ class Pattern:
             members: The agents that each node delegates to.
             model_nodes: Nodes that begin with a model call. One statement saves their start and its step.
             calls_of: The tool calls in a state, for a parent's checks, if `messages` does not hold them.
+            only_answers: With no tools or middleware, its first usable reply ends the run.
         """
         config, members = self._config, members or {}
         config.children += [member.agent.agent_config for group in members.values() for member in group]
@@ -158,13 +160,14 @@ class Pattern:
         config.graph = GraphFacts(
             shape=f"{config.name!r}, {config.pattern}({', '.join(sorted(graph.nodes))})",
             keys=tuple(graph.channels),
-            model_nodes=frozenset(map(pregel.trigger_of, model_nodes)),
+            saved_later=frozenset(map(pregel.trigger_of, model_nodes)),
             settings={
                 name: getattr(getattr(spec.runnable, "afunc", None), "settings", None)
                 for name, spec in graph.nodes.items()
             },
             fresh_state=fresh_state,
             calls_of=calls_of,
+            is_one_call=only_answers and not (config.all_tools() or config.middleware),
         )
         compiled = graph.compile(
             checkpointer=saver_of(config, self._given), store=config.store, name=config.name

@@ -282,10 +282,12 @@ class PatternRun(RunContext):
         escalated: bool = False,
         continues: str | None = None,
         speaks: bool = False,
+        is_one_of_many: bool = False,
     ) -> Report:
         """Run a child. It `continues` from the `ns` of an earlier report, if the budget cut that short.
 
-        One that `speaks` has its tokens streamed to the user, as this agent's own are.
+        One that `speaks` has its tokens streamed to the user, as this agent's own are. One that
+        `is_one_of_many`, and only answers, has its reply saved in place of its checkpoints.
         """
         return await delegate(
             self._scope,
@@ -295,6 +297,7 @@ class PatternRun(RunContext):
             escalated=escalated,
             continues=continues,
             speaks=speaks,
+            is_one_of_many=is_one_of_many,
         )
 
     async def review(

@@ -78,7 +78,7 @@ def loop(
     if is_checked:
         graph.add_node("verify", node(verify, partial_answer, check=check))
         graph.add_conditional_edges("verify", unless_ended(mind), [mind, END])
-    return pattern.compile(graph, fresh_state={"checks": []}, model_nodes=[mind])
+    return pattern.compile(graph, fresh_state={"checks": []}, model_nodes=[mind], only_answers=not is_checked)
 
 
 def worker(parent: Pattern, given: object, role: str, output: Shape | None = None) -> Member:

@@ -44,7 +44,11 @@ def text_of(value: object) -> str:
 
 def plain(value: object) -> Any:
     """Return `value` as JSON data that a checkpoint can hold. What cannot be shown is named in its place."""
-    return clean(value) if type(value) is str else _Conversion({}).of(value)
+    if type(value) is str:
+        return clean(value)
+    if (type(value) is list or type(value) is dict) and not value:  # as most fields of a reply are
+        return value.copy()
+    return _Conversion({}).of(value)
 
 
 def _first_items(items: Iterable[object]) -> list[object]:

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
+_Jobs: TypeAlias = queue.SimpleQueue[Callable[[], None] | None]
 
 CALLER_IS_SYNC = contextvars.ContextVar("planloom_caller_is_sync", default=False)
 # The loop of the run that this code is part of, to which a sync call from another thread goes back.
@@ -106,22 +107,40 @@ def run_sync(work: Awaitable[T]) -> T:
     return _Bridge(lends_thread=True).wait(work)
 
 
-def iterate_sync(items: AsyncGenerator[T, None]) -> Iterator[T]:
-    """Read an async generator from sync code, one item at a time."""
+def iterate_sync(
+    items: AsyncGenerator[T, None], reads_on: Callable[[T], bool] = lambda _: False
+) -> Iterator[T]:
+    """Read an async generator from sync code. It waits to be asked for more, unless `reads_on(its item)`."""
     bridge = _Bridge(lends_thread=False)  # or no token could be read until its node had ended
+    ready = collections.deque[T]()
+
+    async def read() -> T:
+        while reads_on(item := await anext(items)):
+            ready.append(item)
+            bridge.jobs.put(lambda: None)
+        return item
+
     try:
         while True:
-            yield bridge.wait(anext(items))
+            with bridge.running(read()) as result:
+                yield from (ready.popleft() for _ in iter(bridge.jobs.get, None))
+            yield result()
     except StopAsyncIteration:
         return
     finally:
-        if threading.main_thread().is_alive():  # at exit the loop's thread no longer answers
+        if _loops_answer():
             bridge.wait(items.aclose())
 
 
+def _loops_answer() -> bool:
+    """At exit they no longer do."""
+    return threading.main_thread().is_alive()
+
+
 class _Bridge:
+    jobs: _Jobs
+
     def __init__(self, *, lends_thread: bool) -> None:
-        self.jobs = queue.SimpleQueue[Callable[[], None] | None]()
         self.is_idle, self.is_done = lends_thread, False  # both change only on the loop
         self.context = contextvars.copy_context()
         self.context.run(CALLER_IS_SYNC.set, True)
@@ -134,29 +153,36 @@ class _Bridge:
             self.loop = background_loop(depth := depth + 1)
 
     def wait(self, work: Awaitable[T]) -> T:
+        with self.running(work) as result:
+            self._serve()
+        return result()
+
+    @contextlib.contextmanager
+    def running(self, work: Awaitable[T]) -> Iterator[Callable[[], T]]:
+        """The block must take `jobs` until None, which says that there is a result."""
         tasks: list[asyncio.Future[T]] = []
+        self.jobs = jobs = _Jobs()  # an abandoned block leaves some behind
 
         def start() -> None:
             tasks.append(asyncio.ensure_future(work))
-            tasks[0].add_done_callback(self._end)
+            tasks[0].add_done_callback(end)
+
+        def end(_: object) -> None:
+            self.is_idle, self.is_done = False, True
+            jobs.put(None)
 
         self.loop.call_soon_threadsafe(start, context=self.context)
         try:
-            self._serve()
-        except BaseException:  # from a signal: let the run record its actions and give its thread back
+            yield lambda: tasks[0].result()
+        except BaseException:  # as from a signal: let the run record its actions and give its thread back
             self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-            if not (tasks and tasks[0].done()):
+            if _loops_answer() and not (tasks and tasks[0].done()):
                 self._serve()
             raise
-        return tasks[0].result()
 
     def _serve(self) -> None:
         for job in iter(self.jobs.get, None):
             job()
-
-    def _end(self, _: object) -> None:
-        self.is_idle, self.is_done = False, True
-        self.jobs.put(None)
 
 
 def background_loop(name: object) -> asyncio.AbstractEventLoop:

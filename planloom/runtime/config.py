@@ -59,9 +59,11 @@ class GraphFacts:
     is_pattern: bool = True
     shape: str = ""  # a run goes on only in a graph of the shape that began it
     keys: tuple[str, ...] = ()  # of its state
-    model_nodes: frozenset[str] = frozenset()  # the triggers of nodes that begin with a model call
+    # The triggers of nodes that do no work before the next save, as one that begins with a model call.
+    saved_later: frozenset[str] = frozenset()
     settings: dict[str, Any] = field(default_factory=dict)  # what each node was built with
     fresh_state: dict[str, Any] = field(default_factory=dict)  # what each new run of a pattern resets
+    is_one_call: bool = False  # its first usable reply ends its run
     # The rest is for a user's graph.
     input_keys: tuple[str, ...] = ()
     deltas: dict[str, str] = field(default_factory=dict)  # the channels that we store by their changes

@@ -71,6 +71,7 @@ class RunOptions:
     playback: "Playback | None" = None
     model: Model | None = None  # in a fork, in place of the top agent's own
     speaks: bool = False  # a child whose words go to the user, as its parent's would
+    is_one_of_many: bool = False  # a child that needs no checkpoints if it is one call
     scope: "Scope | None" = None
 
 
@@ -191,6 +192,7 @@ class Scope:
     path: str = ""  # the tasks that led to this child
     escalated: bool = False
     speaks: bool = True  # to the user
+    is_journalled: bool = False  # it has no checkpoints, so its replies are kept with the task that called it
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
     outcome: Outcome | None = None
     kept_steering: frozenset[str | None] = frozenset()  # ids that are in its conversation, or its summary

@@ -144,7 +144,8 @@ _THREADS_AT_ONCE = 500
 # A volatile function sees what was committed while its statement waited for the lease. A subquery would not.
 _HAS_CHECKPOINTS = """CREATE FUNCTION planloom_has_checkpoints(thread TEXT, namespace TEXT) RETURNS boolean
     LANGUAGE plpgsql VOLATILE AS $$ BEGIN
-    RETURN EXISTS (SELECT 1 FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = namespace); END $$"""
+        RETURN EXISTS (SELECT 1 FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = namespace);
+    END $$"""
 
 
 def applied(sql: Sql) -> int:

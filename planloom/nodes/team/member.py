@@ -26,11 +26,17 @@ async def assign(
     reserve: int = 0,
     speaks: bool = False,
     keeps_calls: bool = False,
+    is_one_of_many: bool = False,
 ) -> tuple[Report, Update]:
     """Run a member, from where it stopped if the budget cut it short, and file its result under `key`."""
     earlier = run.read(TeamState)["contributions"].get(key)
     report = await run.delegate(
-        agent, work, reserve=reserve, continues=earlier and earlier["resume_from"], speaks=speaks
+        agent,
+        work,
+        reserve=reserve,
+        continues=earlier and earlier["resume_from"],
+        speaks=speaks,
+        is_one_of_many=is_one_of_many,
     )
     if report.status == "budget" and not report.halt:  # a larger budget for the team would not help it
         report = replace(report, status="incomplete", reason=f"{agent.name} spent its own {report.reason}")
@@ -53,7 +59,10 @@ async def assign_one_of_many(
         if run.is_cancelled or run.budget.exhausted(reserve):
             return {}
         try:
-            return (await assign(run, key, agent, work, reserve=reserve, keeps_calls=keeps_calls))[1]
+            _, update = await assign(
+                run, key, agent, work, reserve=reserve, keeps_calls=keeps_calls, is_one_of_many=True
+            )
+            return update
         except (ModelCallError, HookError) as error:
             failed = Contribution(
                 agent=agent.name,

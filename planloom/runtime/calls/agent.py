@@ -60,6 +60,7 @@ async def delegate(
     escalated: bool = False,
     continues: str | None = None,
     speaks: bool = False,
+    is_one_of_many: bool = False,
 ) -> Report:
     """Run a child on a brief, or on this agent's own task as a conversation, keeping `reserve` steps back."""
     messages = (
@@ -72,7 +73,12 @@ async def delegate(
     given = work if isinstance(work, Mapping) else {"messages": messages}
     task = task or (work.goal if isinstance(work, Brief) else scope.task)
     options = RunOptions(
-        task=task, reserve=reserve, escalated=escalated or scope.escalated, continues=continues, speaks=speaks
+        task=task,
+        reserve=reserve,
+        escalated=escalated or scope.escalated,
+        continues=continues,
+        speaks=speaks,
+        is_one_of_many=is_one_of_many,
     )
     try:
         state = await agent.ainvoke(given, {"configurable": {pregel.OPTIONS: options}})

@@ -108,7 +108,8 @@ async def as_a_step(
     """Count, time, trace and record one call; or give its reply again, from the journal or a recording."""
     task = Task.current()
     cue = tape.model_cue(task, role, prompt)
-    key = task.owner.key_for("model", role, prompt.known_as(prompt)) if prompt.known_as else None
+    gist = prompt.known_as and prompt.known_as(prompt)
+    key = task.owner.key_for("model", role, gist) if prompt.known_as or scope.is_journalled else None
     if key and (earlier := Journal.of(task).recall(key)):
         return AIMessage(**plain(earlier))
     async with scope.slot(is_held=task.is_in_tool):
@@ -129,6 +130,8 @@ async def as_a_step(
         scope.meter.charge(cost)
         if key:
             Journal.of(task).keep(key, tape.reply_as_data(reply))
+        if scope.is_journalled:
+            await Journal.of(task).save()
         await save_cost(scope, cost)
     scope.emit({"event": "model_called", "role": role, "usage": scope.session.meters[""].usage()})
     return reply

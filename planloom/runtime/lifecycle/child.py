@@ -39,10 +39,12 @@ async def started_as_child(
         saver.allow(config.graph.types)
     may_be_saved = session.is_resumed or not is_delegated or caller.is_restart or config.graph.keeps_state
     saved = await Saved.load(saver, session.thread_id, ns) if may_be_saved else None
+    if is_journalled := bool(saver and options.is_one_of_many and config.graph.is_one_call and not saved):
+        conf[keys.CONFIG_KEY_CHECKPOINTER] = saver = None
     if saver:
-        saver.prefetched[ns], saver.saved_by_the_step[ns] = (
+        saver.prefetched[ns], saver.saved_later[ns] = (
             saved.point if saved else None,
-            config.graph.model_nodes,
+            config.graph.saved_later,
         )
     run, outcome = (saved.run, saved.outcome) if saved else (None, None)
     if saved and run and (options.continues or run.get("called_at", ns) == called_at):
@@ -73,6 +75,7 @@ async def started_as_child(
         daily=tighter(parent.daily, config.daily),
         escalated=options.escalated,
         speaks=parent.speaks and options.speaks,
+        is_journalled=is_journalled,
         send_event=parent.send_event or conf[keys.CONFIG_KEY_RUNTIME].stream_writer,
         outcome=outcome,
         run=run,
@@ -98,7 +101,7 @@ async def started_as_child(
             session.spent[ns] = meter.usage()
         if saver:
             saver.prefetched.pop(ns, None)
-            saver.saved_by_the_step.pop(ns, None)
+            saver.saved_later.pop(ns, None)
     # A pattern's tool gets a pattern's partial answer. Anywhere else, the caller must not go on as if all
     # were well.
     is_between_patterns = parent.config.graph.is_pattern and config.graph.is_pattern

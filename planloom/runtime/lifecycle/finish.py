@@ -40,7 +40,8 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
     if status == "failed" and not (scope.outcome or isinstance(failure, LeaseLostError)):
         tape.run_failed(scope, reason)
     if scope.outcome and session.outbox.saver and not (error or session.requests or session.live_deps):
-        return await _end_in_one_write(scope, scope.outcome)
+        await _end_in_one_write(scope, scope.outcome)
+        return
     try:
         await session.outbox.flush()
     except Exception:

@@ -189,8 +189,7 @@ class RunSaver(Saver):
         self.outbox: Outbox | None = None
         self.loaded: dict[str, CheckpointTuple | None] = {}  # by namespace: what each graph started from
         self.prefetched: dict[str, CheckpointTuple | None] = {}  # read by us, so that LangGraph need not
-        # Triggers of nodes that begin with a model call, whose count of the step can carry their checkpoint.
-        self.saved_by_the_step: dict[str, frozenset[str]] = {}
+        self.saved_later: dict[str, frozenset[str]] = {}  # by namespace: see `GraphFacts`
         self.holds_back_the_last = False  # checkpoint of a pattern, which then goes with the end of its run
 
     def attach(self, outbox: Outbox) -> None:
@@ -254,7 +253,7 @@ class RunSaver(Saver):
         ns, updated = config["configurable"]["checkpoint_ns"], checkpoint["updated_channels"] or ()
         if self.holds_back_the_last and not ns and checkpoint["channel_values"].get(PATTERN_CHANNELS.outcome):
             return PATTERN_CHANNELS.outcome in updated and not any(map(pregel.is_routing, updated))
-        return not self.saved_by_the_step.get(ns, frozenset()).isdisjoint(updated)
+        return not self.saved_later.get(ns, frozenset()).isdisjoint(updated)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""

@@ -212,7 +212,7 @@ class Admission:
             ):
                 session.keep({"event": "text_discarded", "message_id": message_id, "agent": config.name})
         if self.saver:
-            self.saver.saved_by_the_step[lease.ns] = config.graph.model_nodes
+            self.saver.saved_later[lease.ns] = config.graph.saved_later
         slots = [asyncio.Semaphore(config.concurrency)]
         return Scope(
             session=session,

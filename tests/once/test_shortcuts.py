@@ -1,0 +1,170 @@
+"""The statements that a run saves at its start and its end cost it no guarantee."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
+
+from planloom import Threads, create_agent, react, teams, tool
+from planloom.errors import LeaseLostError
+from planloom.runtime.lifecycle import saving
+from planloom.storage import leases
+from planloom.storage.connect import connect
+from planloom.testing import ScriptedModel, call
+from tests.support.processes import Child, lapse_leases
+
+THREAD = {"configurable": {"thread_id": "t"}}
+HELLO = {"messages": [("user", "Hi.")]}
+
+
+@pytest.fixture(autouse=True)
+def no_save_by_the_clock(monkeypatch):
+    monkeypatch.setattr(saving, "LONGEST_WAIT", 60)
+
+
+def test_a_lease_sees_a_checkpoint_that_was_committed_while_it_waited(postgres):
+    db = connect(postgres)
+    (first := leases.Lease(db, "t", "")).acquire()
+    second = leases.Lease(db, "t", "")
+    with ThreadPoolExecutor() as pool, psycopg.connect(postgres) as last_save:
+        last_save.execute(
+            "INSERT INTO checkpoints (thread_id, checkpoint_id, checkpoint) VALUES ('t', '1', '{}')"
+        )
+        last_save.execute("DELETE FROM planloom_leases")
+        taking = pool.submit(second.acquire)
+        while not db.query(
+            "SELECT 1 FROM pg_stat_activity WHERE query LIKE 'INSERT%' AND wait_event_type = 'Lock'"
+        ):
+            time.sleep(0.01)
+        last_save.commit()
+
+    assert (first.has_checkpoints, taking.result(), second.has_checkpoints) == (False, True, True)
+    first.release(), second.release()
+
+
+def test_a_last_save_whose_answer_is_lost_still_ends_the_run(postgres, monkeypatch):
+    execute, dropped = psycopg.Cursor.execute, []
+
+    def drop_once(cursor, sql, *args, **kwargs):
+        result = execute(cursor, sql, *args, **kwargs)
+        if "released AS" in sql and not dropped:
+            dropped.append(sql)
+            raise psycopg.OperationalError("server closed the connection unexpectedly")
+        return result
+
+    monkeypatch.setattr(psycopg.Cursor, "execute", drop_once)
+    agent = react(ScriptedModel(["Hello.", "Again."]), db=postgres)
+
+    assert (agent.run("Hi.", thread_id="t").answer, len(dropped)) == ("Hello.", 1)
+    assert len(agent.run("Hi.", thread_id="t").state["messages"]) == 4
+
+
+def test_a_run_that_has_lost_its_lease_saves_no_last_checkpoint(db):
+    def answer_too_late(sent):
+        connect(db).query("DELETE FROM planloom_leases")
+        return "Hello."
+
+    agent = react(ScriptedModel([answer_too_late]), db=db)
+    with pytest.raises(LeaseLostError):
+        agent.run("Hi.", thread_id="t")
+
+    assert (len(agent.get_state(THREAD).values["messages"]), Threads(db).runs()[0].status) == (1, "running")
+
+
+def test_a_steer_that_comes_with_the_last_reply_goes_with_the_next_message(db):
+    model = ScriptedModel([lambda sent: agent.steer("t", "In French.") or "Hello.", "Bonjour."])
+    agent = react(model, db=db)
+
+    agent.run("Hi.", thread_id="t")
+    agent.run("Again.", thread_id="t")
+
+    assert [message.text for message in model.calls[1].messages[-2:]] == ["In French.", "Again."]
+    assert not leases.is_held(connect(db), "t")
+
+
+def test_whoever_is_shown_the_last_state_can_read_it_at_once(db):
+    agent, read = react(ScriptedModel(lambda sent: "Hello."), db=db), []
+
+    class Reader(BaseCallbackHandler):
+        def on_chain_end(self, outputs, *, parent_run_id=None, **_):
+            if parent_run_id is None:
+                read.append(agent.get_state(THREAD).values["outcome"])
+
+    for state in agent.stream(HELLO, THREAD, stream_mode="values"):
+        if state["outcome"]:
+            read.append(agent.get_state(THREAD).values["outcome"])
+    agent.invoke(HELLO, THREAD | {"callbacks": [Reader()]})
+
+    assert [outcome["answer"] for outcome in read] == ["Hello.", "Hello."]
+
+
+def test_a_sync_reader_that_leaves_in_the_middle_of_a_reply_starts_no_tool(db):
+    paid = []
+    pay = tool(lambda: paid.append(1), name="pay")
+    agent = react(ScriptedModel([["I will pay it now.", call("pay")]]), [pay], db=db)
+
+    tokens = agent.stream(HELLO, THREAD, stream_mode="messages")
+    first, _ = next(tokens)
+    time.sleep(0.3)  # for a run that wrongly went on to get there
+    tokens.close()
+
+    assert (first.text, paid, leases.is_held(connect(db), "t")) == ("I ", [], False)
+
+
+def die(*_):
+    signal.raise_signal(signal.SIGKILL)
+
+
+def map_until_killed(db):
+    saving.LONGEST_WAIT = 60
+    teams.map_reduce(react(ScriptedModel(["A", "B", die])), db=db, concurrency=1).run(
+        "a\nb\nc", thread_id="t"
+    )
+
+
+def test_a_killed_map_of_single_calls_asks_again_only_for_the_unfinished_item(db):
+    assert Child(map_until_killed, db).result() == signal.SIGKILL
+    lapse_leases(db)
+
+    run = teams.map_reduce(
+        react(ScriptedModel(["C"])), lambda _, rows: [r["answer"] for r in rows], db=db
+    ).resume("t")
+
+    assert (run.answer, run.usage.steps) == ('["A", "B", "C"]', 4)
+    assert connect(db).query("SELECT DISTINCT checkpoint_ns FROM checkpoints") == [{"checkpoint_ns": ""}]
+
+
+def limited(script, look, db):
+    limits = [ModelCallLimitMiddleware(run_limit=5), ToolCallLimitMiddleware(run_limit=5)]
+    return create_agent(
+        ScriptedModel(script), [tool(look, name="look", effect="read")], middleware=limits, db=db
+    )
+
+
+def look_until_killed(db, script, look):
+    saving.LONGEST_WAIT = 60
+    limited(script, look, db).run("Look.", thread_id="t")
+
+
+def die_looking():
+    die()
+
+
+def see():
+    return "seen"
+
+
+@pytest.mark.parametrize(
+    ("script", "look", "result"), [([call("look")], die_looking, "again"), ([call("look"), die], see, "seen")]
+)
+def test_call_limits_hold_back_no_finished_work_past_the_next_call(script, look, result, db):
+    assert Child(look_until_killed, db, script, look).result() == signal.SIGKILL
+    lapse_leases(db)
+
+    run = limited(["Done."], lambda: "again", db).resume("t")
+
+    assert [message.text for message in run.state["messages"]] == ["Look.", "", result, "Done."]
