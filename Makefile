@@ -60,5 +60,5 @@ lint: .venv/.dev
 
 .venv/bench/.ready: pyproject.toml
 	@$(PYTHON) -m venv .venv/bench
-	@$(BIN)/uv pip install --quiet --python .venv/bench --editable . --group bench
+	@$(BIN)/uv pip install --quiet --python .venv/bench --editable ".[web]" --group bench
 	@touch $@

@@ -10,16 +10,19 @@ PACKAGES = ["langgraph", "langchain", "langchain-core", "deepagents", "pydantic-
 
 def main():
     os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
-    from benchmarks import chart, lists, long_threads, planning, plans, scale, steps
+    from benchmarks import chart, lists, long_threads, planning, plans, scale, short_runs, steps
     from tests.support.postgres import own_server
     from tests.support.system import ROOT
 
     parts = [
+        short_runs.short_runs,
+        short_runs.middleware,
+        short_runs.first_token,
+        short_runs.throughput,
         steps.unsaved,
         steps.saved,
         steps.lengths,
         long_threads.resuming,
-        scale.throughput,
         scale.fan_out,
         scale.inbox,
         lists.lists,

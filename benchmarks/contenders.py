@@ -57,17 +57,20 @@ def plain(script, db):
         yield create_agent(InstantModel(script=script), [fetch, pay], checkpointer=saver)
 
 
-@contextmanager
-def with_middleware(script, db):
-    model = InstantModel(script=script)
-    guards = [
+def usual_middleware(model):
+    return [
         middleware.ModelCallLimitMiddleware(run_limit=2000),
         middleware.HumanInTheLoopMiddleware({"pay": True}),
         middleware.ToolRetryMiddleware(),
         middleware.SummarizationMiddleware(model, trigger=("tokens", 1_000_000)),
     ]
+
+
+@contextmanager
+def with_middleware(script, db):
+    model = InstantModel(script=script)
     with stock_saver(db) as saver:
-        yield create_agent(model, [fetch, pay], middleware=guards, checkpointer=saver)
+        yield create_agent(model, [fetch, pay], middleware=usual_middleware(model), checkpointer=saver)
 
 
 @contextmanager
