@@ -30,6 +30,8 @@ THREADS = 200
 class Tracer(BaseTracer):
     """Builds the tree of runs that LangSmith's tracer would send."""
 
+    run_inline = True  # as that one is
+
     def _persist_run(self, run):
         pass
 

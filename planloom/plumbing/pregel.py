@@ -16,13 +16,14 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from enum import Enum
 from typing import Any, NoReturn, Self, TypeVar
 from uuid import UUID
 
 import ormsgpack
 from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.language_models import BaseChatModel, ModelProfile
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from langchain_core.runnables import (
@@ -86,7 +87,7 @@ PregelLoop._put_checkpoint_fut = _NothingSaved()  # type: ignore[assignment]
 
 
 def _with_wide_integers(value: object, stock: Callable[[object], Any] = jsonplus._msgpack_default) -> Any:
-    if not isinstance(value, int):
+    if not isinstance(value, int) or isinstance(value, Enum):
         return stock(value)
     return ormsgpack.Ext(
         jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG, ormsgpack.packb(("builtins", "int", str(value)))
@@ -97,54 +98,6 @@ def _with_wide_integers(value: object, stock: Callable[[object], Any] = jsonplus
 jsonplus._msgpack_default = _with_wide_integers  # type: ignore[assignment]
 jsonplus._option |= ormsgpack.OPT_PASSTHROUGH_BIG_INT
 _msgpack.SAFE_MSGPACK_TYPES |= {("builtins", "int")}
-
-# By how the serializer's record of one starts: a list of four, with its module and name first.
-_MESSAGE_KINDS = {
-    b"\x94" + ormsgpack.packb(kind.__module__) + ormsgpack.packb(kind.__name__): (
-        kind,
-        set(kind.model_fields),
-    )
-    for kind in (ToolMessage, AIMessage, HumanMessage)
-}
-_CALL_FIELDS = {"name", "args", "id", "type"}
-
-
-def stored_messages(
-    code: int, data: bytes, decode: Callable[[bytes], Any]
-) -> BaseMessage | DeltaSnapshot | None:
-    """The snapshot or plain message in a msgpack extension. None leaves it to LangGraph's serializer.
-
-    Such a message is restored as pickle would restore it, at a fifth of the cost of validating it again.
-    """
-    if code == jsonplus.EXT_DELTA_SNAPSHOT:
-        return DeltaSnapshot(decode(data))
-    for start, (kind, names) in _MESSAGE_KINDS.items() if code == jsonplus.EXT_PYDANTIC_V2 else ():
-        if data.startswith(start) and (fields := decode(data)[2]).keys() == names and _is_normal(fields):
-            message = kind.__new__(kind)
-            message.__setstate__(
-                {
-                    "__dict__": fields,
-                    "__pydantic_fields_set__": set(names),
-                    "__pydantic_extra__": {},
-                    "__pydantic_private__": None,
-                }
-            )
-            return message
-    return None
-
-
-def _is_normal(fields: Mapping[str, Any]) -> bool:
-    """Whether LangChain's validators would leave it as it is. One that was edited in place may not be."""
-    content, raw, calls = fields["content"], fields["additional_kwargs"], fields.get("tool_calls", [])
-    if type(content) is not str and not (type(content) is list and {*map(type, content)} <= {str, dict}):
-        return False
-    if type(raw) is not dict or type(calls) is not list or ("tool_calls" in raw and not calls):
-        return False
-    for call in calls:
-        if type(call) is not dict or call.keys() != _CALL_FIELDS or call["type"] != "tool_call":
-            return False
-    has_text_ids = type(fields["id"]) is type(fields.get("tool_call_id", "")) is str
-    return has_text_ids and not fields.get("invalid_tool_calls")
 
 
 def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:

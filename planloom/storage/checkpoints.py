@@ -112,20 +112,9 @@ class StrictSerializer(JsonPlusSerializer):
             return None, f"a {data[0]} value"
         token = _refused.set(refused := list[str]())
         try:
-            value = self._decoded(data[1]) if data[0] == "msgpack" else super().loads_typed(data)
-            return value, next(iter(refused), None)
+            return super().loads_typed(data), next(iter(refused), None)
         finally:
             _refused.reset(token)
-
-    def _decoded(self, blob: bytes) -> object:
-        return ormsgpack.unpackb(blob, ext_hook=self._built, option=ormsgpack.OPT_NON_STR_KEYS)
-
-    def _built(self, code: int, data: bytes) -> object:
-        """Opening a long thread is mostly building its messages, so those take a shorter way."""
-        built = pregel.stored_messages(code, data, self._decoded)
-        if built is not None:
-            return built
-        return super().loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, data))))
 
 
 class OpaqueSerializer(StrictSerializer):

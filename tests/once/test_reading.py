@@ -1,14 +1,12 @@
 """Our shorter ways of reading a thread give what LangGraph's own give."""
 
 import operator
-import uuid
-from datetime import date
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Annotated, TypedDict
 
 import psycopg
 import pytest
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
@@ -20,68 +18,26 @@ from planloom.nodes.loop.history import History
 from planloom.plumbing.pregel import DeltaSnapshot
 from planloom.state.agent import concatenate, deltas
 from planloom.state.messages import message_tokens
-from planloom.storage.checkpoints import StrictSerializer
+from planloom.storage.checkpoints import StrictSerializer, types_reached
 from planloom.storage.connect import connect, saver_for
 from planloom.testing import ScriptedModel, call
 
-CALL = {"name": "pay", "args": {"on": date(2026, 1, 31), "cents": 2**70}, "id": "c"}
-RAW_CALLS = {"tool_calls": [{"id": "c", "type": "function", "function": {"name": "pay", "arguments": "{}"}}]}
-USAGE = {"input_tokens": 1, "output_tokens": 2, "total_tokens": 3, "input_token_details": {"cache_read": 1}}
+
+class Priority(IntEnum):
+    HIGH = 1
 
 
-def edited(message, **fields):
-    """Assignment skips the validators."""
-    for name, value in fields.items():
-        setattr(message, name, value)
-    return message
+class Level(int, Enum):
+    LOW = 1
 
 
-PLAIN = [
-    HumanMessage("Pay.", name="ann"),
-    HumanMessage(["See", {"type": "image", "base64": "AA=="}]),
-    AIMessage("", tool_calls=[CALL], usage_metadata=USAGE, response_metadata={1: None}),
-    AIMessage("", additional_kwargs=RAW_CALLS),
-    edited(AIMessage(""), usage_metadata=USAGE | {"cost": 0.5}),
-    ToolMessage("no", tool_call_id="c", id="m", status="error", artifact={"ids": {1}}),
-]
-OTHERS = [
-    SystemMessage("Be brief."),
-    AIMessageChunk("Pa"),
-    HumanMessage("Pay.", unknown_field=1),
-    edited(HumanMessage("Pay."), id=7),
-    edited(HumanMessage("Pay."), id=None),
-    edited(HumanMessage("Pay."), content=b"Pay."),
-    edited(HumanMessage("Pay."), additional_kwargs=None),
-    edited(AIMessage(""), tool_calls=[CALL]),
-    edited(AIMessage(""), tool_calls=[CALL | {"type": "function"}]),
-    edited(AIMessage(""), tool_calls=None),
-    edited(AIMessage(""), additional_kwargs=RAW_CALLS),
-    edited(AIMessage(""), invalid_tool_calls=[{"name": "pay"}]),
-    edited(ToolMessage("", tool_call_id="c", id="m"), content={"paid": 1}),
-    edited(ToolMessage("", tool_call_id="c", id="m"), content=["paid", 1]),
-    edited(ToolMessage("", tool_call_id="c", id="m"), tool_call_id=uuid.UUID(int=1)),
-]
+@pytest.mark.parametrize("value", [Priority.HIGH, Level.LOW, 2**70])
+def test_an_integer_comes_back_as_its_own_type(value):
+    serde = StrictSerializer(types_reached(Priority, Level))
 
+    [read] = serde.loads_typed(serde.dumps_typed([value]))
 
-@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
-@pytest.mark.parametrize("message", [*PLAIN, *OTHERS])
-def test_a_stored_message_is_the_one_that_langgraph_would_build(message):
-    stock = JsonPlusSerializer()
-    stored = stock.dumps_typed([message, DeltaSnapshot([message]), Send("act", message)])
-
-    ours, theirs = StrictSerializer().loads_typed(stored), stock.loads_typed(stored)
-
-    assert ours == theirs
-    assert ours[0].__getstate__() == theirs[0].__getstate__()
-
-
-def test_a_plain_message_is_not_validated_again(monkeypatch):
-    serde = StrictSerializer()
-    stored, built = serde.dumps_typed(DeltaSnapshot(PLAIN)), []
-    for kind in (HumanMessage, AIMessage, ToolMessage):
-        monkeypatch.setattr(kind, "__init__", lambda self, **fields: built.append(fields))
-
-    assert (serde.loads_typed(stored).value, built) == (PLAIN, [])
+    assert (read, type(read)) == (value, type(value))
 
 
 class Unlisted(Enum):
