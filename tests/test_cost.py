@@ -38,7 +38,7 @@ def test_a_step_is_two_checkpoints_two_statements_and_under_5_kb_at_any_length(p
 
     short, medium, long = cost(10), cost(20), cost(110)
 
-    assert short[:2] == (23, 24)
+    assert short[:2] == (23, 23)
     for longer, extra_steps in ((medium, 10), (long, 100)):
         checkpoints, sent, size = ((a - b) / extra_steps for a, b in zip(longer, short, strict=True))
         assert (checkpoints, sent) == (2, 2)

@@ -286,13 +286,13 @@ class Agent(StateAccess, Generic[T]):
         pause, is_nested = _PauseBuffer(options), pregel.is_nested(conf)
         if is_nested and self.agent_config.graph.is_pattern and (theirs := parents_own_keys(self, conf)):
             options["output_keys"] = [key for key in self.output_channels if key not in theirs]
-        async with self._started(input, config or {}, merged, saver, options.get("context")) as start:
+        async with self._started(
+            input, config or {}, merged, saver, options.get("context"), is_watched=is_watched
+        ) as start:
             passing: Started | None = start
             scope = start.scope
             if scope.is_journalled:
                 options["durability"] = None
-            if scope.session.saver and scope.config.graph.is_pattern and not (is_nested or is_watched):
-                scope.session.saver.holds_back_the_last = True
             if scope.session.requests and not scope.parent:
                 for chunk in pregel.as_chunks("custom", await gate.announce_decisions(scope), options):
                     yield chunk
@@ -342,7 +342,14 @@ class Agent(StateAccess, Generic[T]):
         return context_jsonschema() if is_ours else super().get_context_jsonschema()
 
     def _started(
-        self, given: Any, config: RunnableConfig, merged: RunnableConfig, saver: Saver | None, context: object
+        self,
+        given: Any,
+        config: RunnableConfig,
+        merged: RunnableConfig,
+        saver: Saver | None,
+        context: object,
+        *,
+        is_watched: bool,
     ) -> AbstractAsyncContextManager[Started]:
         if pregel.SCOPE in (conf := dict(merged["configurable"])):
             return started_as_child(self.agent_config, given, merged, is_saved=saver is not None)
@@ -352,7 +359,7 @@ class Agent(StateAccess, Generic[T]):
             options.context, options.needs_no_context = conf[pregel.keys.CONFIG_KEY_RUNTIME].context, True
         if "assistant_id" in config.get("configurable", ()) and not pregel.is_nested(conf):
             conf |= named_by_assistant(context, is_pattern=self.agent_config.graph.is_pattern)
-        options.given_keys = config.get("configurable", ())
+        options.given_keys, options.is_watched = config.get("configurable", ()), is_watched
         admitting = partial(self._admission, snapshot=self._snapshot)
         return started(self.agent_config, given, conf, options, saver, admitting)
 
@@ -433,7 +440,7 @@ class Agent(StateAccess, Generic[T]):
 
 
 def _is_watched(config: RunnableConfig, options: Mapping[str, object], *, is_collected: bool) -> bool:
-    """Whether the caller hears of the last checkpoint while the run is open, and so may ask to read it."""
+    """Whether the caller can hear of the run's first or last checkpoint before the next save."""
     modes = options.get("stream_mode") or "values"
     asked = {modes} if isinstance(modes, str) else set(cast(Iterable[str], modes))
     return bool(config.get("callbacks")) or not (is_collected or asked <= {"messages", "custom", "updates"})

@@ -67,6 +67,7 @@ class RunOptions:
     continues: str | None = None  # the namespace of a child that the run's budget cut short
     run_id: str | None = None  # of a queued run: sending its input twice starts it once
     background: bool = False
+    is_watched: bool = True  # its caller hears of each checkpoint, and may then read the database
     needs_no_context: bool = False  # it is entered only to be stopped, or has its parent graph's
     playback: "Playback | None" = None
     model: Model | None = None  # in a fork, in place of the top agent's own

@@ -67,12 +67,12 @@ class Opening:
     has_ended: bool  # its checkpoint has an outcome, so it is entered only to be read
 
 
-def begin(lease: Lease, opening: Opening) -> bool:
+def begin(lease: Lease, opening: Opening, sql: Sql | None = None) -> bool:
     """Mark the run as running under this lease, and say whether its thread has other unfinished runs."""
     run_id, task = opening.run["id"], to_json(shorten(opening.run["task"], 2000))
     # If this process died, nothing might come to mark an ended run as ended again.
     status = "planloom_runs.status" if opening.has_ended else "'running'"
-    rows = lease.db.query(
+    rows = (sql or lease.db.query)(
         f"""INSERT INTO planloom_runs
             (id, thread_id, ns, parent, agent, pattern, task, status, limits, spent, holder,
             decided_seen, background, configurable, tenant, user_id, words, created_at, saved_at, seen_at)

@@ -48,7 +48,7 @@ from planloom.storage.checkpoints import (
     Writes,
     address_of,
 )
-from planloom.storage.database import Rows, to_json
+from planloom.storage.database import Rows, Sql, to_json
 from planloom.storage.leases import Lease, writing_for
 
 Saver = BaseCheckpointSaver[Any]
@@ -65,6 +65,7 @@ class Outbox:
         self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
         self.batch, self.tape = Batch(run_id), deque[Any]()  # any thread may add to the tape
         self.saver: OwnSaver | None = None  # if the checkpoints are in the lease's database
+        self.begin: Callable[[runs.Spent, Sql], None] | None = None  # if the first save makes the run's row
         self._sending = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None  # the one that will take `batch`
@@ -90,11 +91,13 @@ class Outbox:
 
     async def flush(self) -> None:
         """Send, if anything waits."""
-        if self.tape or self._timer or self._task or self._sending.locked() or self._failure:
+        if self.tape or self.begin or self._timer or self._task or self._sending.locked() or self._failure:
             await self.send()
 
     async def close(self, standing: runs.Standing) -> bool:
         """Save what waits, end the run and give its lease back, in one write. Say if it was cancelled."""
+        if self.begin:
+            await self.send()
         async with self._sending:
             batch, tape = self._take()
             if self._failure:
@@ -125,7 +128,10 @@ class Outbox:
 
     def _save(self, batch: Batch, tape: list[Any], spent: runs.Spent) -> bool:
         """Says whether the run has been cancelled."""
-        return runs.save_spent(self.lease, spent, partial(self._write, batch, tape))
+        write, begin, self.begin = partial(self._write, batch, tape), self.begin, None
+        if begin:
+            begin(spent, write)
+        return not begin and runs.save_spent(self.lease, spent, write)
 
     def _save_last(self, batch: Batch, tape: list[Any], standing: runs.Standing) -> bool:
         try:

@@ -30,6 +30,7 @@ from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
 from planloom.state.tape import EDITION
 from planloom.storage import following, owners, queue, runs
+from planloom.storage.database import Sql
 from planloom.storage.leases import Lease, holding, writing_for
 from planloom.storage.sqlite.database import Scratch
 
@@ -179,8 +180,10 @@ class Admission:
                 "own, and would act for real. Start it with current_run().call_agent(), and export again."
             )
             raise caller.managed.stop
-        if self.saver or lease.db.durable:
-            await lease.db.call(self._mark_running, admitted)
+        joins_saves = config.graph.is_pattern and not (options.is_watched or lease.ns)
+        begins_later = joins_saves and self._does_nothing_before_a_save(admitted)
+        if (self.saver or lease.db.durable) and not begins_later:
+            await lease.db.call(self._mark_running, admitted, admitted.spent)
         session = Session(
             config=config,
             options=options,
@@ -197,6 +200,7 @@ class Admission:
             is_resumed=admitted.is_resuming or bool(admitted.spent),
         )
         session.answers_sent = admitted.answers_sent
+        session.outbox.begin = partial(self._mark_running, admitted) if begins_later else None
         session.meters[""] = meter = Meter(
             admitted.limits, admitted.spent.get(""), caller.scope.meter if caller else None
         )
@@ -213,6 +217,7 @@ class Admission:
                 session.keep({"event": "text_discarded", "message_id": message_id, "agent": config.name})
         if self.saver:
             self.saver.saved_later[lease.ns] = config.graph.saved_later
+            self.saver.holds_back_the_last = joins_saves
         slots = [asyncio.Semaphore(config.concurrency)]
         return Scope(
             session=session,
@@ -388,7 +393,13 @@ class Admission:
         may_have_changed = self.options.limits or any(member.daily for member in self.config.family())
         return bool(may_have_changed) and not Meter(admitted.limits, admitted.spent.get("")).exhausted()
 
-    def _mark_running(self, admitted: Admitted) -> None:
+    def _does_nothing_before_a_save(self, admitted: Admitted) -> bool:
+        """If so, that save can make the run's row. Users' code that came sooner might need the row."""
+        config, is_new = self.config, not (admitted.row or admitted.is_resuming or self.options.run_id)
+        is_one_database = bool(self.saver and self.saver.in_the_database_of(self.lease))
+        return is_new and is_one_database and not (config.middleware or config.depends_on_the_run)
+
+    def _mark_running(self, admitted: Admitted, spent: runs.Spent, sql: Sql | None = None) -> None:
         config, lease, run = self.config, self.lease, admitted.run
         opening = runs.Opening(
             run=run,
@@ -396,13 +407,13 @@ class Admission:
             agent=config.name,
             pattern=config.pattern,
             limits=admitted.limits,
-            spent=admitted.spent,
+            spent=spent,
             decided=admitted.row.decided if admitted.row else 0,
             background=self.options.background,
             has_ended=admitted.outcome is not None,
             configurable=inputs.keys_to_keep(config, self.conf),
         )
-        if runs.begin(lease, opening):
+        if runs.begin(lease, opening, sql):
             for replaced in runs.replace_others(lease, run["id"], opening.parent):
                 inbox.close(lease.db, lease.thread_id, replaced, "another run took its place")
         if self.options.run_id and not admitted.is_resuming and not queue.is_queued(lease.db, run["id"]):
