@@ -52,6 +52,17 @@ def oldest(db: Database, thread_id: str) -> Submission | None:
     return _read(rows[0]) if rows else None
 
 
+def next_in_line(db: Database, thread_id: str) -> tuple[Submission, bool] | None:
+    """The oldest message, and whether it plainly can start: it has no run yet, and none is unfinished."""
+    rows = db.query(
+        f"""SELECT *, NOT EXISTS (SELECT 1 FROM planloom_runs
+            WHERE thread_id = s.thread_id AND (id = s.run_id OR {UNFINISHED})) AS is_clear
+        FROM planloom_submissions s WHERE thread_id = ? ORDER BY seq LIMIT 1""",
+        thread_id,
+    )
+    return (_read(rows[0]), bool(rows[0]["is_clear"])) if rows else None
+
+
 def waiting(db: Database, thread_id: str) -> list[Submission]:
     """Oldest first. A message stays here until its run has stopped."""
     return [_read(row) for row in db.query(_IN_ORDER, thread_id)]
@@ -89,8 +100,11 @@ def due(db: Database, agents: Collection[str], limit: int = MOST_AT_ONCE) -> lis
     waking = f"""SELECT 0 AS turn, seq, thread_id, agent FROM planloom_runs
         WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING} AND {_IS_FREE.format("planloom_runs")}"""
     # Only a message that can start: those that cannot would take every sweep's places from the rest.
-    starting = f"""SELECT 1 AS turn, seq, thread_id, agent FROM planloom_submissions s WHERE {ours}
-        AND seq = (SELECT min(seq) FROM planloom_submissions WHERE thread_id = s.thread_id)
+    # They are ordered first, behind a LIMIT that the planner cannot merge, so it stops at the first few.
+    # Otherwise, until a backlog has statistics, it tests every message and sorts afterwards.
+    starting = f"""SELECT 1 AS turn, seq, thread_id, agent FROM (
+            SELECT seq, thread_id, agent FROM planloom_submissions WHERE {ours} ORDER BY seq LIMIT {2**31}) s
+        WHERE seq = (SELECT min(seq) FROM planloom_submissions WHERE thread_id = s.thread_id)
         AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id
             AND (status IN ('running', 'waiting') OR ({_WILL_BE_RETRIED})))
         AND {_IS_FREE.format("s")}"""

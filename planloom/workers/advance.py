@@ -86,7 +86,10 @@ class Crew:
 
     def _ready_to_start(self, thread_id: str) -> queue.Submission | None:
         """The thread's oldest queued message, unless another run must end first."""
-        while queued := queue.oldest(self.db, thread_id):
+        while found := queue.next_in_line(self.db, thread_id):
+            queued, is_clear = found
+            if is_clear:
+                return queued
             if not (own := runs.find(self.db, thread_id, queued.run_id)):
                 last = runs.latest(self.db, thread_id)
                 return (
