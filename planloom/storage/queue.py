@@ -22,6 +22,7 @@ _NEEDS_WAKING = f"""ns = '' AND (
     OR (status = 'running' AND seen_at < planloom_now() - {LEASE_SECONDS} AND (background = 1
         OR EXISTS (SELECT 1 FROM planloom_submissions q WHERE q.thread_id = planloom_runs.thread_id)))
     OR ({_WILL_BE_RETRIED} AND saved_at < planloom_now() - failures * ?))"""
+_UNMERGED = f"LIMIT {2**31}"  # keeps the planner from merging a subquery into its query
 # A claim is a lease under the empty id, which no thread has, with its thread's id as the namespace.
 # So nothing but a sweep sees it.
 _IS_FREE = """NOT EXISTS (SELECT 1 FROM planloom_leases l
@@ -97,14 +98,17 @@ def is_owed(db: Database, thread_id: str, run_id: str) -> bool:
 def due(db: Database, agents: Collection[str], limit: int = MOST_AT_ONCE) -> list[tuple[str, str]]:
     """Threads that these agents have work on, and that nobody has taken. Runs under way come first."""
     ours = f"agent IN ({', '.join('?' * len(agents))})"
-    waking = f"""SELECT 0 AS turn, seq, thread_id, agent FROM planloom_runs
-        WHERE {UNFINISHED} AND {ours} AND {_NEEDS_WAKING} AND {_IS_FREE.format("planloom_runs")}"""
+    # Runs that wait for a person are put aside first, by a test that the planner takes to leave few.
+    # Otherwise it charges each for the subqueries, and from about 10,000 compiles the query at every sweep.
+    waking = f"""SELECT 0 AS turn, seq, thread_id, agent FROM (
+            SELECT * FROM planloom_runs WHERE {UNFINISHED} AND {ours}
+            AND CASE WHEN status = 'waiting' AND decided <= decided_seen THEN 0 ELSE 1 END = 1 {_UNMERGED}
+        ) planloom_runs WHERE {_NEEDS_WAKING} AND {_IS_FREE.format("planloom_runs")}"""
     # Only a message that can start: those that cannot would take every sweep's places from the rest.
-    # They are ordered first, behind a LIMIT that the planner cannot merge, so it stops at the first few.
-    # Otherwise, until a backlog has statistics, it tests every message and sorts afterwards.
+    # They are ordered first, so that a sweep stops at the first few of a backlog that has no statistics yet.
     starting = f"""SELECT 1 AS turn, seq, thread_id, agent FROM (
-            SELECT seq, thread_id, agent FROM planloom_submissions WHERE {ours} ORDER BY seq LIMIT {2**31}) s
-        WHERE seq = (SELECT min(seq) FROM planloom_submissions WHERE thread_id = s.thread_id)
+            SELECT seq, thread_id, agent FROM planloom_submissions WHERE {ours} ORDER BY seq {_UNMERGED}) s
+        WHERE NOT EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = s.thread_id AND seq < s.seq)
         AND NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id
             AND (status IN ('running', 'waiting') OR ({_WILL_BE_RETRIED})))
         AND {_IS_FREE.format("s")}"""
