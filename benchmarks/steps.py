@@ -57,13 +57,3 @@ def saved(server, rounds):
                 cpu.add(name, steps, milliseconds)
                 size.add(name, steps, (stored_bytes(db) - before) / taken / 1024)
     return [cpu, size]
-
-
-def lengths(server, rounds):
-    """Planloom alone, and more often, as the difference between lengths is smaller than the noise."""
-    table = Table("CPU ms a step, by the length of a run")
-    for _ in range(3 * rounds):
-        for steps in (100, 1000):
-            with GRAPHS["Planloom"](Script(steps), None) as graph:
-                table.add("Planloom, nothing saved", steps, cpu_per_step(answering(graph), steps, 1000)[0])
-    return [table]

@@ -320,7 +320,8 @@ class Agent(StateAccess, Generic[T]):
         return run_sync(self.ainvoke(input, config, **cast(dict[str, Any], options)))
 
     async def _ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> object:
-        return await super().ainvoke(input, config, **options | {_COLLECTED: True})
+        options[_COLLECTED] = True
+        return await super().ainvoke(input, config, **options)
 
     if not TYPE_CHECKING:  # a caller's type checker goes on seeing LangGraph's own overloads
         astream, stream, ainvoke, invoke = _astream, _stream, _ainvoke, _invoke
