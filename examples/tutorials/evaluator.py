@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from planloom import Agent, from_graph
-from planloom.testing import call
-from planloom.testing.scripted import Sent
+from planloom.testing import Sent, call
 
 TASK = {"product": "a kettle"}
 

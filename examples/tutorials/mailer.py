@@ -7,8 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import tool
 
 from planloom import Agent, create_agent
-from planloom.testing import call
-from planloom.testing.scripted import Sent
+from planloom.testing import Sent, call
 
 TASK = "Tell Ann and Bob that the shop is closed on Monday."
 OUTBOX: list[str] = []  # stands in for a mail server

@@ -10,8 +10,7 @@ from langgraph.prebuilt import tools_condition
 from pydantic import BaseModel, Field
 
 from planloom import Agent, from_graph, tool_node
-from planloom.testing import call
-from planloom.testing.scripted import Sent
+from planloom.testing import Sent, call
 
 TASK = "How long do I have to send a kettle back?"
 HANDBOOK = [

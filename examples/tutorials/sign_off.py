@@ -8,7 +8,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from planloom import Agent, from_graph
-from planloom.testing.scripted import Sent
+from planloom.testing import Sent
 
 TASK = {"subject": "the shop is closed on Monday"}
 

@@ -10,8 +10,7 @@ from langgraph.graph import END, START, StateGraph
 from typing_extensions import TypedDict
 
 from planloom import Agent, from_graph, tool_node
-from planloom.testing import call
-from planloom.testing.scripted import Sent
+from planloom.testing import Sent, call
 
 TASK = "What do 3 crates of 12 bottles come to, with 5 loose ones?"
 

@@ -48,6 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
             }
         else:
             exchange = server.exchanges.pop(0)
+            exchange = exchange(request) if callable(exchange) else exchange
         body = exchange.get("response_sse") or json.dumps(exchange["response"])
         server.served += body
         self.send_response(exchange.get("status", 200))
