@@ -18,6 +18,9 @@ its name, and _ after a name that is taken. A call needs no await, \
 returns the tool's whole result, and raises RuntimeError if it fails.
 It is a subset of Python, with json, re, math, datetime and a few other modules, and no files, network or \
 packages. Nothing is kept from one program to the next."""
+_PARALLEL = """
+To make many reads at once, use `parallel([("find_order", {"order_id": n}) for n in ids])`. It returns their \
+results in order, or raises the first failure. It takes no tool that writes, and no agent."""
 
 
 def run_python(code: str) -> None:
@@ -31,6 +34,7 @@ def code_tool(
     memory_mb: int = 256,
     output_kb: int = 100,
     calls: int = 1000,
+    parallel: bool = False,
 ) -> Tool[..., Any]:
     """`run_python`. Each call that the program makes is gated, recorded and budgeted like any other.
 
@@ -39,6 +43,7 @@ def code_tool(
             is given the run's `ToolContext` when the program first uses that name.
         seconds: Of computing. Time spent in tools does not count.
         memory_mb, output_kb, calls: The most that one program may use, print and make.
+        parallel: Give programs `parallel()`, which calls read tools at the same time.
     """
     limits = {
         "seconds": seconds,
@@ -57,10 +62,17 @@ def code_tool(
     program = needing("code", "planloom.kits.program")
     sandbox = needing("code", "planloom.kits.sandbox").Sandbox(**limits)
     sandbox.require_free_names(variables)
+    if parallel and program.PARALLEL in variables:
+        raise ConfigError(
+            "With parallel=True, programs have a function named parallel. Rename that variable."
+        )
     listed = ", ".join(name + _outline(value) for name, value in variables.items())
-    description = f"{_DESCRIPTION}\nThese variables are set: {listed}." if variables else _DESCRIPTION
+    description = _DESCRIPTION + _PARALLEL if parallel else _DESCRIPTION
+    if variables:
+        description += f"\nThese variables are set: {listed}."
     declared = tool(run_python, effect="read", description=description)
-    return dataclasses.replace(declared, run=None, calls_tools=True, drive=program.Runner(sandbox, variables))
+    runner = program.Runner(sandbox, variables, parallel)
+    return dataclasses.replace(declared, run=None, calls_tools=True, drive=runner)
 
 
 def _outline(value: Any) -> str:

@@ -4,25 +4,28 @@ After a pause or a crash the program starts again, and the journal answers each 
 A snapshot of the interpreter would do too, but only in the version of Monty that wrote it.
 """
 
+import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
 from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox, is_taken
 from planloom.plumbing import pregel
-from planloom.plumbing.data import as_text, digest, plain, shorten
+from planloom.plumbing.data import as_text, choices, digest, plain, shorten
 from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.calls import offload
 from planloom.runtime.calls.results import result_of_value
-from planloom.runtime.calls.tool import call_tool
+from planloom.runtime.calls.tool import call_tool, own_subgraphs
 from planloom.runtime.guards import screened_error
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
-from planloom.runtime.task import call_hook
+from planloom.runtime.task import Task, call_hook
 from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, failure_in
@@ -30,6 +33,9 @@ from planloom.storage import results
 from planloom.storage.database import to_json
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call, Toolbox
+
+PARALLEL = "parallel"
+_CALLS = TypeAdapter(list[tuple[str, dict[str, JsonValue]]])
 
 
 class _StopError(Exception):
@@ -40,6 +46,7 @@ class _StopError(Exception):
 class Runner:
     sandbox: Sandbox
     variables: Mapping[str, Any]
+    parallel: bool
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
         scope.emit(
@@ -68,7 +75,8 @@ class _Program:
     def __init__(self, runner: Runner, scope: Scope, action: Action, call: Call) -> None:
         self.runner, self.scope, self.action, self.tool = runner, scope, action, call.tool
         self.code: str = call.validated["code"]
-        self.functions = _functions(scope.config.toolbox, runner.variables)
+        self.builtins = [PARALLEL] if runner.parallel else []
+        self.functions = _functions(scope.config.toolbox, [*runner.variables, *self.builtins])
         self.values: dict[str, Any] = {}
         self.made = 0
         self.is_catching_up = True
@@ -102,7 +110,7 @@ class _Program:
 
     async def look_up(self, name: str) -> Any:
         if name not in self.runner.variables:
-            return _function_named(name) if name in self.functions else UNDEFINED
+            return _function_named(name) if name in self.functions or name in self.builtins else UNDEFINED
         if name not in self.values:
             value, context = self.runner.variables[name], self.scope.tool_context
             if callable(value):
@@ -115,41 +123,95 @@ class _Program:
         return self.values[name]
 
     async def call(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if name in self.builtins:
+            return await self._parallel([*args, *kwargs.values()])
         if not (tool := self.functions.get(name)):
             return UNDEFINED
         positional = dict(zip(tool.parameters.schema["properties"], args, strict=False))
         if len(positional) < len(args) or positional.keys() & kwargs.keys():
             raise CallFailedError(f"{name}() was given too many arguments. Pass each once, by name.")
-        self.made += 1
+        [nth] = self._number(1)
+        result = await self._once(nth, tool, given := positional | kwargs, self.is_catching_up)
+        if tool.agent or (tool.writes and result["ok"]):
+            self.effects.append(shorten(f"{name}({as_text(given)})", 200))
+        [value] = await self._values([(name, result)])
+        return value
+
+    async def _parallel(self, args: list[object]) -> list[object]:
+        """All are numbered before any starts, and the program sees none until all have ended.
+
+        So neither their ids nor its path depend on which ends first.
+        """
+        calls = self._reads_in(args)
+        # A crash can leave any of them in the journal, so one that is missing says nothing of the others.
+        is_catching_up = self.is_catching_up
+
+        async def read(nth: int, name: str, given: dict[str, JsonValue]) -> Result:
+            # A graph that the tool invokes would otherwise be saved by the order in which it started.
+            with own_subgraphs(Task.current().owner.key_for(PARALLEL, self.action["id"], nth)):
+                return await self._once(nth, self.functions[name], given, is_catching_up)
+
+        reads = [read(nth, *call) for nth, call in zip(self._number(len(calls)), calls, strict=True)]
+        endings = await asyncio.gather(*reads, return_exceptions=True)
+        named: list[tuple[str, Result]] = []
+        for (name, _), ending in zip(calls, endings, strict=True):
+            if isinstance(ending, BaseException):  # a pause or a stop, now that the rest are journalled
+                raise ending
+            named.append((name, ending))
+        return await self._values(named)
+
+    def _reads_in(self, args: list[object]) -> list[tuple[str, dict[str, JsonValue]]]:
+        try:
+            calls = _CALLS.validate_python(args[0] if len(args) == 1 else None)
+        except ValidationError:
+            raise CallFailedError(
+                'parallel() takes one list of names and arguments, as in [("find_order", {"order_id": "7"})].'
+            ) from None
+        for name, _ in calls:
+            if not (tool := self.functions.get(name)):
+                raise CallFailedError(f"parallel() knows no tool {name!r}. {choices(name, self.functions)}")
+            if tool.writes or not tool.run:
+                raise CallFailedError(
+                    f"parallel() takes only reads, so nothing ran. Call {name}() by itself."
+                )
+        return calls
+
+    def _number(self, count: int) -> range:
+        """The numbers of the next calls, from which their ids are made."""
+        self.made += count
         if self.made > self.runner.sandbox.calls:
             raise _StopError(
                 f"A program may make {self.runner.sandbox.calls:,} calls, and this one made more."
             )
-        result = await self._once(tool, given := positional | kwargs)
-        if tool.agent or (tool.writes and result["ok"]):
-            self.effects.append(shorten(f"{name}({as_text(given)})", 200))
-        if "note" in result and "aside" not in result:
-            self.notes.append(result["note"])
-        if not result["ok"]:
-            raise CallFailedError(f"{name} failed: {as_text(result['value'])}")
-        return await offload.whole(self.scope, result)
+        return range(self.made - count + 1, self.made + 1)
 
-    async def _once(self, tool: Tool[..., Any], args: dict[str, Any]) -> Result:
+    async def _values(self, named: list[tuple[str, Result]]) -> list[object]:
+        self.notes += (result["note"] for _, result in named if "note" in result and "aside" not in result)
+        for name, result in named:
+            if not result["ok"]:
+                raise CallFailedError(f"{name} failed: {as_text(result['value'])}")
+        return [await offload.whole(self.scope, result) for _, result in named]
+
+    async def _once(
+        self, nth: int, tool: Tool[..., Any], args: dict[str, Any], is_catching_up: bool
+    ) -> Result:
         """The call's result, from the journal if it is there."""
         scope, namespaces, asked = self.scope, pregel.namespaces(), digest(tool.name, args)
-        entry = await self._read(self.made) if self.is_catching_up else None
+        entry = await self._read(nth) if is_catching_up else None
         if entry and entry["asked"] != asked:
             raise _StopError("The program took another path when it was resumed, so it was stopped.")
+        action_id = digest(self.action["id"], nth, asked)
         if entry:
+            Task.current().owner.actions.add(action_id)  # or the gate would take it for an abandoned write
             guards.absorb(scope, entry["exposure"])
             namespaces.used = entry["namespaces"]  # so that the next child is saved where it was before
             result: Result = entry["result"]
             return result
         self.is_catching_up = False
-        place = f"Call {self.made} of this program:\n{shorten(self.code, 2000)}"
+        place = f"Call {nth} of this program:\n{shorten(self.code, 2000)}"
         action: Action = {
-            "id": digest(self.action["id"], self.made, asked),
-            "nth": self.made,
+            "id": action_id,
+            "nth": nth,
             "name": tool.name,
             "args": args,
             "tool_call_id": self.action["tool_call_id"],
@@ -167,7 +229,7 @@ class _Program:
             "exposure": scope.session.exposure,
             "namespaces": namespaces.used,
         }
-        await self._write(self.made, entry)
+        await self._write(nth, entry)
         return result
 
     async def _settled(self, name: str, value: str) -> str:
@@ -196,13 +258,13 @@ class _Program:
         return f"These {len(self.effects)} call(s) had run; do not repeat them: {listed}"
 
 
-def _functions(toolbox: Toolbox, variables: Mapping[str, Any]) -> dict[str, Tool[..., Any]]:
+def _functions(toolbox: Toolbox, taken: Collection[str]) -> dict[str, Tool[..., Any]]:
     """Without the tools that steer the conversation, which only work as calls of their own."""
     functions: dict[str, Tool[..., Any]] = {}
     usable = [(n, t) for t, n in toolbox.wire_names.items() if not (t.drive or t.pinned or t.ends_loop)]
     for wire_name, tool in sorted(usable, key=lambda pair: pair[0] != pair[1].name or "-" in pair[0]):
         name = re.sub(r"\W|^(?=\d)", "_", wire_name)
-        while name in functions or name in variables or is_taken(name):
+        while name in functions or name in taken or is_taken(name):
             name += "_"
         functions[name] = tool
     return functions
