@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from tests.support.system import ROOT
+from tests.support.system import ROOT, require
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -17,6 +17,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run_and_check_their_own_results(page, tmp_path, monkeypatch):
+    require("bwrap", "bubblewrap")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
 

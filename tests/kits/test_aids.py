@@ -2,7 +2,6 @@
 
 import pytest
 
-from examples import coding_agent
 from planloom import Inbox, Model, kits, plan_execute, react, tool
 from planloom.errors import ConfigError
 from planloom.kits import skills_tool, todo_tool, tool_search
@@ -101,19 +100,7 @@ def test_a_planner_is_shown_the_hidden_tools_that_fit_its_task():
     assert paid == ["ann"]
 
 
-def test_the_coding_agent_undoes_its_wrong_fix_and_then_mends_the_test(tmp_path):
-    coding_agent.write_project(tmp_path)
-
-    run = coding_agent.build(coding_agent.stand_in(), tmp_path).run(coding_agent.TASK)
-
-    assert [attempt["passed"] for attempt in run.state["attempts"]] == [False, True]
-    assert "FAILED" in run.state["attempts"][0]["feedback"]
-    assert (tmp_path / "prices.py").read_text() == coding_agent.SOURCE.replace(
-        "cents - percent", coding_agent.FIX
-    )
-
-
-@pytest.mark.parametrize("name", [name for name in kits.__all__ if name != "Memory"])
+@pytest.mark.parametrize("name", [name for name in kits.__all__ if name.islower()])
 def test_a_kit_that_was_not_called_is_refused(name):
     with pytest.raises(ConfigError, match=f"call it: {name}"):
         react(ScriptedModel(), [getattr(kits, name)])

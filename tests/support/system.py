@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -45,3 +46,24 @@ def unprivileged(folder):
         return {}
     os.chown(folder, 65534, 65534)
     return {"user": 65534, "group": 65534, "extra_groups": [], "cwd": folder}
+
+
+def require(program, package):
+    """Install the Debian package unless its program is there."""
+    if not shutil.which(program):
+        install(package)
+
+
+@cache
+def node_modules(package):
+    """The folder that this npm package is installed in. Parallel test workers take turns."""
+    require("npm", "npm")
+    folder = Path(tempfile.gettempdir()) / f"planloom-{os.geteuid()}-{package.replace('/', '-')}"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+            subprocess.run(["npm", "install", "--prefix", folder, *quiet, package], check=True)
+            (folder / "ready").touch()
+    return folder / "node_modules"
