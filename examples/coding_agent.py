@@ -1,20 +1,25 @@
-"""A coding agent that mends a failing test under Reflexion: `python -m examples.coding_agent`.
+"""A coding agent that mends a failing test in a sandbox: `python -m examples.coding_agent`.
 
-PLANLOOM_MODEL chooses the model, or else a scripted stand-in plays it. The check runs the code that the model
-has edited, outside any sandbox: with a real model, run this in a container.
+It needs Linux and bubblewrap. PLANLOOM_MODEL chooses the model, or else a scripted stand-in plays it.
 """
 
+import json
 import os
+import shlex
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from planloom import Agent, checks, reflexion
-from planloom.kits import code_tool, file_tools, skills_tool, todo_tool
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+
+from planloom import Agent, Verdict, current_run, reflexion
+from planloom.kits import Bubblewrap, code_tool, file_tools, shell_tool, skills_tool
 from planloom.testing import ScriptedModel, call
 
-TASK = "test_prices.py fails. Mend the code, and leave the test as it is."
+RUN_TESTS = "python3 -B -m unittest"
+TASK = f"`{RUN_TESTS}` fails. Mend the code, and leave the test as it is."
 SOURCE = "def discounted(cents, percent):\n    return cents - percent\n"
 TEST = """import unittest
 
@@ -28,11 +33,21 @@ class Prices(unittest.TestCase):
 FIX = "cents * (100 - percent) // 100"
 
 
-def build(model: Any, project: Path) -> Agent:
-    tools = [*file_tools(project), skills_tool(Path(__file__).with_name("skills")), todo_tool(), code_tool()]
-    tests_pass = checks.command([sys.executable, "-B", "-m", "unittest"], cwd=project)
-    # A failed attempt's edits are undone before the next one starts.
-    return reflexion(model, tools, verify=tests_pass)
+def build(model: str | BaseChatModel, project: Path, db: str | None = None) -> Agent:
+    python = sys.base_prefix  # it may be outside /usr, where the sandbox would not see it
+    sandbox = Bubblewrap(project, read_only=[python], env={"PATH": f"{python}/bin:/usr/bin:/bin"})
+    shell = shell_tool(sandbox, seconds=30, output_kb=3)  # short enough to come whole, for the check to read
+    skills = skills_tool(Path(__file__).with_name("skills"))
+    tools = [*file_tools(project), shell, code_tool(parallel=True), skills]
+    # A failed attempt's edits are undone before the next. One tool runs at a time, since they share a folder.
+    return reflexion(model, tools, verify=tests_pass, concurrency=1, db=db)
+
+
+def tests_pass(task: str, answer: object) -> Verdict:
+    """The model's word is not taken for it. The test is written afresh, in case the model has changed it."""
+    command = f"printf %s {shlex.quote(TEST)} > test_prices.py && {RUN_TESTS}"
+    ran = current_run().call_tool("run_command", {"command": command})
+    return Verdict(ran.status == "success" and json.loads(ran.text)["exit_code"] == 0, ran.text)
 
 
 def write_project(project: Path) -> None:
@@ -41,19 +56,21 @@ def write_project(project: Path) -> None:
 
 
 def stand_in() -> ScriptedModel:
-    def attempt(fix: str) -> list[Any]:
-        return [
-            [
-                call("load_skill", name="mend-a-test"),
-                call("write_todos", items=[{"text": "Mend discounted"}]),
-            ],
-            call("run_python", code="{name: read_file(name) for name in list_files()}"),
+    """Its first fix is wrong. It goes by what it is sent, so it can carry on in another process."""
+    lesson = "The test wants whole cents, rounded down."
+
+    def attempt(sent: Sequence[BaseMessage]) -> object:
+        fix = FIX if any(lesson in message.text for message in sent) else "cents * (1 - percent / 100)"
+        steps = [
+            call("load_skill", name="mend-a-test"),
+            call("run_python", code="parallel([('read_file', {'path': path}) for path in list_files()])"),
             call("edit_file", path="prices.py", old="cents - percent", new=fix),
+            call("run_command", command=RUN_TESTS),
             f"discounted() now returns {fix}.",
         ]
+        return steps[sum(message.type == "tool" for message in sent)]
 
-    lesson = "The test wants whole cents, rounded down."
-    return ScriptedModel([*attempt("cents * (1 - percent / 100)"), lesson, *attempt(FIX)])
+    return ScriptedModel(lambda sent: attempt(sent.messages) if sent.tools else lesson)
 
 
 if __name__ == "__main__":
@@ -61,4 +78,3 @@ if __name__ == "__main__":
         write_project(Path(folder))
         run = build(os.environ.get("PLANLOOM_MODEL") or stand_in(), Path(folder)).run(TASK)
         print(f"{run.status}, after {len(run.state['attempts'])} attempt(s): {run.answer}")
-        print(Path(folder, "prices.py").read_text())
