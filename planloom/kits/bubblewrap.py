@@ -20,8 +20,9 @@ _STARTED = b"\0"
 # caller has died before bubblewrap began to watch it, and then the command does not start.
 _LAUNCHER = r'ulimit -c 0 && ulimit -v "$1" && printf "\0" && exec /bin/sh -c -- "$2"'
 _FIX = (
-    "It needs bubblewrap 0.8 or later, and the right to make user namespaces, which a container's seccomp "
-    "profile or AppArmor may withhold. Grant that, or give shell_tool() a hosted ShellSandbox."
+    "It needs bubblewrap 0.8 or later, a folder that this user owns, and the right to make user namespaces, "
+    "which a container's seccomp profile or AppArmor may withhold. See to those, or give shell_tool() a "
+    "hosted ShellSandbox."
 )
 
 
