@@ -48,9 +48,10 @@ def cosine(a: list[float], b: list[float]) -> float:
 
 def is_plain_answer(reply: BaseMessage) -> bool:
     """Whole, and only text: a call must be made each time, not remembered."""
-    endings = {reply.response_metadata.get(f"{name}_reason") for name in ("finish", "stop", "done")}
+    facts = reply.response_metadata  # each provider has its own words for how a reply ended
+    endings = {str(facts[key]).lower() for key in facts if key.lower().endswith(("reason", "status"))}
     kinds = {block["type"] for block in reply.content_blocks} - {"reasoning"}
-    return kinds == {"text"} and endings <= {None, "stop", "STOP", "end_turn"}
+    return kinds == {"text"} and endings <= {"none", "stop", "end_turn", "completed"}
 
 
 class SemanticCache(AgentMiddleware):

@@ -99,7 +99,15 @@ def test_another_prompt_or_another_tool_is_a_miss(sqlite):
     assert list(map(steps, agents)) == [1, 1, 1, 0]
 
 
-@pytest.mark.parametrize("ending", [{"finish_reason": "length"}, {"stop_reason": "refusal"}])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        {"finish_reason": "length"},
+        {"stop_reason": "refusal"},
+        {"stopReason": "max_tokens"},
+        {"status": "incomplete"},
+    ],
+)
 def test_a_reply_that_is_not_whole_is_not_kept(ending, sqlite):
     agent = cached(sqlite, AIMessage("Ye", response_metadata=ending))
 
