@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from planloom.errors import PlanloomError
 from planloom.runtime.approvals import inbox
-from planloom.storage import queue, runs, steering, tapes
+from planloom.storage import queue, runs, steering, tapes, waits
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
 from planloom.storage.listings import StoredRun
@@ -28,7 +28,8 @@ def controls_of(db: Database, run: StoredRun) -> Controls:
         return Controls(can_cancel=is_queued, can_resume=False, awaits_a_worker=is_queued)
     row, requests = runs.find(db, run.thread_id, run.id), inbox.current(db, run.thread_id, run.id)
     is_asking = run.status == "waiting" and any(stored.status == "pending" for stored in requests.values())
-    is_idle = run.is_stopped or (run.status != "running" and not is_asking)
+    is_asleep = run.status == "waiting" and bool(waits.still_open(db, run.thread_id, run.id))
+    is_idle = run.is_stopped or (run.status != "running" and not (is_asking or is_asleep))
     is_owed = is_idle and queue.is_owed(db, run.thread_id, run.id)
     # An agent that is a node of the user's own graph goes on only when that graph is called.
     can_resume = is_idle and not is_owed and row is not None and not row.ns
@@ -47,6 +48,7 @@ def cancel(db: Database, run: StoredRun, by: str) -> None:
         raise OutOfDateError("This run has already ended, so nothing was cancelled.")
     if not (queue.oldest(db, thread_id) or _has_unfinished_run(db, thread_id)):
         steering.remove(db, thread_id)
+        waits.drop_kept_signals(db, thread_id)
 
 
 def resume(db: Database, run: StoredRun, by: str) -> None:
@@ -58,7 +60,7 @@ def resume(db: Database, run: StoredRun, by: str) -> None:
     elif not controls.awaits_a_worker:
         raise OutOfDateError(
             f"This run is {run.status}, and nothing was resumed. A worker takes a run that has failed, or "
-            "stopped, or waits for no request; but not one inside a graph that your own code calls."
+            "stopped, or has nothing left to wait for; but not one inside a graph that your own code calls."
         )
 
 

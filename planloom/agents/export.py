@@ -16,7 +16,7 @@ from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import CALLER_KEYS
 from planloom.state.agent import RESERVED_CHANNELS, delta_channel
 from planloom.state.tape import Ending, Entry, Recording, Start, place_of
-from planloom.storage import results, tapes
+from planloom.storage import results, tapes, waits
 from planloom.storage.connect import reader_for
 from planloom.storage.sqlite.database import Sqlite
 
@@ -63,7 +63,7 @@ def recording_of(db: "Postgres | Sqlite", thread_id: str) -> Recording:
         texts={short: text for line in lines for short, text in line.get("texts", {}).items()},
         edition=openings[0].get("edition", 1),
         prompts={role: text for line in lines for role, text in line.get("prompts", {}).items()},
-        entries=_Entries(db, thread_id, saved).of(lines),
+        entries=_Entries(db, thread_id, run.id, saved).of(lines),
         ending=Ending(status=run.status, reason=run.reason, answer=run.answer),
     )
 
@@ -107,10 +107,12 @@ def as_json(recording: Recording) -> str:
 
 
 class _Entries:
-    """The tape points to what is stored elsewhere: messages, large results and decisions."""
+    """The tape points to what is stored elsewhere: messages, large results, decisions and waits."""
 
-    def __init__(self, db: "Postgres | Sqlite", thread_id: str, saved: list[CheckpointTuple]) -> None:
-        self.db, self.thread_id = db, thread_id
+    def __init__(
+        self, db: "Postgres | Sqlite", thread_id: str, run_id: str, saved: list[CheckpointTuple]
+    ) -> None:
+        self.db, self.thread_id, self.waits = db, thread_id, waits.of_run(db, thread_id, run_id)
         self.shown: defaultdict[str | None, list[str]] = defaultdict(list)
         for written in (value for point in saved for value in pregel.pending_values(point, "messages")):
             for message in written if isinstance(written, list) else ():
@@ -121,7 +123,8 @@ class _Entries:
         latest: dict[object, Any] = {}
         for line in lines:
             if "at" in line:
-                latest.pop(place_of(line), None)
+                if "wait" not in line:  # each restart passes it again, but it belongs where it first came
+                    latest.pop(place_of(line), None)
                 latest[place_of(line)] = line
         return [entry for line in latest.values() if (entry := self._whole(line))]
 
@@ -135,6 +138,9 @@ class _Entries:
                 if decision
                 else line
             )
+        if "wait" in line:
+            wait = self.waits[line.pop("wait")]
+            return line | {"got": {"status": wait.status, "value": wait.value}} if wait.has_ended else line
         if line["kind"] != "tool":
             return line
         result = line["got"]

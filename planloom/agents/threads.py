@@ -16,7 +16,8 @@ from planloom.plumbing.files import write_text
 from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import named_thread_id
-from planloom.storage import listings, queue, retention, runs, steering, word_index
+from planloom.runtime.waiting import signal_name, signal_value
+from planloom.storage import listings, queue, retention, runs, steering, waits, word_index
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
@@ -73,6 +74,17 @@ class Threads:
     ) -> builtins.list[StoredRun]:
         """The async form of `runs`."""
         return await in_thread(self.runs, thread_id=thread_id, status=status, limit=limit)
+
+    def signal(self, thread_id: str, name: str, value: JsonValue = None) -> None:
+        """End one `wait_for_signal(name)` on the thread, which returns `value`. One that is early is kept.
+
+        A worker goes on with the run, or else `resume` does.
+        """
+        waits.signal(self._db, self._reach(thread_id), signal_name(name), signal_value(value))
+
+    async def asignal(self, thread_id: str, name: str, value: JsonValue = None) -> None:
+        """The async form of `signal`."""
+        await in_thread(self.signal, thread_id, name, value)
 
     def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:
         """Write the thread's last run to a file, for `planloom.testing.replay`."""
@@ -136,6 +148,7 @@ def cancel_thread(db: Database, thread_id: str) -> bool:
     """Cancel the thread's unfinished and queued runs, and close its requests. False if none had begun."""
     withdrawn = queue.withdraw(db, thread_id)
     steering.remove(db, thread_id)
+    waits.drop_kept_signals(db, thread_id)
     if not (cancelled := runs.cancel(db, thread_id)):
         if not (withdrawn or runs.latest(db, thread_id)):
             raise UnknownThreadError(f"There is no thread {thread_id!r} in {db.label}.")

@@ -86,7 +86,7 @@ def converse(
     resumed: Callable[[], Agent[Any]] | None = None,
 ) -> str:
     """Show a run, ask for the decisions that it needs, and return its status."""
-    (pending, outcome), decided = follow(agent, given, thread_id), set[str]()
+    (pending, outcome, waits), decided = follow(agent, given, thread_id), set[str]()
     # One that holds our approval and is still open needs a second approver. Any other is asking anew.
     while stored := next((s for s in pending if not (s.approvals and s.request.id in decided)), None):
         show_request(stored)
@@ -97,19 +97,23 @@ def converse(
             break
         try:
             agent = resumed() if resumed else agent
-            pending, outcome = follow(agent, _handed_over(agent, stored, decision | {"by": by}), thread_id)
+            pending, outcome, waits = follow(
+                agent, _handed_over(agent, stored, decision | {"by": by}), thread_id
+            )
             decided.add(stored.request.id)
         except DecisionError as error:
             if approve_all:
                 raise
             complain(str(error))
-            pending, outcome = follow(agent, None, thread_id)
+            pending, outcome, waits = follow(agent, None, thread_id)
     if outcome:
         show_outcome(outcome)
         return outcome["status"]
+    for wait in waits:
+        say("waiting", f"{wait}, on thread {thread_id}", "bold yellow")
     if pending:
         say("waiting", f"{len(pending)} request(s) on thread {thread_id}, still undecided", "bold yellow")
-    else:
+    elif not waits:
         say("waiting", f"at a breakpoint on thread {thread_id}; `runs resume` goes on", "bold yellow")
     return "waiting"
 

@@ -19,15 +19,17 @@ from planloom.runtime.scope import RunOptions
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 from planloom.state.plan import describe_step
+from planloom.storage.waits import Wait
 
 _UNSHOWN = ("step_finished", "request_opened", "request_decided", "text_discarded", "run_ended")
 
 
 class Standing(NamedTuple):
-    """With neither, the run is at a static breakpoint."""
+    """With none of them, the run is at a static breakpoint."""
 
     pending: list[StoredRequest]
     outcome: Outcome | None
+    waits: list[Wait]
 
 
 def follow(agent: Agent[Any], given: object, thread_id: str) -> Standing:
@@ -48,13 +50,14 @@ def follow(agent: Agent[Any], given: object, thread_id: str) -> Standing:
     assert options.scope
     session, outcome = options.scope.session, options.scope.outcome
     if agent.agent_config.graph.is_pattern:
-        if pauses - grouped(session.requests).keys():
+        if pauses - grouped(session.requests).keys() - session.sleeping_on.keys():
             raise InputError(
                 f"A tool paused thread {thread_id!r} with its own interrupt(). Answer it from Python."
             )
         outcome = agent.get_state({"configurable": {"thread_id": thread_id}}).values.get("outcome")
     waited_on = (stored for key, stored in session.requests.items() if key in session.waiting_on)
-    return Standing([stored for stored in waited_on if stored.status == "pending" and not outcome], outcome)
+    pending = [stored for stored in waited_on if stored.status == "pending" and not outcome]
+    return Standing(pending, outcome, [*session.sleeping_on.values()])
 
 
 def _show_event(event: object, status: Status) -> None:

@@ -12,9 +12,11 @@ import planloom
 from planloom.cli.agents import UNSUCCESSFUL, exit_by
 from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
-from planloom.errors import ConfigError
+from planloom.errors import ConfigError, InputError
 
-app = typer.Typer(help="See what runs did, and resume, cancel, roll back, export, fork or erase them.")
+app = typer.Typer(
+    help="See what runs did, and resume, signal, cancel, roll back, export, fork or erase them."
+)
 
 
 @app.command("list")
@@ -82,6 +84,29 @@ def resume(target: Target, thread: Thread, db: Db = None, by: By = None) -> None
     from planloom.cli.asking import converse
 
     exit_by(converse(load_agent(target, db), None, thread, by=who(by)))
+
+
+@app.command()
+def signal(
+    thread: Thread,
+    name: str,
+    value: Annotated[str, typer.Argument(help="JSON, or plain text.")] = "null",
+    db: Db = None,
+) -> None:
+    """End a thread's wait_for_signal(), which returns the value. If it is not waiting yet, this is kept."""
+    from pydantic_core import from_json
+
+    try:
+        sent = from_json(value, allow_inf_nan=False)
+    except ValueError as error:
+        if value.lstrip().startswith(("{", "[")):  # a signal cannot be taken back
+            raise InputError(
+                f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
+            ) from None
+        sent = value
+    planloom.Threads(required(db)).signal(thread, name, sent)
+    say("signalled", f"{name} on thread {thread}", "green")
+    say("next", "A worker takes the run on from here, or else `planloom runs resume AGENT THREAD`.", "dim")
 
 
 @app.command()

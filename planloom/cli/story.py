@@ -1,7 +1,7 @@
 """A stored run in the terminal, as its page tells it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from planloom.agents.inspection import TimelineEntry
 from planloom.agents.timeline.spans import Span
@@ -11,6 +11,7 @@ from planloom.cli.terminal import say
 from planloom.pages.waterfall import timeline_rows
 from planloom.plumbing.data import as_text, shorten
 from planloom.plumbing.figures import dollars, duration
+from planloom.storage import waits
 
 _STYLES = {"user": "bold", "model": "bold", "result": "green", "error": "red", "note": "dim"}
 _LONGEST = 2000
@@ -61,4 +62,6 @@ def show_ending(story: Story, shown: Iterable[TimelineEntry]) -> None:
             say("rollback", f"{write.rollback}: {write.name} {as_text(write.args)}", style)
     is_shown = any(entry.text == as_text(run.answer) for entry in shown)
     stopped = {"status": "stopped", "reason": "no live process holds it"} if run.is_stopped else {}
+    if run.status == "waiting":  # a wait may have ended since the run gave its reason
+        run = replace(run, reason=waits.describe(story.record.open_waits))
     show_outcome(asdict(run) | {"answer": None if is_shown else run.answer} | stopped)

@@ -75,7 +75,11 @@ async def run_trial(
             agent.arun(task, thread_id=thread_id, user=case.user, tenant=case.tenant, context=case.context)
         )
         pauses, is_pattern = 0, agent.agent_config.graph.is_pattern
-        while run and run.status == "waiting" and (run.pending or not is_pattern):
+        while (
+            run
+            and run.status == "waiting"
+            and (run.pending or (run.reason == "interrupt" and not is_pattern))
+        ):
             plans = (request.args["steps"] for request in run.pending if request.type == "plan_review")
             planned += (step["tool"] for steps in plans for step in steps if "tool" in step)
             asked = [await db.call(inbox.get, db, request.id) for request in run.pending]

@@ -67,6 +67,6 @@ class _WorkingTime:
 
 
 def _interval(span: Span) -> tuple[float, float] | None:
-    if not span.started_at or span.seconds is None or span.kind == "request":
+    if not span.started_at or span.seconds is None or span.kind in ("request", "wait"):
         return None
     return span.started_at.timestamp(), span.started_at.timestamp() + span.seconds

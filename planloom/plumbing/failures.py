@@ -70,6 +70,10 @@ _BUSY_SQL = ("40001", "40P01", "53", "55P03", "57014")  # conflicts, no resource
 _BUSY_SQLITE = ("SQLITE_BUSY", "SQLITE_LOCKED")
 
 
+class SignalTimeoutError(TimeoutError):
+    """Unlike other timeouts it leaves nothing in doubt, and to try again would give the same."""
+
+
 def causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error and all that it wraps, outermost first, but for what `from None` has hidden."""
     return _walk(error, lambda each: _wrapped_by(each, with_hidden=False))
@@ -132,7 +136,7 @@ def _is_no_answer(error: BaseException) -> bool:
         return state.startswith(_NO_ANSWER_SQL)
     if _is_a(error, "OperationalError", "pymysql", "MySQLdb"):
         return next(iter(error.args), None) in _NO_ANSWER_MYSQL
-    if _is_a(error, "SSLCertVerificationError", "ssl"):
+    if isinstance(error, SignalTimeoutError) or _is_a(error, "SSLCertVerificationError", "ssl"):
         return False
     return (
         (isinstance(error, OSError) and error.errno in _NO_ANSWER_ERRNOS)

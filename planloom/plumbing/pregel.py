@@ -100,7 +100,7 @@ jsonplus._option |= ormsgpack.OPT_PASSTHROUGH_BIG_INT
 _msgpack.SAFE_MSGPACK_TYPES |= {("builtins", "int")}
 
 
-def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any]) -> NoReturn:
+def pause(value: Any, interrupt_id: str, answer_schema: dict[str, Any] | None) -> NoReturn:
     """Raise what `interrupt()` does, under an id of our own, and take none of the task's resume values.
 
     LangGraph's id names the task, so a late answer to one pause would fit the task's next pause too.

@@ -22,6 +22,7 @@ from planloom.models.model import Specs
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.arguments import one_of
 from planloom.plumbing.data import as_text, choices, clean, digest, plain, shorten
+from planloom.runtime import waiting
 from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.approvals import gate
 from planloom.runtime.approvals.requests import DecisionRules
@@ -277,6 +278,27 @@ class RunContext:
         A rejection cancels the run.
         """
         return cast(str | T, _blocking("ask_person", lambda: self.aask_person(question, output=output)))
+
+    async def apause_for(self, seconds: float) -> None:
+        """The async form of `pause_for`."""
+        with Task.current().calling():
+            await waiting.pause_for(self._scope, seconds)
+
+    def pause_for(self, seconds: float) -> None:
+        """Pause the run, with no process held. Once the time is up, a worker or `resume` goes on with it."""
+        _blocking("pause_for", lambda: self.apause_for(seconds))
+
+    async def await_for_signal(self, name: str, *, timeout: float | None = None) -> JsonValue:  # noqa: ASYNC109
+        """The async form of `wait_for_signal`."""
+        with Task.current().calling():
+            return await waiting.wait_for_signal(self._scope, name, timeout)
+
+    def wait_for_signal(self, name: str, *, timeout: float | None = None) -> JsonValue:
+        """Pause the run until `Threads.signal` sends this name to its thread, and return the value.
+
+        Raises `TimeoutError` if none has come after `timeout` seconds.
+        """
+        return _blocking("wait_for_signal", lambda: self.await_for_signal(name, timeout=timeout))
 
     def emit(self, event: str, /, **fields: object) -> None:
         """Send an event of your own to `stream_mode="custom"`."""

@@ -40,6 +40,7 @@ from planloom.storage import runs, tapes
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import Lease
 from planloom.storage.steering import Steer
+from planloom.storage.waits import Wait
 from planloom.tools.context import ToolContext
 from planloom.tools.toolbox import Breaker
 
@@ -101,6 +102,8 @@ class Session:
         self.meters: dict[str, Meter] = {}
         self.daily_ceiling_hit: Resource | None = None
         self.waiting_on: set[str] = set()
+        self.waits: dict[str, Wait] | None = None  # the run's, once a task has come to one
+        self.sleeping_on: dict[str, Wait] = {}
         self.interrupted_by: set[str] = set()  # the ids of users' interrupts
         self.answers_sent: dict[str, bool] = {}  # by interrupt id: whether the caller gave it just now
         self.claimed: set[str] = set()  # writes that were attempted here
@@ -121,6 +124,10 @@ class Session:
             raise self.lease.loss()
         if self.cancelled:
             raise Halt("cancelled", "cancelled by request")
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.waiting_on or self.sleeping_on)
 
     def all_spent(self) -> runs.Spent:
         return self.spent | {ns: meter.usage() for ns, meter in list(self.meters.items())}
@@ -315,7 +322,7 @@ class Scope:
                 yield
             finally:
                 self.facts |= self.meter.usage()
-                if self.outcome or self.session.waiting_on:
+                if self.outcome or self.session.is_waiting:
                     self.facts["status"] = self.outcome["status"] if self.outcome else "waiting"
                 if self.outcome and self.outcome["status"] == "budget":
                     self.facts["limit"] = self.outcome["reason"]

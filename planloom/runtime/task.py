@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
@@ -33,14 +33,29 @@ SUBGRAPHS_PER_CALL = 1000
 WATCHERS: list[tuple[ContextVar[BaseCallbackHandler | None], BaseCallbackHandler]] = []
 _RUNNING = ContextVar["Task | None"]("planloom_task", default=None)
 _IN_TOOL_OF = ContextVar["Task | None"]("planloom_in_tool_of", default=None)
+_TOOL_RUN = ContextVar["_ToolRun | None"]("planloom_tool_run", default=None)
 
 
 class Paused(BaseException):
     """A pause on its way up to its node. LangGraph's own is an `Exception`, which users' code catches."""
 
 
+class _ToolRun(NamedTuple):
+    """One attempt at a tool's code."""
+
+    owner: "Task"
+    action_id: str
+    keys: set[int]
+
+
 def first_key(*call: Any) -> int:
     return int(digest(*call)[:9], 16) * SAME_CALLS
+
+
+def _take_key(taken: set[int], *call: object) -> int:
+    key = next(key for key in itertools.count(first_key(*call)) if key not in taken)
+    taken.add(key)
+    return key
 
 
 class Task:
@@ -144,9 +159,13 @@ class Task:
 
     def key_for(self, *call: Any) -> int:
         """Names a call by what it asks, and by how many identical ones came before it."""
-        key = next(key for key in itertools.count(first_key(*call)) if key not in self.keys)
-        self.keys.add(key)
-        return key
+        return _take_key(self.keys, *call)
+
+    def key_in_its_tool(self, *call: object) -> int:
+        """As `key_for`, but a tool counts its own: after a restart, those that had finished are not run."""
+        if (tool := _TOOL_RUN.get()) and tool.owner is self.owner:
+            return _take_key(tool.keys, tool.action_id, *call)
+        return self.owner.key_for(*call)
 
     @contextmanager
     def retried_as_a_whole(self) -> Iterator[None]:
@@ -172,12 +191,13 @@ class Task:
             WRITING_FOR.reset(writer)
 
     @contextmanager
-    def in_tool(self) -> Iterator[None]:
-        token = _IN_TOOL_OF.set(self)
+    def in_tool(self, action_id: str) -> Iterator[None]:
+        token, run = _IN_TOOL_OF.set(self), _TOOL_RUN.set(_ToolRun(self.owner, action_id, set()))
         try:
             yield
         finally:
             _IN_TOOL_OF.reset(token)
+            _TOOL_RUN.reset(run)
 
     @contextmanager
     def calling(self, *also: type[Exception]) -> Iterator[None]:

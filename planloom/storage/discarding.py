@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from planloom.storage import queue, runs, word_index
+from planloom.storage import queue, runs, waits, word_index
 from planloom.storage.database import Database, Sql
 from planloom.storage.leases import fenced, stop_local_holders
 
@@ -15,6 +15,7 @@ CloseRequests = Callable[[Database, str, str, str], None]  # of this thread's ru
 
 def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
     def work(sql: Sql) -> None:
+        waits.remove(db, sql, thread_id)
         for table in (
             *saver.tables,
             "planloom_results",

@@ -109,10 +109,14 @@ class Reader:
                 "SELECT 1 FROM planloom_runs WHERE thread_id = ? AND id = ?", self.thread_id, self.run_id
             )
             return None if has_begun else _ended("cancelled", "It was withdrawn before it began.")
-        in_the_way = """SELECT 1 FROM planloom_runs
+        in_the_way = """SELECT reason FROM planloom_runs
             WHERE thread_id = ? AND status = 'waiting' AND decided <= decided_seen"""
-        is_blocked = self.db.query(in_the_way, self.thread_id)
-        return _ended("queued", "An earlier run waits for a person.") if is_blocked else None
+        if not (blocking := self.db.query(in_the_way, self.thread_id)):
+            return None
+        is_asleep = json.loads(blocking[0]["reason"] or "null")
+        return _ended(
+            "queued", f"An earlier run waits for {'a time or a signal' if is_asleep else 'a person'}."
+        )
 
     def _events_in(self, row: Row) -> Iterator[StoredEvent]:
         self._row, is_repeat, self._last_lines = row["seq"], row["lines"] == self._last_lines, row["lines"]

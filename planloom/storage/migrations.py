@@ -135,6 +135,20 @@ MIGRATIONS = [
         tokens BIGINT NOT NULL, usd DOUBLE PRECISION NOT NULL,
         PRIMARY KEY (tenant, day, agent)
     );
+    CREATE TABLE planloom_waits (
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, run_id TEXT NOT NULL, signal TEXT,
+        status TEXT NOT NULL, value TEXT NOT NULL, created_at {time} NOT NULL, due_at {time}, ended_at {time}
+    );
+    CREATE INDEX planloom_waits_by_run ON planloom_waits (thread_id, run_id);
+    CREATE INDEX planloom_waits_due ON planloom_waits (due_at) WHERE status = 'open' AND due_at IS NOT NULL;
+    CREATE TABLE planloom_signals (
+        seq {serial}, id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT,
+        created_at {time} NOT NULL
+    );
+    CREATE INDEX planloom_signals_by_thread ON planloom_signals (thread_id, name);
+    DROP INDEX planloom_runs_unfinished;
+    CREATE INDEX planloom_runs_awake ON planloom_runs (agent) WHERE status IN ('running', 'waiting', 'failed')
+        AND CASE WHEN status = 'waiting' AND decided <= decided_seen THEN 0 ELSE 1 END = 1;
     DROP INDEX planloom_tapes_by_thread;
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,

@@ -98,7 +98,8 @@ def is_owed(db: Database, thread_id: str, run_id: str) -> bool:
 def due(db: Database, agents: Collection[str], limit: int = MOST_AT_ONCE) -> list[tuple[str, str]]:
     """Threads that these agents have work on, and that nobody has taken. Runs under way come first."""
     ours = f"agent IN ({', '.join('?' * len(agents))})"
-    # Runs that wait for a person are put aside first, by a test that the planner takes to leave few.
+    # Runs that wait are put aside first, by a test that the planner takes to leave few. It is that of the
+    # index `planloom_runs_awake`, word for word, so they are not even read.
     # Otherwise it charges each for the subqueries, and from about 10,000 compiles the query at every sweep.
     waking = f"""SELECT 0 AS turn, seq, thread_id, agent FROM (
             SELECT * FROM planloom_runs WHERE {UNFINISHED} AND {ours}

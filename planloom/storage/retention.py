@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
-from planloom.storage import ledger, word_index
+from planloom.storage import ledger, waits, word_index
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
 from planloom.storage.owners import TENANT, View
@@ -43,6 +43,7 @@ def delete_thread(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float =
             raise ThreadWaitingError(
                 f"Thread {thread_id!r} has an unfinished run. Cancel it, then delete it."
             )
+        waits.remove(db, sql, thread_id)
         for table in (*saver_for(db).tables, *_OUR_TABLES):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
         _require_unwanted(sql, thread_id, holder)  # `submit` takes no lease, so a message may have come since
@@ -77,6 +78,7 @@ def erase_thread(db: "Postgres | Sqlite", thread_id: str, blanked: Callable[[str
             *(thread_id, holder),
         )
         ledger.erase(sql, thread_id)
+        waits.remove(db, sql, thread_id)
         requests = "SELECT id, ticket, planloom_now() AS now FROM planloom_requests WHERE thread_id = ?"
         for row in sql(f"{requests} ORDER BY id{db.for_update}", thread_id):
             update = "UPDATE planloom_requests SET status = 'closed', words = '', ticket = ? WHERE id = ?"

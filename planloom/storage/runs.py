@@ -16,6 +16,8 @@ from planloom.storage.owners import TENANT, USER
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
 UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
+# What a run waited for is no longer its reason once it has stopped waiting.
+_UNLESS_WAITING = "CASE WHEN planloom_runs.status = 'waiting' THEN NULL ELSE planloom_runs.reason END"
 MOST_FAILURES = 3  # in a row, after which workers leave a run alone
 Spent = dict[str, dict[str, Any]]  # usage by namespace: the run's under "", and each unfinished child's
 
@@ -79,7 +81,8 @@ def begin(lease: Lease, opening: Opening, sql: Sql | None = None) -> bool:
         SELECT ?, ?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, {TENANT}, {USER}, ?,
             planloom_now(), planloom_now(), planloom_now() WHERE {lease.db.fence}
         ON CONFLICT (thread_id, id) DO UPDATE SET status = {status}, limits = excluded.limits,
-            spent = excluded.spent, holder = excluded.holder, decided_seen = excluded.decided_seen,
+            reason = {_UNLESS_WAITING}, spent = excluded.spent,
+            holder = excluded.holder, decided_seen = excluded.decided_seen,
             background = planloom_runs.background | excluded.background, configurable = excluded.configurable,
             saved_at = planloom_now(), seen_at = planloom_now()
         RETURNING (SELECT count(*) FROM planloom_runs WHERE thread_id = ? AND id <> ? AND {UNFINISHED})
@@ -166,7 +169,7 @@ def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any)
     So that it is safe to repeat, it also returns those cancelled earlier whose requests are still open.
     """
     rows = db.query(
-        f"""UPDATE planloom_runs SET cancelled = 1, status = 'cancelled'
+        f"""UPDATE planloom_runs SET cancelled = 1, status = 'cancelled', reason = {_UNLESS_WAITING}
         WHERE thread_id = ? AND {condition} AND ({UNFINISHED} OR (status = 'cancelled' AND EXISTS (
             SELECT 1 FROM planloom_requests q WHERE q.thread_id = planloom_runs.thread_id
             AND q.run_id = planloom_runs.id AND q.status = 'pending'))) RETURNING id""",

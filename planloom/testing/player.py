@@ -123,13 +123,20 @@ class Player:
         beside = next((other for other in self._due() if other["at"] == entry["at"]), None)
         if not beside:
             self._halt_as_recorded()
-        if not beside and ending.status == "running":
+        if not beside and (ending.status == "running" or self._sleeps_in(entry)):
             pregel.hold()  # it was exported at this point
         if instead := beside or next(self._due(), None):
             raise self._differs(instead, f"the agent now {_doing(entry)}")
         raise ReplayError(
             f"After step {self._step}, the agent now {_doing(entry)}. As recorded, it {_ends(ending)}.",
             self._step,
+        )
+
+    def _sleeps_in(self, call: Entry) -> bool:
+        """Whether the recording ends with this tool's own code in a wait."""
+        waits = (each for each in self._unplayed.values() if (each["kind"], each["name"]) == ("fact", "wait"))
+        return (call["kind"], self.recording.ending.status) == ("tool", "waiting") and any(
+            wait["at"].startswith(f"{call['at']}~") for wait in waits
         )
 
     def _halt_as_recorded(self) -> None:
@@ -196,6 +203,8 @@ def _doing(entry: Entry) -> str:
         return f"calls the {name}"
     if entry["kind"] == "request":
         return f"asks a person about {asked['tool']} {asked['args']} ({asked.get('terms', name)})"
+    if (entry["kind"], name) == ("fact", "wait"):
+        return f"waits for the signal {asked['signal']!r}" if asked["signal"] else "pauses for a time"
     if entry["kind"] == "fact":
         return f"needs the {name}"
     call = f"{name} {asked['args']}"

@@ -11,7 +11,7 @@ from planloom.errors import ConfigError, PlanloomError, ThreadBusyError
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import as_input
 from planloom.runtime.scope import RunOptions
-from planloom.storage import queue, runs
+from planloom.storage import queue, runs, waits
 from planloom.storage.checkpoints import StrictSerializer
 from planloom.storage.leases import LEASE_SECONDS
 from planloom.storage.postgres.database import Postgres
@@ -43,6 +43,7 @@ class Crew:
     async def due(self, limit: int = queue.MOST_AT_ONCE, *, expiring: bool = True) -> list[tuple[str, str]]:
         if expiring:
             await self.db.call(inbox.expire, self.db)
+            await self.db.call(waits.expire, self.db)
         self._resting = {thread: until for thread, until in self._resting.items() if until > time.monotonic()}
         due = await self.db.call(queue.due, self.db, self.agents, limit + len(self._resting))
         now = time.monotonic()

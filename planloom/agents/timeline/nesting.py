@@ -103,6 +103,10 @@ class Nest:
         return group
 
     def _finish(self, span: Span, agent: str = "") -> None:
+        for group in [child for child in span.children if self._paths.get(child, "").endswith("~")]:
+            if group.children and all(each.kind == "wait" for each in group.children):
+                span.children.remove(group)  # its tool is asleep, and has a span of its own
+                span.children += group.children
         if span.kind != "request":  # whose decisions come in order
             span.children.sort(key=self._times.__getitem__)
         if span in self._paths and span.title in ("", agent):  # no child, but a graph or a tool's code

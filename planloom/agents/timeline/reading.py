@@ -12,6 +12,7 @@ from planloom.agents.timeline.record import Line, PlanRound, Record
 from planloom.agents.timeline.spans import Span, Status, of_message
 from planloom.agents.timeline.upgrading import with_events
 from planloom.plumbing.data import as_text, digest
+from planloom.runtime.actions.execute import PAUSED
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.lifecycle.inputs import messages_in
 from planloom.runtime.recording.tape import quoted
@@ -23,6 +24,7 @@ from planloom.state.tape import Entry, place_of
 from planloom.storage import ledger
 from planloom.storage.database import Row
 from planloom.storage.tapes import SENT
+from planloom.storage.waits import Wait
 
 _REQUESTS = {
     "tool_approval": "approval of {}",
@@ -62,6 +64,8 @@ def spans_of(record: Record, *, is_live: bool = False, before: StoredRequest | N
 def outcome_of(record: Record, entry: ledger.Entry) -> Status:
     if entry.result is None and entry.id in record.under_way:
         return "under way"
+    if entry.result == PAUSED and record.waits:
+        return "waiting" if record.open_waits else "unfinished"
     return "unknown" if entry.is_unknown else "ok" if entry.happened else "failed"
 
 
@@ -78,6 +82,7 @@ class _Reader:
         self.started: list[Line] = []  # the `tool_started` events of calls that are yet to end
         self.last_call: Span | None = None
         self.requests: dict[str, Span] = {}
+        self.shown_waits: set[str] = set()
         self.own_requests: dict[str, Span] = {}  # by place: the last about a task's own call
         self.unshown_writes = defaultdict[tuple[str, str], list[ledger.Entry]](list)
         self.unshown_plans, self.plans = list(record.plans), dict[str, PlanRound]()  # the latter by path
@@ -97,6 +102,9 @@ class _Reader:
             self._add_unfinished_calls()
             for stored in self.record.requests.values():
                 self._request_off_the_tape(stored)
+            for wait in self.record.waits.values():
+                if wait.id not in self.shown_waits:  # an agent with a checkpointer of its own has no tape
+                    self.nest.add(self._waiting(wait), wait.created_at.timestamp())
         self._add_decisions()
         return self.nest.spans()
 
@@ -117,6 +125,10 @@ class _Reader:
                 self._tool_call(line)
             case {"kind": "request"}:
                 self._request(line)
+            case {"wait": key} if key in self.record.waits and key not in self.shown_waits:
+                self.shown_waits.add(key)
+                took = (span := self._waiting(self.record.waits[key])).seconds
+                self._add(span, line).seconds = took  # the line's own is only that of one look at it
             case {"node": place}:
                 text = line.get("error") or self._written_by(line["task"])
                 node = Span(
@@ -214,6 +226,19 @@ class _Reader:
         self._add(span, line)
         if line["nth"] == 0:
             self.own_requests[line["at"]] = span
+
+    def _waiting(self, wait: Wait) -> Span:
+        span = Span(kind="wait", title=str(wait), started_at=wait.created_at)
+        span.seconds = (wait.ended_at - wait.created_at).total_seconds() if wait.ended_at else None
+        if not wait.has_ended:
+            span.status = "waiting" if wait in self.record.open_waits else "unfinished"
+        elif wait.status == "elapsed":
+            span.text = "No signal came in time." if wait.signal else "The time came."
+        else:
+            span.text = (
+                "The signal came." if wait.value is None else f"The signal came: {as_text(wait.value)}"
+            )
+        return span
 
     def _request_off_the_tape(self, stored: StoredRequest) -> None:
         if stored.request.id not in self.requests:
@@ -337,7 +362,8 @@ class _Reader:
                     input=as_text(entry.args),
                 )
                 self._as_a_write(span, entry)
-                span.text = "" if entry.undoes and entry.happened else span.text
+                is_asleep = entry.result == PAUSED and self.record.waits
+                span.text = "" if is_asleep or (entry.undoes and entry.happened) else span.text
                 started = None if entry.undoes else self._end_started(entry.name, quoted(entry.args))
                 path = started.get("in", "") if started else self.nest.path_of_agent(entry.agent)
                 self.nest.add(span, entry.started_at or self.now, path="" if entry.undoes else path)
@@ -346,7 +372,8 @@ class _Reader:
         for line in self.started:
             event = line[SENT]
             if not self.nest.path_of_agent(event["name"]):  # or its child stands for it
-                status: Status = "under way" if self.is_live else "unfinished"
+                idle: Status = "waiting" if self.record.open_waits else "unfinished"
+                status: Status = "under way" if self.is_live else idle
                 span = Span(kind="tool", title=event["name"], status=status, input=as_text(event["args"]))
                 self.nest.add(span, line["time"], path=line.get("in", ""), agent=event["agent"])
 

@@ -17,11 +17,12 @@ from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.lifecycle.inputs import messages_in
 from planloom.state.messages import Result, result_text
 from planloom.state.plan import Step, StepResult
-from planloom.storage import ledger, results, runs, tapes, writes
+from planloom.storage import ledger, results, runs, tapes, waits, writes
 from planloom.storage.connect import reader_for
 from planloom.storage.database import Row
 from planloom.storage.postgres.database import Postgres
 from planloom.storage.sqlite.database import Sqlite
+from planloom.storage.waits import Wait
 from planloom.storage.writes import Write
 
 Line: TypeAlias = dict[str, Any]
@@ -66,6 +67,14 @@ class Record:
     @cached_property
     def requests(self) -> dict[str, StoredRequest]:
         return inbox.current(self.db, self.thread_id, self.run_id)
+
+    @cached_property
+    def waits(self) -> dict[str, Wait]:
+        return waits.of_run(self.db, self.thread_id, self.run_id)
+
+    @cached_property
+    def open_waits(self) -> list[Wait]:
+        return waits.still_open(self.db, self.thread_id, self.run_id) if self.waits else []
 
     @cached_property
     def audit(self) -> list[Row]:

@@ -23,6 +23,7 @@ Kind: TypeAlias = Literal[
     "check",
     "request",
     "decision",
+    "wait",
     "note",
     "run",
 ]

@@ -331,7 +331,7 @@ async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
         scope.deadline(cancellable=not tool.writes),
         asyncio.timeout(None if is_unasked else tool.conduct.timeout),
     ):
-        with task.in_tool(), counting_direct_calls():
+        with task.in_tool(invocation.action["id"]), counting_direct_calls():
             return await tool.run(call.args, call.validated, hidden)
 
 

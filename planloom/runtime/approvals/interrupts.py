@@ -32,6 +32,8 @@ async def open_for(task: Task, interrupts: Sequence[Interrupt], messages: Sequen
     seen = grouped(session.requests)
     for pause in interrupts if session.saver else ():
         group = seen.get(pause.id)
+        if pause.id in (session.waits or ()):
+            continue
         if group and (not group[0].terms.interrupt_id or group[0].terms.interrupt_task != task.ns):
             continue
         group = [await _open(task, pause, *asked) for asked in _what_it_asks(task, pause, messages)]

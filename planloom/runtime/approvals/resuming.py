@@ -25,6 +25,19 @@ from planloom.storage import runs, steering
 from planloom.storage.database import Database
 from planloom.tools.toolbox import Call
 
+WAITS_FOR = "planloom_waits_for"  # the one key of the interrupt that shows a wait
+
+
+def without_waits(shown: list[Interrupt], answer: object) -> list[Interrupt]:
+    """No resume value ends a wait. If it were let through, it would answer whatever the run asked next."""
+    asking = [each for each in shown if not (isinstance(each.value, dict) and WAITS_FOR in each.value)]
+    if shown and not asking and answer is not None and not is_keyed(answer):
+        raise DecisionError(
+            "This run waits for a time or a signal, so there is nothing to decide. "
+            "Send a signal with Threads.signal(), or call resume() with no value."
+        )
+    return asking
+
 
 def is_keyed(value: Any) -> bool:
     return (

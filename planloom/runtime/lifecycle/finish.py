@@ -18,7 +18,7 @@ from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 from planloom.state.events import Event
 from planloom.state.structured import as_written, validated
-from planloom.storage import runs
+from planloom.storage import runs, waits
 from planloom.storage.sqlite.database import Scratch
 
 _NOT_RECORDED = "Could not record how thread %r stands; a resume will: %s"
@@ -36,7 +36,7 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
         scope.end("completed", "handed to the parent graph", None)
     failure = None if isinstance(error, GraphBubbleUp) or (error and is_invalid_resume(error)) else error
     await session.drain()
-    status, reason = _standing(None, failure, is_waiting=bool(session.waiting_on))
+    status, reason = _standing(session, None, failure)
     if status == "failed" and not (scope.outcome or isinstance(failure, LeaseLostError)):
         tape.run_failed(scope, reason)
     if scope.outcome and session.outbox.saver and not (error or session.requests or session.live_deps):
@@ -76,8 +76,10 @@ async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: 
         if saved and saved.run and saved.run["id"] == run_id:
             outcome = saved.outcome or (None if scope.config.graph.is_pattern else outcome)
     spent = session.all_spent() | ({"": outcome["usage"]} if outcome else {})
-    status, reason = _standing(outcome, failure, is_waiting=bool(session.waiting_on))
+    status, reason = _standing(session, outcome, failure)
     standing = runs.Standing(status, reason, outcome["answer"] if outcome else None, spent)
+    if status == "waiting" and session.is_resumed and db.durable and not is_cut_short:
+        await db.call(waits.close, db, session.thread_id, run_id, session.sleeping_on)
     cancelled = await db.call(runs.end, session.lease, standing)
     await _tidy_up(session, outcome, is_cancelled=cancelled, is_cut_short=is_cut_short)
     if saver and saved and isinstance(db, Scratch) and (not outcome or status == "budget"):
@@ -95,12 +97,12 @@ async def _tidy_up(
         await db.call(inbox.close, db, session.thread_id, run_id, "the run no longer needs it", still_needed)
 
 
-def _standing(outcome: Outcome | None, failure: BaseException | None, *, is_waiting: bool) -> tuple[str, str]:
+def _standing(session: Session, outcome: Outcome | None, failure: BaseException | None) -> tuple[str, str]:
     if outcome:
         return outcome["status"], outcome["reason"]
     # A caller that walks away from the stream of a run that has paused has not made it fail.
-    if failure is None or (is_waiting and not isinstance(failure, Exception)):
-        return "waiting", ""
+    if failure is None or (session.is_waiting and not isinstance(failure, Exception)):
+        return "waiting", waits.describe(session.sleeping_on.values()) if session.sleeping_on else ""
     if isinstance(failure, GeneratorExit | asyncio.CancelledError | KeyboardInterrupt):
         return "failed", "Its caller left before it ended. Resume the thread to go on."
     return "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000)
@@ -108,7 +110,7 @@ def _standing(outcome: Outcome | None, failure: BaseException | None, *, is_wait
 
 def ended_event(scope: Scope) -> Event:
     outcome = scope.outcome
-    status, reason = _standing(outcome, None, is_waiting=True)
+    status, reason = _standing(scope.session, outcome, None)
     answer = outcome["answer"] if outcome else None
     return {
         "event": "run_ended",
@@ -140,10 +142,11 @@ def read_run(scope: Scope, state: Any) -> Run[Any]:
     pending = [
         stored.shown for request_id, stored in session.requests.items() if request_id in session.waiting_on
     ]
+    slept_on = ("signal" if wait.signal else "timer" for wait in session.sleeping_on.values())
     return Run(
         thread_id=session.thread_id,
         status="waiting",
-        reason=", ".join(dict.fromkeys(request.type for request in pending)) or "interrupt",
+        reason=", ".join(dict.fromkeys([*(request.type for request in pending), *slept_on])) or "interrupt",
         answer=None,
         usage=Usage(**scope.meter.usage()),
         pending=sorted(pending, key=lambda request: request.created_at),

@@ -13,7 +13,7 @@ from planloom.runtime.approvals import inbox
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.saving import Saved
 from planloom.state.messages import UNANSWERED, result_message
-from planloom.storage import ledger
+from planloom.storage import ledger, waits
 from planloom.storage.leases import Lease
 
 
@@ -22,6 +22,8 @@ def require_nothing_open(lease: Lease, head: Saved, run_id: str, *, is_paused: b
     requests = inbox.current(lease.db, lease.thread_id, run_id)
     if pending := [f"{s.request.name} ({i})" for i, s in requests.items() if s.status == "pending"]:
         state = f"is waiting for a decision on {', '.join(pending)}. Decide and resume"
+    elif head.interrupts and (asleep := waits.still_open(lease.db, lease.thread_id, run_id)):
+        state = f"is waiting {asleep[0]}. Let that end and resume it"
     elif head.interrupts or is_paused:
         state = "is paused. Resume it"
     elif any("raised" not in (entry.result or ()) for entry in _last_actions(lease, head, run_id)):

@@ -361,6 +361,8 @@ class Admission:
         """Record a resume's decisions, and hand the graph those that it does not read from their rows."""
         db, thread_id, run_id = self.lease.db, self.lease.thread_id, admitted.run["id"]
         shown = await self.still_shown(saved, admitted)
+        if given or self.lease.ns:
+            shown = resuming.without_waits(shown, given and given.resume)
         if given and self.saver and self.names_the_head and len(resuming.listed_decisions(given.resume)) > 1:
             seen = await self.snapshot(self.saver, saved.point.config)
             given = replace(given, resume=chat_ui.keyed_by_request(given.resume, seen, admitted.requests))

@@ -131,6 +131,7 @@ def going_on_at_once(start: Started) -> Started | None:
     session.answers_sent |= dict.fromkeys(answers, False)
     session.is_resumed, scope.is_paused = True, False
     session.waiting_on.clear()
+    session.sleeping_on.clear()
     return Started(scope, Command(resume=answers), start.conf | {"checkpoint_id": None, "checkpoint_map": {}})
 
 

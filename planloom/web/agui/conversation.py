@@ -18,7 +18,7 @@ from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.state.messages import STEERED
-from planloom.storage import following, owners, queue, runs
+from planloom.storage import following, owners, queue, runs, waits
 from planloom.storage.following import Reader, StoredEvent
 from planloom.storage.owners import Caller, View
 from planloom.storage.postgres.database import Postgres
@@ -73,6 +73,10 @@ class Conversation:
             raise Refusal(
                 "interrupted", "This conversation waits for a decision. Settle or cancel that first."
             )
+        if said and self._is_asleep():
+            raise Refusal(
+                "waiting", "The assistant is waiting to go on with your last message. Try again later."
+            )
         following.follow(self.db, self.thread_id)  # now, so that the first words are streamed too
         if decisions:
             after = following.last_seq(self.db, self.thread_id)
@@ -123,6 +127,10 @@ class Conversation:
             return [finished(outcome=ui.RunFinishedCancelledOutcome())]
         if status in ("waiting", "queued"):
             requests = list(self._requests().values())
+            if ending["reason"] and self._has_waited() and all(s.status != "pending" for s in requests):
+                # Nobody is asked anything, so it is no interrupt.
+                waiting = {"planloom": {"status": "waiting"}}
+                return [finished(outcome=ui.RunFinishedSuccessOutcome(), metadata=waiting)]
             # If all were decided just now, the client's answer to any of them leads it on.
             asked = [stored for stored in requests if stored.status == "pending"] or requests[-1:]
             interrupts = [
@@ -171,6 +179,15 @@ class Conversation:
     def _requests(self) -> dict[str, StoredRequest]:
         latest = runs.latest(self.db, self.thread_id)
         return inbox.current(self.db, self.thread_id, latest.id) if latest else {}
+
+    def _is_asleep(self) -> bool:
+        latest = runs.latest(self.db, self.thread_id)
+        return bool(latest and waits.still_open(self.db, self.thread_id, latest.id))
+
+    def _has_waited(self) -> bool:
+        """Its wait may have ended since it paused, so that need not be open."""
+        latest = runs.latest(self.db, self.thread_id)
+        return bool(latest and waits.of_run(self.db, self.thread_id, latest.id))
 
     def _runs_since(self, seq: int) -> list[str]:
         queued = following.queued(self.db, self.thread_id)  # first: a run leaves the queue after it has a row

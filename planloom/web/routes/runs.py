@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from planloom.agents import controls
 from planloom.agents.timeline.story import Story, find_run, story_of
@@ -12,7 +13,8 @@ from planloom.pages.layout import plan_layout, progress_of, tree_layout
 from planloom.pages.waterfall import timeline_rows
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import checked_thread_id
-from planloom.storage import leases, listings
+from planloom.runtime.waiting import signal_name, signal_value
+from planloom.storage import leases, listings, waits
 from planloom.storage.approvers import Approver
 from planloom.storage.listings import StoredRun
 from planloom.storage.postgres.database import Postgres
@@ -23,6 +25,13 @@ from planloom.web.signin import Client, Form, Person
 pages, api = APIRouter(), APIRouter()
 RUNS_A_PAGE, LATEST_ROWS = 50, 500
 _ACTIONS = {"cancel": controls.cancel, "resume": controls.resume}
+
+
+class _Signal(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    value: JsonValue = None
 
 
 @pages.get("/thread")
@@ -87,6 +96,11 @@ def cancel(request: Request, run_id: str, thread: str, client: Client) -> Any:
 @api.post("/runs/{run_id}/resume")
 def resume(request: Request, run_id: str, thread: str, client: Client) -> Any:
     return _act(request, "resume", run_id, thread, client)
+
+
+@api.post("/signals", status_code=204)
+def signal(request: Request, thread: str, client: Client, sent: _Signal) -> None:
+    waits.signal(_reach(request, thread, client), thread, signal_name(sent.name), signal_value(sent.value))
 
 
 def _act(
