@@ -22,6 +22,7 @@ from benchmarks.work import Script, StreamingModel, fetch, pay
 from tests.support.postgres import new_database
 
 PEER, FLOOR = "create_agent", "Floor: one insert a superstep"
+UNWAITING = "create_agent, not waiting for its saves"  # its default, with which a crash can lose a step
 ASYNC_WAYS, SYNC_WAYS = ("astream", "ainvoke", "ainvoke, traced"), ("stream", "invoke")
 LATENCY = 0.005
 THREADS = 200
@@ -40,7 +41,7 @@ def begin(graph, way, thread_id=None):
     """Call the method that `way` names. A stream is of tokens."""
     method, _, traced = way.partition(", ")
     config = {"configurable": {"thread_id": thread_id or uuid.uuid4().hex}, "recursion_limit": 100_000}
-    options = {"durability": "sync"} if graph.checkpointer else {}
+    options = {"durability": "sync"} if graph.checkpointer and graph.name != UNWAITING else {}
     options |= {"stream_mode": "messages"} if "stream" in method else {}
     given = {"messages": [("user", "Read it all.")]}
     return getattr(graph, method)(given, config | ({"callbacks": [Tracer()]} if traced else {}), **options)
@@ -136,8 +137,11 @@ async def far_from_postgres(server, model):
             AsyncConnectionPool(far, max_size=10, kwargs=settings, open=False) as pool,
             one_insert_saver(far) as least,
         ):
-            peer = create_agent(model, [fetch, pay], checkpointer=AsyncPostgresSaver(pool))
-            yield {PEER: peer, "Planloom": ours, FLOOR: bare_loop(model, least)}
+            peers = {
+                name: create_agent(model, [fetch, pay], checkpointer=AsyncPostgresSaver(pool), name=name)
+                for name in (PEER, UNWAITING)
+            }
+            yield peers | {"Planloom": ours, FLOOR: bare_loop(model, least)}
 
 
 async def _to_the_first_token(graph, thread_id):
@@ -151,7 +155,7 @@ async def _first_token(server, rounds):
     async with far_from_postgres(server, StreamingModel(script=Script(1))) as graphs:
         for attempt, (name, graph) in product(range(-5, 10 * rounds), graphs.items()):
             thread_id = uuid.uuid4().hex
-            for message in ("a new thread", "its second message"):
+            for message in ("a new thread", "its second message")[: 1 if name == FLOOR else 2]:
                 milliseconds = await _to_the_first_token(graph, thread_id)
                 if attempt >= 0:
                     table.add(name, message, milliseconds)

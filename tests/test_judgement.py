@@ -1,6 +1,9 @@
 """What checks, judges, reflectors and proposers are shown; stalls; and whose words the prompts are."""
 
+from itertools import product
+
 import pytest
+from langchain_core.messages import SystemMessage
 
 from planloom import (
     Inbox,
@@ -135,9 +138,12 @@ def test_it_sees_the_calls_of_an_actor_that_plans():
     assert "gave: page 1" in model.calls[0].text
 
 
-@pytest.mark.parametrize("make", [react, create_agent])
 @pytest.mark.parametrize(
-    "prompt", ["Serve acme.", lambda run: f"Serve {run.tenant}."], ids=["text", "function"]
+    ("make", "prompt"),
+    [
+        *product([react, create_agent], ["Serve acme.", lambda run: f"Serve {run.tenant}."]),
+        (create_agent, SystemMessage("Serve acme.")),
+    ],
 )
 def test_they_reach_the_judge_of_the_attempts(make, prompt):
     judge = ScriptedModel([{"better": "A"}])

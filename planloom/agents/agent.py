@@ -313,8 +313,9 @@ class Agent(StateAccess, Generic[T]):
     def _stream(
         self, input: object, config: RunnableConfig | None = None, **options: object
     ) -> Iterator[object]:
-        # More of a reply is on its way whether or not it is asked for, so reading on starts no work.
-        yield from iterate_sync(self._astream(input, config, **options), _PauseBuffer(options).is_mid_reply)
+        # The rest of a reply is on its way whether or not it is asked for, so reading on starts no work.
+        is_mid_reply = partial(_PauseBuffer(options).is_mid_reply, self.agent_config.graph.saved_later)
+        yield from iterate_sync(self._astream(input, config, **options), is_mid_reply)
 
     def _invoke(self, input: object, config: RunnableConfig | None = None, **options: object) -> object:
         return run_sync(self.ainvoke(input, config, **cast(dict[str, Any], options)))
@@ -472,9 +473,12 @@ class _PauseBuffer(list[Any]):
         mode, payload = self._unpack(chunk)
         return mode == "messages" and is_note(payload[0])
 
-    def is_mid_reply(self, chunk: object) -> bool:
+    def is_mid_reply(self, model_triggers: frozenset[str], chunk: object) -> bool:
+        """In a node that calls its model through the runtime. Another may leave a reply half read."""
         mode, payload = self._unpack(chunk)
-        return mode == "messages" and getattr(payload[0], "chunk_position", "last") != "last"
+        if mode != "messages" or getattr(payload[0], "chunk_position", "last") == "last":
+            return False
+        return pregel.trigger_of(payload[1].get("langgraph_node", "")) in model_triggers
 
     def _unpack(self, chunk: Any) -> tuple[Any, Any]:
         if self._version == "v2":

@@ -107,11 +107,9 @@ def create_agent(
         "create_agent", graph, ours, (), given | {"middleware": middleware}, [schema], never_block=counting
     )
     config = agent.agent_config
-    if isinstance(system_prompt, str):
-        config.prompt = clean(system_prompt)  # LangChain sends it; a team's judge reads it here
-    settings = config.graph.settings | {
-        "given": [getattr(system_prompt, "text", system_prompt), [vars(each) for each in middleware]]
-    }
+    if rules := getattr(system_prompt, "text", system_prompt):
+        config.prompt = clean(str(rules))  # LangChain sends it; a team's judge reads it here
+    settings = config.graph.settings | {"given": [rules, [vars(each) for each in middleware]]}
     saved_later = frozenset(map(pregel.trigger_of, ["model", *counting]))
     config.graph = replace(config.graph, settings=settings, saved_later=saved_later)
     return agent

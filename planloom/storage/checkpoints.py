@@ -210,7 +210,7 @@ class Batch:
 
     run_id: str = ""
     tape: bytes = b""
-    is_last: bool = False  # it gives the lease back, unless a cancel or a steer has yet to be dealt with
+    is_last: bool = False  # it gives the lease back too, if its statement returns `may_release`
     writes: list[TaskWrites] = field(default_factory=list)
     checkpoints: list[NewCheckpoint] = field(default_factory=list)
 

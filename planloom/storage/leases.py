@@ -25,9 +25,9 @@ GRACE_SECONDS = 0.2
 
 # For savers and stores, whose callers cannot pass a lease.
 WRITING_FOR = ContextVar["Lease | None"]("planloom_writing_for", default=None)
+STEERED = "EXISTS (SELECT 1 FROM planloom_steering s WHERE s.thread_id = planloom_runs.thread_id)"
 # What others have left for a run, read from its row whenever it is written.
-NOTICES = """cancelled,
-    EXISTS (SELECT 1 FROM planloom_steering s WHERE s.thread_id = planloom_runs.thread_id) AS steered,
+NOTICES = f"""cancelled, {STEERED} AS steered,
     EXISTS (SELECT 1 FROM planloom_followers f
         WHERE f.thread_id = planloom_runs.thread_id AND f.until > planloom_now()) AS followed"""
 RELEASE = "DELETE FROM planloom_leases WHERE holder = ?"
@@ -84,9 +84,9 @@ class Lease:
         self.is_given_back = bool(self.unfenced.query(f"{RELEASE} RETURNING holder", self.holder))
 
     def note_release(self) -> None:
-        """By the run's last save."""
+        """By the run's last save, which found no steer."""
         _Heart.drop(self)
-        self.is_given_back = True
+        self.is_given_back, self.is_steered = True, False
 
     @property
     def is_fresh(self) -> bool:

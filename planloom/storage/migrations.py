@@ -153,7 +153,7 @@ MIGRATIONS = [
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,
 ]
-_ADDS_OWNERS = _ADDS_LISTS = 3
+_ADDS_OWNERS = _ADDS_LISTS = _ADDS_HAS_CHECKPOINTS = 3
 _THREADS_AT_ONCE = 500
 # A volatile function sees what was committed while its statement waited for the lease. A subquery would not.
 _HAS_CHECKPOINTS = """CREATE FUNCTION planloom_has_checkpoints(thread TEXT, namespace TEXT) RETURNS boolean
@@ -172,10 +172,10 @@ def applied(sql: Sql) -> int:
     return version
 
 
-def migrate(sql: Sql, *, serial: str, blob: str, writes: str, lists: list_tables.Dialect | None) -> None:
+def migrate(sql: Sql, *, serial: str, blob: str, writes: str, dialect: list_tables.Dialect | None) -> None:
     """Apply what is missing, under the caller's lock.
 
-    `writes` selects LangGraph's, as `type` and `blob`. `lists` is None for a database that nobody browses.
+    `writes` selects LangGraph's, as `type` and `blob`. `dialect` is None for a database in memory.
     """
     sql("CREATE TABLE IF NOT EXISTS planloom_migrations (version INTEGER PRIMARY KEY)")
     for version in range(applied(sql), len(MIGRATIONS)):
@@ -184,9 +184,9 @@ def migrate(sql: Sql, *, serial: str, blob: str, writes: str, lists: list_tables
             sql(statement)
         if version + 1 == _ADDS_OWNERS:
             _record_owners_and_forks(sql, writes)
-        if version + 1 == _ADDS_LISTS and lists:
-            list_tables.build(sql, lists)
-        if version + 1 == _ADDS_LISTS and lists == "postgres":
+        if version + 1 == _ADDS_LISTS and dialect:
+            list_tables.build(sql, dialect)
+        if version + 1 == _ADDS_HAS_CHECKPOINTS and dialect == "postgres":
             sql(_HAS_CHECKPOINTS)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
 

@@ -11,7 +11,7 @@ from planloom.plumbing.data import escape_controls, shorten
 from planloom.state.agent import RunInfo
 from planloom.state.budget import Limits, Usage
 from planloom.storage.database import Database, Row, Sql, to_json, to_words
-from planloom.storage.leases import NOTICES, Lease
+from planloom.storage.leases import NOTICES, STEERED, Lease
 from planloom.storage.owners import TENANT, USER
 
 UNFINISHED_STATUSES = ("running", "waiting", "failed")
@@ -19,6 +19,8 @@ UNFINISHED = f"status IN {UNFINISHED_STATUSES}"
 # What a run waited for is no longer its reason once it has stopped waiting.
 _UNLESS_WAITING = "CASE WHEN planloom_runs.status = 'waiting' THEN NULL ELSE planloom_runs.reason END"
 MOST_FAILURES = 3  # in a row, after which workers leave a run alone
+# A cancel or a steer that came at the last moment is dealt with under the lease.
+_MAY_RELEASE = f"cancelled = 0 AND NOT {STEERED}"
 Spent = dict[str, dict[str, Any]]  # usage by namespace: the run's under "", and each unfinished child's
 
 
@@ -150,17 +152,21 @@ def end(lease: Lease, standing: Standing, sql: Sql | None = None) -> bool:
         f"""UPDATE planloom_runs SET reason = ?, answer = ?, spent = ?, tokens = ?, usd = ?, holder = NULL,
             saved_at = planloom_now(), failures = (failures + 1) * ?, last_tools = ?,
             status = CASE WHEN cancelled = 1 AND ? IN ('waiting', 'failed') THEN 'cancelled' ELSE ? END
-        WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}""",
+        WHERE holder = ? AND {lease.db.fence} RETURNING {NOTICES}, {_MAY_RELEASE} AS may_release""",
         *(to_json(reason), to_json(answer), to_json(spent), usage.tokens, usage.usd, int(status == "failed")),
         *(to_json(tools), status, status, lease.holder),
     )
     return bool(rows) and lease.heed(rows[0])
 
 
-def has_ended(lease: Lease, run_id: str, standing: Standing) -> bool:
-    """Whether `end` has recorded this. The seconds that were spent tell it from any other process's."""
-    statement = "SELECT 1 FROM planloom_runs WHERE thread_id = ? AND id = ? AND holder IS NULL AND spent = ?"
-    return bool(lease.db.query(statement, lease.thread_id, run_id, to_json(standing.spent)))
+def ended_as(lease: Lease, run_id: str, standing: Standing) -> Row | None:
+    """Its `NOTICES` and `is_held`, if `end` has recorded this. Its seconds tell it from another process's."""
+    rows = lease.db.query(
+        f"""SELECT {NOTICES}, EXISTS (SELECT 1 FROM planloom_leases WHERE holder = ?) AS is_held
+        FROM planloom_runs WHERE thread_id = ? AND id = ? AND holder IS NULL AND spent = ?""",
+        *(lease.holder, lease.thread_id, run_id, to_json(standing.spent)),
+    )
+    return rows[0] if rows else None
 
 
 def cancel(db: Database, thread_id: str, condition: str = "1 = 1", *params: Any) -> list[str]:

@@ -8,8 +8,10 @@ import psycopg
 import pytest
 from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.graph import START, MessagesState, StateGraph
 
-from planloom import Threads, create_agent, react, teams, tool
+from planloom import Threads, create_agent, from_graph, react, teams, tool
 from planloom.errors import LeaseLostError
 from planloom.runtime.lifecycle import saving
 from planloom.storage import leases
@@ -46,7 +48,8 @@ def test_a_lease_sees_a_checkpoint_that_was_committed_while_it_waited(postgres):
     first.release(), second.release()
 
 
-def test_a_last_save_whose_answer_is_lost_still_ends_the_run(postgres, monkeypatch):
+@pytest.mark.parametrize("is_steered", [False, True])
+def test_a_last_save_whose_answer_is_lost_still_ends_the_run(is_steered, postgres, monkeypatch):
     execute, dropped = psycopg.Cursor.execute, []
 
     def drop_once(cursor, sql, *args, **kwargs):
@@ -57,10 +60,30 @@ def test_a_last_save_whose_answer_is_lost_still_ends_the_run(postgres, monkeypat
         return result
 
     monkeypatch.setattr(psycopg.Cursor, "execute", drop_once)
-    agent = react(ScriptedModel(["Hello.", "Again."]), db=postgres)
+    agent = react(
+        ScriptedModel([lambda sent: (is_steered and agent.steer("t", "More.")) or "Hello.", "Again."]),
+        db=postgres,
+    )
 
     assert (agent.run("Hi.", thread_id="t").answer, len(dropped)) == ("Hello.", 1)
-    assert len(agent.run("Hi.", thread_id="t").state["messages"]) == 4
+    assert len(agent.run("Hi.", thread_id="t").state["messages"]) == 4 + is_steered
+
+
+@pytest.mark.parametrize("place", ["first", "last"])
+def test_a_run_whose_first_or_last_save_fails_is_recorded_as_failed(place, db):
+    unsavable = {"response_metadata": {"handle": object()}}
+    reply = AIMessage("Hello.", **unsavable if place == "last" else {})
+    task = HumanMessage("Hi.", **unsavable if place == "first" else {})
+
+    with pytest.raises(TypeError):
+        react(ScriptedModel([reply]), db=db).invoke({"messages": [task]}, THREAD)
+
+    [run] = Threads(db).runs()
+    assert (run.status, "TypeError" in run.reason, leases.is_held(connect(db), "t")) == (
+        "failed",
+        True,
+        False,
+    )
 
 
 def test_a_run_that_has_lost_its_lease_saves_no_last_checkpoint(db):
@@ -113,6 +136,19 @@ def test_a_sync_reader_that_leaves_in_the_middle_of_a_reply_starts_no_tool(db):
     tokens.close()
 
     assert (first.text, paid, leases.is_held(connect(db), "t")) == ("I ", [], False)
+
+
+def test_nor_the_node_after_one_that_left_a_reply_half_read(db):
+    model, paid = ScriptedModel(["One two three."]), []
+    graph = StateGraph(MessagesState).add_edge(START, "peek")
+    graph.add_sequence([("peek", lambda state: next(model.stream("Hi.")) and None), ("pay", paid.append)])
+
+    tokens = from_graph(graph, db=db).stream(HELLO, THREAD, stream_mode="messages")
+    next(tokens)
+    time.sleep(0.3)
+    tokens.close()
+
+    assert paid == []
 
 
 def die(*_):

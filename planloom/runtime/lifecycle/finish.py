@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand, is_invalid_resume
@@ -21,8 +23,6 @@ from planloom.state.structured import as_written, validated
 from planloom.storage import runs, waits
 from planloom.storage.sqlite.database import Scratch
 
-_NOT_RECORDED = "Could not record how thread %r stands; a resume will: %s"
-
 log = logging.getLogger("planloom")
 
 
@@ -39,6 +39,7 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
     status, reason = _standing(session, None, failure)
     if status == "failed" and not (scope.outcome or isinstance(failure, LeaseLostError)):
         tape.run_failed(scope, reason)
+    # Requests have to be closed under the lease, and so do deps.
     if scope.outcome and session.outbox.saver and not (error or session.requests or session.live_deps):
         await _end_in_one_write(scope, scope.outcome)
         return
@@ -48,28 +49,37 @@ async def finish(scope: Scope, error: BaseException | None) -> None:
         if failure is None:
             raise  # the caller must not be shown a pause that was never saved
     if (session.saver or session.db.durable) and not isinstance(failure, LeaseLostError):
-        try:
+        with _left_to_a_resume_in_an_outage(session):
             await _record(scope, failure, is_cut_short=bool(error) and not isinstance(error, GraphBubbleUp))
-        except StorageError as lost:
-            log.warning(_NOT_RECORDED, session.thread_id, lost)
 
 
 async def _end_in_one_write(scope: Scope, outcome: Outcome) -> None:
-    """As most runs do, which have no request to close, and no deps that need the thread until they close."""
     session = scope.session
     spent, has_work_to_save = session.all_spent() | {"": outcome["usage"]}, session.outbox.holds_checkpoints
-    try:
-        standing = runs.Standing(outcome["status"], outcome["reason"], outcome["answer"], spent)
-        await _tidy_up(session, outcome, is_cancelled=await session.outbox.close(standing))
-    except StorageError as lost:
-        if has_work_to_save:
+    standing = runs.Standing(outcome["status"], outcome["reason"], outcome["answer"], spent)
+    with nullcontext() if has_work_to_save else _left_to_a_resume_in_an_outage(session):
+        try:
+            cancelled = await session.outbox.close(standing)
+        except Exception as unsaved:
+            if has_work_to_save:
+                await finish(scope, unsaved)
             raise
-        log.warning(_NOT_RECORDED, session.thread_id, lost)
+        await _tidy_up(session, outcome, is_cancelled=cancelled)
+
+
+@contextmanager
+def _left_to_a_resume_in_an_outage(session: Session) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as lost:
+        log.warning("Could not record how thread %r stands; a resume will: %s", session.thread_id, lost)
 
 
 async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: bool) -> None:
     session = scope.session
     db, saver, run_id = session.db, session.saver, session.run["id"]
+    if session.outbox.begin:  # the save that would have made its row has failed
+        await db.call(session.outbox.begin, {}, db.query)
     outcome, saved = None if failure else scope.outcome, None
     if not (outcome and db.durable):
         saved = await Saved.load(saver and RunSaver(saver.inner), session.thread_id, session.lease.ns)

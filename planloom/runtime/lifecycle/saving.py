@@ -128,21 +128,22 @@ class Outbox:
 
     def _save(self, batch: Batch, tape: list[Any], spent: runs.Spent) -> bool:
         """Says whether the run has been cancelled."""
-        write, begin, self.begin = partial(self._write, batch, tape), self.begin, None
-        if begin:
-            begin(spent, write)
-        return not begin and runs.save_spent(self.lease, spent, write)
+        write = partial(self._write, batch, tape)
+        if not self.begin:
+            return runs.save_spent(self.lease, spent, write)
+        self.begin(spent, write)
+        self.begin = None
+        return False
 
     def _save_last(self, batch: Batch, tape: list[Any], standing: runs.Standing) -> bool:
         try:
-            cancelled = runs.end(self.lease, standing, partial(self._write, batch, tape))
-        except LeaseLostError:
-            if not runs.has_ended(self.lease, batch.run_id, standing):
+            return runs.end(self.lease, standing, partial(self._write, batch, tape))
+        except LeaseLostError:  # or its connection dropped after the commit, and it was sent again
+            if not (notices := runs.ended_as(self.lease, batch.run_id, standing)):
                 raise
-            cancelled = False  # its connection dropped after the commit, and it was sent again
-        if not (cancelled or self.lease.is_steered):
+        if not notices["is_held"]:
             self.lease.note_release()
-        return cancelled
+        return bool(notices["is_held"]) and self.lease.heed(notices)
 
     def _write(self, batch: Batch, tape: list[Any], statement: str, /, *params: object) -> Rows:
         """The batch, if this statement finds the run's row."""
@@ -153,6 +154,8 @@ class Outbox:
             tapes.append(lease.db, lease.thread_id, batch.run_id, batch.tape)
         if not rows:
             raise lease.loss()
+        if batch.is_last and rows[0]["may_release"]:
+            lease.note_release()
         return rows
 
 

@@ -157,7 +157,7 @@ class Postgres(Database):
                 serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
                 blob="BYTEA",
                 writes="SELECT thread_id, type, blob FROM checkpoint_writes",
-                lists="postgres",
+                dialect="postgres",
             )
 
     def failed(self, error: psycopg.Error) -> StorageError:

@@ -63,7 +63,7 @@ _WRITES = """, writes AS (
     ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
     DO UPDATE SET channel = excluded.channel, type = excluded.type, blob = excluded.blob WHERE old.idx < 0)"""
 _TAPE = ", tape AS (INSERT INTO planloom_tapes (thread_id, run_id, lines) SELECT ?, ?, ? FROM allowed)"
-_RELEASE = f", released AS ({RELEASE} AND EXISTS (SELECT 1 FROM allowed WHERE cancelled = 0 AND NOT steered))"
+_RELEASE = f", released AS ({RELEASE} AND (SELECT may_release FROM allowed))"
 
 Parameters = tuple[object, ...]
 

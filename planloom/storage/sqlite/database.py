@@ -63,7 +63,7 @@ class Sqlite(Database):
                     raise
                 time.sleep(0.02)
         self.connection.execute("PRAGMA synchronous = FULL")
-        _migrate(self.connection, lists="sqlite")
+        _migrate(self.connection, dialect="sqlite")
 
     def _connect(self, path: Path) -> None:
         self._lock = threading.RLock()
@@ -109,16 +109,16 @@ class Scratch(Sqlite):
 def _empty_tables() -> bytes:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         connection.execute("PRAGMA page_size = 1024")
-        _migrate(connection, lists=None)
+        _migrate(connection, dialect=None)
         return connection.serialize()
 
 
-def _migrate(connection: sqlite3.Connection, lists: Dialect | None) -> None:
+def _migrate(connection: sqlite3.Connection, dialect: Dialect | None) -> None:
     writes = "SELECT thread_id, type, value AS blob FROM writes"
     _transact(
         connection,
         functools.partial(
-            migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB", writes=writes, lists=lists
+            migrations.migrate, serial="INTEGER PRIMARY KEY", blob="BLOB", writes=writes, dialect=dialect
         ),
     )
 

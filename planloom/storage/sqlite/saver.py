@@ -52,7 +52,7 @@ class SqliteCheckpoints(OwnSaver, SqliteSaver):
             for new in batch.checkpoints:
                 SqliteSaver.put(self, *new)
             tapes.append(lease.db, lease.thread_id, batch.run_id, batch.tape, sql)
-            if batch.is_last and not (rows[0]["cancelled"] or rows[0]["steered"]):
+            if batch.is_last and rows[0]["may_release"]:
                 sql(RELEASE, lease.holder)
             return rows
 
