@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from planloom.errors import ConfigError
-from planloom.plumbing.data import choices
+from planloom.plumbing.data import as_text, choices
 from planloom.plumbing.files import parse_json
-from planloom.state.guard import Guard
+from planloom.state.guard import Guard, ReversibleGuard
 
 __all__ = ["Guard", "redact"]
 
@@ -33,7 +33,7 @@ class _Rule:
     pattern: str
     is_real: Callable[[str], bool] = bool
 
-    def apply(self, text: str) -> str:
+    def apply(self, text: str, stand_in: Callable[[str, str], str]) -> str:
         pieces: list[str] = []
         done = start = 0
         while match := re.compile(self.pattern).search(text, start):
@@ -41,7 +41,7 @@ class _Rule:
             while end > start and not self.is_real(text[start:end]):  # it may have taken in the next word
                 end = text.rfind(" ", start, end)
             if end > start:
-                pieces += text[done:start], f"[{self.kind}]"
+                pieces += text[done:start], stand_in(self.kind, text[start:end])
                 done = end
             start = max(end, start + 1)
         return "".join([*pieces, text[done:]])
@@ -79,6 +79,10 @@ _RULES = [
 class _Redactor:
     rules: list[_Rule]
     hides_named: bool  # whatever is under a key such as "password"
+    stand_in: Callable[[str, str], str] = lambda kind, value: f"[{kind}]"
+
+    def rewrite(self, text: str, stand_in: Callable[[str, str], str]) -> str:
+        return replace(self, stand_in=stand_in).in_text(text)
 
     def in_text(self, text: str) -> str:
         """JSON is taken apart first: its escapes would hide a match, and a replacement could break it."""
@@ -90,7 +94,7 @@ class _Redactor:
 
     def _in_words(self, text: str) -> str:
         for rule in self.rules:
-            text = rule.apply(text)
+            text = rule.apply(text, self.stand_in)
         return text
 
     def _in_data(self, value: Any) -> Any:
@@ -104,11 +108,16 @@ class _Redactor:
             is_secret = self.hides_named and item and re.search(rf"(?i){_SECRET_NAME}$", key)
             shown = self._in_words(key)
             shown += f" {len(entries) + 1}" if shown in entries else ""  # two hidden keys stay two
-            entries[shown] = "[secret]" if is_secret else self._in_data(item)
+            entries[shown] = self.stand_in("secret", as_text(item)) if is_secret else self._in_data(item)
         return entries
 
 
-def redact(*, keep: Collection[str] = (), on: Collection[str] = ("task", "result", "answer")) -> Guard:
+def redact(
+    *,
+    keep: Collection[str] = (),
+    on: Collection[str] = ("task", "result", "answer"),
+    reversible: bool = False,
+) -> Guard:
     """Replace secrets and personal data with their kind, as in "[email]".
 
     It goes by patterns, so it misses names, addresses, dates of birth, secrets of unknown forms, and anything
@@ -117,13 +126,23 @@ def redact(*, keep: Collection[str] = (), on: Collection[str] = ("task", "result
     Args:
         keep: Kinds to leave alone, from "secret", "email", "phone", "card", "iban" and "ssn".
         on: Where it works, from "task", "result" and "answer".
+        reversible: Keep the values with the thread. The model reads placeholders, and tools, approvers and
+            the caller get the values.
     """
     kept = _among("keep", keep, {rule.kind for rule in _RULES})
     rules = [rule for rule in _RULES if rule.kind not in kept]
 
-    in_text = _Redactor(rules, hides_named="secret" not in kept).in_text
+    redactor = _Redactor(rules, hides_named="secret" not in kept)
+    in_text = redactor.in_text
     checks: dict[str, Any] = {"task": in_text, "result": lambda tool, text: in_text(text), "answer": in_text}
-    return Guard(**{place: checks[place] for place in _among("on", on, checks)})
+    chosen = {place: checks[place] for place in _among("on", on, checks)}
+    if not isinstance(reversible, bool):
+        raise ConfigError("redact(reversible=) must be True or False.")
+    if reversible and "result" not in chosen:
+        raise ConfigError(
+            'redact(reversible=True) needs "result" in on=, or a tool could hand the values to the model.'
+        )
+    return ReversibleGuard(**chosen, rewrite=redactor.rewrite) if reversible else Guard(**chosen)
 
 
 def _among(option: str, given: Collection[str], valid: Collection[str]) -> Collection[str]:

@@ -45,7 +45,7 @@ from planloom.state.budget import Budget, stated
 from planloom.state.events import Event
 from planloom.state.messages import is_note
 from planloom.state.tape import Recording
-from planloom.storage import owners, queue, runs, steering
+from planloom.storage import owners, placeholders, queue, runs, steering
 from planloom.storage.checkpoints import OwnSaver
 from planloom.storage.leases import holding
 from planloom.storage.owners import Caller
@@ -176,9 +176,14 @@ class Agent(StateAccess, Generic[T]):
     ) -> None:
         """The async form of `steer`."""
         db, thread_id = await self._reach("steer", thread_id, user, tenant)
-        [said] = await guards.screen_messages(
-            self.agent_config, inputs.read_messages({"messages": [("user", message)]})
-        )
+        messages = inputs.read_messages({"messages": [("user", message)]})
+        vault = None
+        if self.agent_config.reversible_guard:
+            last = await db.call(runs.latest, db, thread_id)
+            queued = await db.call(queue.oldest, db, thread_id)
+            if last or queued:  # or nothing would ever delete the values
+                vault = await guards.open_vault(self.agent_config, db, thread_id)
+        [said] = await guards.screen_messages(self.agent_config, messages, vault)
         if not await db.call(
             steering.add, db, thread_id, steering.Steer(id=str(said.id), content=said.content)
         ):
@@ -215,10 +220,13 @@ class Agent(StateAccess, Generic[T]):
             model=None if model is None else as_model(model),
         )
         asker = self._named(user, tenant)
-        if asker["user"] is not None or asker["tenant"] not in (None, recording.start.caller["tenant"]):
+        is_its_tenant = asker["tenant"] in (None, recording.start.caller["tenant"])
+        if asker["user"] is not None or not is_its_tenant:
             recording.start.caller |= asker  # who has memories of her own
         fork_id = inputs.checked_thread_id(None)
         await db.call(owners.inherit, db, fork_id, thread_id, Caller.of(**asker))
+        if self.agent_config.reversible_guard and is_its_tenant:
+            await db.call(placeholders.copy, db, thread_id, fork_id)
         return await self._play(recording, fork_id, options, message)
 
     def fork(
@@ -266,7 +274,10 @@ class Agent(StateAccess, Generic[T]):
             async with reopened(
                 self.agent_config, lease, last, self.checkpointer, self.context_schema
             ) as scope:
-                return await undo_writes(self.agent_config, lease, last.id, scope=scope)
+                report = await undo_writes(self.agent_config, lease, last.id, scope=scope)
+        if self.agent_config.reversible_guard:
+            return await db.call(placeholders.for_the_user, db, thread_id, report)
+        return report
 
     def rollback(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> Rollback:
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""
@@ -291,6 +302,7 @@ class Agent(StateAccess, Generic[T]):
         ) as start:
             passing: Started | None = start
             scope = start.scope
+            vault = None if scope.parent else scope.session.vault
             if scope.is_journalled:
                 options["durability"] = None
             if scope.session.requests and not scope.parent:
@@ -301,14 +313,16 @@ class Agent(StateAccess, Generic[T]):
                 async with aclosing(self._chunks(passing, config or {}, options)) as chunks:
                     async for chunk in chunks:
                         if not pause.is_a_note(chunk) and (is_nested or not pause.keeps(chunk)):
-                            yield chunk
+                            yield vault.restore(chunk) if vault else chunk
                 passing = (
-                    going_on_at_once(start) if start.scope.session.interrupted_by and not is_nested else None
+                    await going_on_at_once(start)
+                    if start.scope.session.interrupted_by and not is_nested
+                    else None
                 )
         if not is_nested and (scope.config.graph.is_pattern or scope.session.db.durable):
             pause += pregel.as_chunks("custom", [ended_event(scope)], options)
         for chunk in pause:
-            yield chunk
+            yield vault.restore(chunk) if vault else chunk
 
     def _stream(
         self, input: object, config: RunnableConfig | None = None, **options: object
@@ -418,9 +432,12 @@ class Agent(StateAccess, Generic[T]):
         """To queue a `run_id` again does nothing."""
         db, thread_id, config = self._db("submit"), inputs.checked_thread_id(thread_id), self.agent_config
         named = self._named(user, tenant)
-        run, given = run_sync(inputs.queued_run(config, task, {**named, "context": context}))
+        asker, vault = Caller.of(**named), None
+        if config.reversible_guard:  # first, so that a stranger adds no values to the thread
+            owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
+            vault = run_sync(guards.open_vault(config, db, thread_id))
+        run, given = run_sync(inputs.queued_run(config, task, {**named, "context": context}, vault))
         config.require_prices(stated(budget))
-        asker = Caller.of(**named)
         owners.admit(db, thread_id, asker, asker.as_owner(config.private_to))
         caller = {key: value for key, value in run.items() if key in inputs.CALLER_KEYS}
         message = {"task": run["task"], "input": given, "caller": caller, "limits": stated(budget)}

@@ -11,7 +11,7 @@ from planloom.plumbing import pregel
 from planloom.runtime.lifecycle.inputs import messages_in
 from planloom.runtime.steering import as_message
 from planloom.state.messages import is_note, note_kind
-from planloom.storage import queue, runs, steering
+from planloom.storage import placeholders, queue, runs, steering
 from planloom.storage.checkpoints import OpaqueSerializer
 from planloom.storage.sqlite.database import Sqlite
 
@@ -35,7 +35,8 @@ def conversation_on(db: "Postgres | Sqlite", thread_id: str) -> list[AnyMessage]
     known = {message.id for message in saved}
     unsaved = {message.id: message for message in coming if message.id not in known}
     kept = (message for message, then in zip_longest(saved, saved[1:]) if not _is_taken_back(message, then))
-    return [message for message in (*kept, *unsaved.values()) if _is_shown(message)]
+    shown = [message for message in (*kept, *unsaved.values()) if _is_shown(message)]
+    return placeholders.for_the_user(db, thread_id, shown)
 
 
 def _has_ended(db: "Postgres | Sqlite", thread_id: str, sent: queue.Submission) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import ToolMessage, messages_to_dict
@@ -15,8 +16,9 @@ from planloom.plumbing.data import digest, plain
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import CALLER_KEYS
 from planloom.state.agent import RESERVED_CHANNELS, delta_channel
+from planloom.state.placeholders import concealed, with_what_was_said
 from planloom.state.tape import Ending, Entry, Recording, Start, place_of
-from planloom.storage import results, tapes, waits
+from planloom.storage import placeholders, results, tapes, waits
 from planloom.storage.connect import reader_for
 from planloom.storage.sqlite.database import Sqlite
 
@@ -128,16 +130,19 @@ class _Entries:
                 latest[place_of(line)] = line
         return [entry for line in latest.values() if (entry := self._whole(line))]
 
+    @cached_property
+    def _hidden(self) -> dict[str, str]:
+        """An approver was shown these values, and may have typed them."""
+        return placeholders.values_of(self.db, self.thread_id)
+
     def _whole(self, timed: Any) -> Any:
         line = {key: part for key, part in timed.items() if key not in ("ms", "result")}  # the timeline's
         if "request" in line:
             stored = inbox.find(self.db, line.pop("request"))
-            decision = stored and stored.decision
-            return (
-                line | {"got": decision.model_dump(exclude_none=True, exclude={"request", "version"})}
-                if decision
-                else line
-            )
+            if not (decision := stored and stored.decision):
+                return line
+            got = decision.model_dump(exclude_none=True, exclude={"request", "version"})
+            return line | {"got": with_what_was_said(got, lambda said: concealed(said, self._hidden))}
         if "wait" in line:
             wait = self.waits[line.pop("wait")]
             return line | {"got": {"status": wait.status, "value": wait.value}} if wait.has_ended else line

@@ -4,11 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import TypeVar
 
 from planloom.errors import InputError, UnknownThreadError
-from planloom.storage import following, runs
+from planloom.state.placeholders import names_in
+from planloom.storage import following, placeholders, runs
 from planloom.storage.database import Database
 from planloom.storage.following import Reader, StoredEvent
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.04
 IDLE_POLL_SECONDS = 0.25  # the wait grows to this while nothing happens
@@ -49,14 +53,22 @@ async def events_of_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
     while True:
         events = await db.call(reader.new_events)
         if not events and (ending := await db.call(reader.ending)):
-            for event in await db.call(reader.new_events):
+            for event in await _with_values(reader, await db.call(reader.new_events)):
                 yield event
-            yield reader.signed(ending, following.place_of_ending(ending["status"]))
+            yield await _with_values(
+                reader, reader.signed(ending, following.place_of_ending(ending["status"]))
+            )
             return
         if time.monotonic() > follows_until:
             await db.call(following.follow, db, reader.thread_id)
             follows_until = time.monotonic() + following.FOLLOWS_FOR / 2
-        for event in events:
+        for event in await _with_values(reader, events):
             yield event
         wait = POLL_SECONDS if events else min(wait * 1.2, IDLE_POLL_SECONDS)
         await asyncio.sleep(wait)
+
+
+async def _with_values(reader: Reader, events: T) -> T:
+    if not names_in(events):
+        return events
+    return await reader.db.call(placeholders.for_the_user, reader.db, reader.thread_id, events)

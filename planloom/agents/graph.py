@@ -195,12 +195,12 @@ class GraphAgent(Agent[T]):
         result = await super().ainvoke(
             input, {**(config or {}), "configurable": {**conf, pregel.OPTIONS: running}}, **options
         )
-        if not (outcome := running.scope and running.scope.outcome):
+        if not ((scope := running.scope) and (outcome := scope.outcome)):
             return result
         output = result.value if isinstance(result, GraphOutput) else result
         if self._has_room_for_an_outcome(output):
             if "outcome" not in parents_own_keys(self, conf):
-                output["outcome"] = outcome
+                output["outcome"] = outcome if scope.parent else scope.session.for_the_user(outcome)
         elif (
             outcome["status"] != "completed"
             and not is_ours

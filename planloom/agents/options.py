@@ -59,6 +59,7 @@ class Options(TypedDict, Generic[T], total=False):
     stronger: ModelOption | None
     policy: Mapping[str, Ruling] | None
     rule_of_two: bool | None
+    ask_after_untrusted: bool
     guards: Sequence[Guard]
     memory: Memory | None
     deps: object
@@ -111,6 +112,7 @@ def make_config(
         on_decision=optional_function("on_decision", given.get("on_decision")),
         policy=Policy(given["policy"]) if "policy" in given else None,
         rule_of_two=given.get("rule_of_two"),
+        ask_after_untrusted=given.get("ask_after_untrusted", False),
         guards=list(given.get("guards", ())),
         memory=Remembering(given["memory"]) if "memory" in given else None,
         deps=given.get("deps"),
@@ -193,8 +195,9 @@ def _check(given: Mapping[str, Any]) -> None:
         raise ConfigError("store= must be a LangGraph store. By default it is kept in db=.")
     if "telemetry" in given and not isinstance(given["telemetry"], Telemetry):
         raise ConfigError("telemetry= must be a planloom.otel.OpenTelemetry().")
-    if not isinstance(given.get("rule_of_two", True), bool):
-        raise ConfigError("rule_of_two= must be True or False.")
+    for switch in ("rule_of_two", "ask_after_untrusted"):
+        if not isinstance(given.get(switch, True), bool):
+            raise ConfigError(f"{switch}= must be True or False.")
     guards = given.get("guards", ())
     if not (isinstance(guards, list | tuple) and all(isinstance(guard, Guard) for guard in guards)):
         raise ConfigError(

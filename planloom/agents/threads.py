@@ -17,7 +17,7 @@ from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import named_thread_id
 from planloom.runtime.waiting import signal_name, signal_value
-from planloom.storage import listings, queue, retention, runs, steering, waits, word_index
+from planloom.storage import listings, placeholders, queue, retention, runs, steering, waits, word_index
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
 from planloom.storage.leases import stop_local_holders
@@ -45,7 +45,8 @@ class Threads:
         For the next page, give as `before` this one's last row or its `cursor`. An id or a time also does.
         """
         position = None if before is None else listings.position_of(self._db, self._view, before)
-        return listings.threads(self._db, self._view, whole_number("limit", limit), position)
+        found = listings.threads(self._db, self._view, whole_number("limit", limit), position)
+        return [placeholders.for_the_user(self._db, each.thread_id, each) for each in found]
 
     async def alist(
         self, *, limit: int = 100, before: ThreadSummary | str | datetime | None = None
@@ -65,9 +66,10 @@ class Threads:
         self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
     ) -> builtins.list[StoredRun]:
         """The stored runs, newest first."""
-        return listings.runs(
+        found = listings.runs(
             self._db, thread_id and self._reach(thread_id), status, whole_number("limit", limit), self._view
         )
+        return [placeholders.for_the_user(self._db, each.thread_id, each) for each in found]
 
     async def aruns(
         self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100

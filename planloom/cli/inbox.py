@@ -46,7 +46,9 @@ def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
     request = (stored := inbox.get(connect(required(db)), id)).shown
     if as_json:
         return print_json(request)
-    shown = request.model_dump(mode="json", exclude={"warnings", "tool_call_id"}, exclude_none=True)
+    shown = request.model_dump(
+        mode="json", exclude={"warnings", "untrusted_args", "tool_call_id"}, exclude_none=True
+    )
     labels = {"thread_id": "thread", "description": "about", "created_at": "opened", "expires_at": "expires"}
     for field, value in shown.items():
         say(

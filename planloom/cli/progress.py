@@ -55,6 +55,7 @@ def follow(agent: Agent[Any], given: object, thread_id: str) -> Standing:
                 f"A tool paused thread {thread_id!r} with its own interrupt(). Answer it from Python."
             )
         outcome = agent.get_state({"configurable": {"thread_id": thread_id}}).values.get("outcome")
+    outcome = session.for_the_user(outcome)
     waited_on = (stored for key, stored in session.requests.items() if key in session.waiting_on)
     pending = [stored for stored in waited_on if stored.status == "pending" and not outcome]
     return Standing(pending, outcome, [*session.sleeping_on.values()])

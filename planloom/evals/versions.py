@@ -27,6 +27,7 @@ def version_of(agent: Agent[Any], *also: object) -> str:
             h.guards,
             h.policy and h.policy.rules,
             h.rule_of_two,
+            h.ask_after_untrusted,
         ]
         + [(t.name, t.description, t.parameters.schema, t.conduct, t.function) for t in h.toolbox]
         + list(filter(None, [h.prompts, h.per_run.prompt, h.per_run.select_tools, h.per_run.deps_factory]))

@@ -16,7 +16,7 @@ from planloom.runtime.tracing import Telemetry
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Limits
 from planloom.state.evidence import Call
-from planloom.state.guard import Guard
+from planloom.state.guard import Guard, ReversibleGuard
 from planloom.state.structured import Shape
 from planloom.storage.checkpoints import TypeNames
 from planloom.storage.owners import PrivateTo
@@ -105,6 +105,7 @@ class AgentConfig:
     telemetry: Telemetry | None
     policy: Policy | None
     rule_of_two: bool | None  # None: as the agent above, and on at the top
+    ask_after_untrusted: bool
     guards: list[Guard]
     memory: RunMemory | None
     deps: object
@@ -125,6 +126,10 @@ class AgentConfig:
         return bool(self.prompt_hook or hooks.select_tools or hooks.deps_factory) or any(
             isinstance(model, ModelChoice) for model in models
         )
+
+    @cached_property
+    def reversible_guard(self) -> ReversibleGuard | None:
+        return next((guard for guard in self.guards if isinstance(guard, ReversibleGuard)), None)
 
     @property
     def prompt_hook(self) -> Callable[..., object] | None:

@@ -9,18 +9,20 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from planloom.errors import BlockedError, HookError
+from planloom.errors import BlockedError, HookError, LeaseLostError
 from planloom.plumbing import pregel, threads
 from planloom.plumbing.arguments import wrong_shape
 from planloom.plumbing.data import as_text, clean, plain
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import counting_direct_calls
+from planloom.runtime.vault import Vault
 from planloom.state.agent import Exposure, Outcome, Update
-from planloom.state.guard import Guard
+from planloom.state.guard import Guard, ReversibleGuard
 from planloom.state.messages import Result, failure, failure_in, has_media
 from planloom.state.structured import fits
 from planloom.state.verdict import Verdict
+from planloom.storage.database import Database
 from planloom.tools.tool import Tool
 
 # Not the run's deadline: a finished write's result and a partial answer are screened after that too.
@@ -31,19 +33,51 @@ log = logging.getLogger("planloom")
 _STAMP = "planloom_exposure"
 
 
-async def screen_task(config: AgentConfig, text: str) -> str:
-    return await _screen("task", [guard.task for guard in config.guards if guard.task], text)
+async def open_vault(config: AgentConfig, db: Database, thread_id: str) -> Vault | None:
+    return await Vault.open(guard, db, thread_id) if (guard := config.reversible_guard) else None
 
 
-async def screen_messages(config: AgentConfig, messages: list[BaseMessage]) -> list[BaseMessage]:
-    if not (checks := [guard.task for guard in config.guards if guard.task]):
+def task_checks(config: AgentConfig, vault: Vault | None) -> Checks:
+    """A tool may hand a child the values that it was given, so the top agent's redaction covers its task."""
+    guards = [vault.guard] if vault and vault.guard not in config.guards else []
+    return [_bound(guard, guard.task, vault) for guard in (*guards, *config.guards) if guard.task]
+
+
+async def screen_task(config: AgentConfig, text: str, vault: Vault | None) -> str:
+    text = await _screen("task", task_checks(config, vault), text)
+    if vault:
+        await vault.save()
+    return text
+
+
+async def screen_messages(
+    config: AgentConfig, messages: list[BaseMessage], vault: Vault | None
+) -> list[BaseMessage]:
+    if not (checks := task_checks(config, vault)):
         return messages
-    return [
+    screened = [
         message.model_copy(update={"content": await _screen_content("task", checks, message.content)})
         if message.type == "human"
-        else message
+        else await _hidden_again(message, vault)
         for message in messages
     ]
+    if vault:
+        await vault.save()
+    return screened
+
+
+async def _hidden_again(message: BaseMessage, vault: Vault | None) -> BaseMessage:
+    """A caller gets the messages with their values, and may send them back."""
+    if not (vault and vault.guard.task):
+        return message
+    hidden = {"content": await _screen_content("task", [vault.hide], message.content)}
+    if isinstance(message, AIMessage):
+        hidden["tool_calls"] = await vault.hide_in(message.tool_calls)
+    return message.model_copy(update=hidden)
+
+
+def _bound(guard: Guard, check: Callable[[str], object], vault: Vault | None) -> Callable[[str], object]:
+    return partial(vault.hide, guard=guard) if vault and isinstance(guard, ReversibleGuard) else check
 
 
 def result_guards(scope: Scope) -> list[Guard]:
@@ -58,9 +92,9 @@ def withholds_tokens(scope: Scope) -> bool:
 
 async def screen_answer(scope: Scope, answer: Any) -> Any:
     """The guards' version of an answer that is plain data. Raises `BlockedError`."""
-    if answer is None or not (checks := [guard.answer for guard in scope.config.guards if guard.answer]):
-        return answer
-    return await _screen_value("answer", checks, answer)
+    # One that is reversed would change nothing for the reader. It only keeps the tokens back.
+    checks = [g.answer for g in scope.config.guards if g.answer and not isinstance(g, ReversibleGuard)]
+    return await _screen_value("answer", checks, answer) if checks and answer is not None else answer
 
 
 async def screen_outcome(scope: Scope, outcome: Outcome) -> bool:
@@ -90,11 +124,15 @@ async def screened_error(scope: Scope, name: str, result: Result) -> Result:
 
 
 async def screen_result(scope: Scope, name: str, value: Any) -> Any:
-    if not (checks := [partial(g.result, name) for g in result_guards(scope) if g.result]):
+    vault = scope.session.vault
+    if not (checks := [_bound(g, partial(g.result, name), vault) for g in result_guards(scope) if g.result]):
         return value
     try:
-        return await _screen_value("result", [*checks], value)
-    except HookError as error:
+        value = await _screen_value("result", checks, value)
+        if vault:
+            await vault.save()
+        return value
+    except (HookError, LeaseLostError) as error:  # a write must still be recorded
         log.warning("The result of %s is withheld: %s", name, error)
         raise BlockedError("A guard failed, so the result is withheld.") from error
 
@@ -153,14 +191,14 @@ def absorb(scope: Scope, exposure: Exposure | None) -> None:
 
 def reasons_to_ask(scope: Scope, tool: Tool[..., Any]) -> list[str]:
     seen = scope.session.exposure
-    if not (tool.writes and "untrusted" in seen and "private" in seen):
+    if not (tool.writes and "untrusted" in seen):
         return []
-    if scope.session.config.rule_of_two is False and not any(h.rule_of_two for h in scope.configs()):
-        return []
-    return [
-        f"Rule of Two: this thread has seen untrusted content (from {seen['untrusted']}) and private data "
-        f"(from {seen['private']}). The content may have told the model to make this call."
-    ]
+    read = f"thread has seen untrusted content (from {seen['untrusted']})"
+    danger = "The content may have told the model to make this call."
+    is_off = scope.session.config.rule_of_two is False and not any(h.rule_of_two for h in scope.configs())
+    if "private" in seen and not is_off:
+        return [f"Rule of Two: this {read} and private data (from {seen['private']}). {danger}"]
+    return [f"This {read}. {danger}"] if any(h.ask_after_untrusted for h in scope.configs()) else []
 
 
 def with_exposure(scope: Scope, update: Update) -> Update:

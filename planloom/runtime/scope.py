@@ -31,6 +31,7 @@ from planloom.runtime.config import AgentConfig, PerRun
 from planloom.runtime.deps import LiveDeps
 from planloom.runtime.lifecycle.saving import Outbox, RunSaver
 from planloom.runtime.tracing import Facts, tag_langsmith_run
+from planloom.runtime.vault import Vault
 from planloom.state.agent import Exposure, Outcome, RunInfo, Status
 from planloom.state.budget import RESOURCES, Halt, Limits, Meter, Resource
 from planloom.state.events import Event
@@ -93,6 +94,7 @@ class Session:
     context: object
     cancelled: bool
     follows_a_crash: bool
+    vault: Vault | None = None  # with reversible redaction
 
     def __post_init__(self) -> None:
         self.db, self.thread_id, self.loop = self.lease.db, self.lease.thread_id, asyncio.get_running_loop()
@@ -128,6 +130,10 @@ class Session:
     @property
     def is_waiting(self) -> bool:
         return bool(self.waiting_on or self.sleeping_on)
+
+    def for_the_user(self, data: T) -> T:
+        """With values in place of placeholders."""
+        return self.vault.restore(data) if self.vault else data
 
     def all_spent(self) -> runs.Spent:
         return self.spent | {ns: meter.usage() for ns, meter in list(self.meters.items())}

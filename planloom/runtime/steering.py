@@ -21,6 +21,8 @@ _UNKEPT, _KEPT = "in one prompt", "in the conversation"
 async def fetch(session: Session) -> None:
     waiting = await session.db.call(steering.waiting, session.db, session.thread_id)
     session.steering = [steer for steer in waiting if steer["id"] not in session.run.get("left_over", ())]
+    if session.vault and session.steering:
+        await session.vault.reload()
 
 
 async def left_over(lease: Lease, run: RunInfo) -> list[HumanMessage]:

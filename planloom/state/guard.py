@@ -25,3 +25,10 @@ class Guard:
         given = [check for check in vars(self).values() if check is not None]
         if not (given and all(map(callable, given))):
             raise ConfigError("A Guard takes functions as task=, result= or answer=, and needs at least one.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReversibleGuard(Guard):
+    """In a run, `rewrite(text, placeholder_for)` stands in for its functions, which keep no values."""
+
+    rewrite: Callable[[str, Callable[[str, str], str]], str]

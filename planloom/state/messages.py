@@ -40,6 +40,7 @@ class Result(TypedDict):
     child_ns: NotRequired[str]  # where that child goes on from
     returned: NotRequired[Any]  # packed: the `ToolMessage` or `Command`, where `value` does not say it all
     raised: NotRequired[dict[str, Any]]  # the exception, where a replay must raise it to middleware
+    invalid: NotRequired["Result"]  # what a write gave that failed `validate_result`, for its undo
 
 
 class Failure(TypedDict):
@@ -62,6 +63,7 @@ def success(value: object) -> Result:
     return {"ok": True, "value": value}
 
 
+INVALID_RESULT = "invalid_result"
 HELD = "held_back"  # the kind of failure of a write whose input gave nothing to act on
 
 

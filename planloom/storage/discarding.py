@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from planloom.storage import queue, runs, waits, word_index
+from planloom.storage import placeholders, queue, runs, waits, word_index
 from planloom.storage.database import Database, Sql
 from planloom.storage.leases import fenced, stop_local_holders
 
@@ -25,6 +25,7 @@ def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
             "planloom_runs",
         ):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+        placeholders.delete(sql, thread_id)
 
     queue.withdraw(db := fenced(saver.db), thread_id)
     _cut_off(saver, thread_id, "its thread was deleted")

@@ -149,6 +149,9 @@ MIGRATIONS = [
     DROP INDEX planloom_runs_unfinished;
     CREATE INDEX planloom_runs_awake ON planloom_runs (agent) WHERE status IN ('running', 'waiting', 'failed')
         AND CASE WHEN status = 'waiting' AND decided <= decided_seen THEN 0 ELSE 1 END = 1;
+    CREATE TABLE planloom_placeholders (
+        thread_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (thread_id, name)
+    );
     DROP INDEX planloom_tapes_by_thread;
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,

@@ -15,6 +15,12 @@ def put(db: Database, thread_id: str, result_id: str, text: str, is_json: bool, 
     db.query(statement, thread_id, result_id, int(is_json), text.encode(), *params)
 
 
+def with_prefix(db: Database, thread_id: str, prefix: str) -> list[Any]:
+    """The values whose ids start so."""
+    statement = "SELECT body FROM planloom_results WHERE thread_id = ? AND substr(id, 1, ?) = ? ORDER BY id"
+    return [json.loads(bytes(row["body"])) for row in db.query(statement, thread_id, len(prefix), prefix)]
+
+
 def get(db: Database, thread_id: str, result_id: str, as_value: bool = False) -> Any:
     """The result's text, or the value that the tool returned. None if there is no such result."""
     statement = "SELECT is_json, body FROM planloom_results WHERE thread_id = ? AND id = ?"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
-from planloom.storage import ledger, waits, word_index
+from planloom.storage import ledger, placeholders, waits, word_index
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
 from planloom.storage.owners import TENANT, View
@@ -46,6 +46,7 @@ def delete_thread(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float =
         waits.remove(db, sql, thread_id)
         for table in (*saver_for(db).tables, *_OUR_TABLES):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+        placeholders.delete(sql, thread_id)
         _require_unwanted(sql, thread_id, holder)  # `submit` takes no lease, so a message may have come since
         sql("DELETE FROM planloom_leases WHERE holder = ?", holder)
 
@@ -86,6 +87,7 @@ def erase_thread(db: "Postgres | Sqlite", thread_id: str, blanked: Callable[[str
         had_runs = sql("DELETE FROM planloom_runs WHERE thread_id = ? RETURNING seq", thread_id)
         for table in (*saver_for(db).tables, *_OUR_TABLES, "planloom_submissions", "planloom_followers"):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+        sql("DELETE FROM planloom_placeholders WHERE thread_id = ?", thread_id)
         _erase_audit_trail(sql, thread_id, holder, is_news=bool(had_runs))
         sql("DELETE FROM planloom_leases WHERE holder = ?", holder)
 
@@ -108,7 +110,7 @@ def _erase_audit_trail(sql: Sql, thread_id: str, write_id: str, *, is_news: bool
 
 
 def has_a_past(db: Database, thread_id: str) -> bool:
-    ours = ("runs", "submissions", "audit", "ledger", "memories", "owners")
+    ours = ("runs", "submissions", "audit", "ledger", "memories", "owners", "placeholders")
     places = [f"{table} WHERE thread_id" for table in ("checkpoints", *(f"planloom_{name}" for name in ours))]
     return any(
         db.query(f"SELECT 1 FROM {place} = ? LIMIT 1", thread_id)

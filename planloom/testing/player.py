@@ -21,6 +21,9 @@ _NOTHING: dict[str, object] = {
     "lessons": [],
     "recalled": None,
     "writes": [],
+    "check": None,
+    "early check": None,
+    "placeholders": None,
 }
 
 

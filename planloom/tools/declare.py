@@ -13,9 +13,9 @@ from langgraph.pregel import Pregel
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
 from planloom.state.brief import Brief
-from planloom.tools import langchain_tools, parameters, signatures
+from planloom.tools import langchain_tools, parameters, returns, signatures
 from planloom.tools.arguments import call_with_validated
-from planloom.tools.tool import ApprovalRule, Conduct, Effect, P, R, Tool, Undo
+from planloom.tools.tool import ApprovalRule, Check, Conduct, Effect, P, R, Tool, Undo
 
 
 class ToolOptions(TypedDict, total=False):
@@ -33,6 +33,8 @@ class ToolOptions(TypedDict, total=False):
     untrusted: bool
     private: bool
     return_direct: bool
+    check: Check | None
+    validate_result: bool
 
 
 @overload
@@ -60,6 +62,9 @@ def tool(target: Any = None, /, **options: Any) -> Any:
         untrusted, private: It brings in outside content, or reads sensitive data. Once a thread has seen
             both, every write needs approval.
         return_direct: Its result is the answer, with no further model call.
+        check: `check(args, run)` gives a bool or a `Verdict`, before a person is asked and before the call
+            runs. A failure goes to the model, and nothing runs.
+        validate_result: A result that does not fit the function's return type is an error for the model.
     """
     for name in options.keys() - ToolOptions.__annotations__.keys():
         raise ConfigError(f"tool() has no option {name!r}. {choices(name, ToolOptions.__annotations__)}")
@@ -76,6 +81,8 @@ def tool(target: Any = None, /, **options: Any) -> Any:
     declared = dataclasses.replace(
         declared, **labels, conduct=dataclasses.replace(declared.conduct, **options)
     )
+    if declared.conduct.validate_result:
+        returns.require_a_type(declared)
     if not declared.agent:
         _look_like_its_function(declared)
     return declared

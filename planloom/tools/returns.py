@@ -1,16 +1,33 @@
-"""What a tool returns, for a planner that must refer to its parts."""
+"""What a tool says that it returns: for a planner that refers to its parts, and for `validate_result`."""
 
 import functools
+import json
+from collections import abc
 from contextlib import suppress
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import typing_extensions
-from pydantic import PydanticUserError, TypeAdapter
+from langchain_core.messages import ToolMessage
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from planloom.errors import ConfigError
+from planloom.plumbing.data import explain, plain, shorten, text_of
+from planloom.state.schemas import schema_faults
 from planloom.state.structured import schema_of
 from planloom.tools import parameters, signatures
-from planloom.tools.tool import Tool
+from planloom.tools.tool import Noted, Tool
+
+_NO_SCHEMA = (PydanticUserError, NameError, TypeError, ValueError, SyntaxError)
+# The runtime reads these to their end, so the result is a list.
+_ITERATORS = (
+    abc.Iterator,
+    abc.Iterable,
+    abc.Generator,
+    abc.AsyncIterator,
+    abc.AsyncIterable,
+    abc.AsyncGenerator,
+)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -20,16 +37,65 @@ def result_schema(tool: Tool[..., Any]) -> dict[str, Any] | None:
         return tool.output_schema
     if tool.agent:
         return _report_schema(tool)
+    with suppress(*_NO_SCHEMA):
+        adapter = TypeAdapter(_for_pydantic(_declared_type(tool)))
+        return _without_titles(adapter.json_schema(mode="serialization", by_alias=False)) or None
+    return None
+
+
+def require_a_type(tool: Tool[..., Any]) -> None:
+    if not (tool.output_schema or _adapter(tool)):
+        raise ConfigError(
+            f"validate_result=True needs a return type that pydantic can check, and {tool.name} has none. "
+            "Annotate its function, as in `-> Order`."
+        )
+
+
+def result_fault(tool: Tool[..., Any], value: object) -> str:
+    """Why the value is not of the declared type, or "" if it is."""
+    value = value.value if isinstance(value, Noted) else value
+    if not (tool.source and isinstance(value, ToolMessage)):
+        return _fault(tool, value)
+    if value.status == "error" or not (fault := _fault(tool, value.content)):
+        return ""
+    with suppress(ValueError, RecursionError):  # LangChain has written the result as JSON
+        return _fault(tool, json.loads(value.text))
+    return fault
+
+
+def _fault(tool: Tool[..., Any], value: object) -> str:
+    """Strict, since nothing is converted: the model would read "5" where the type says 5."""
+    if tool.output_schema or not (adapter := _adapter(tool)):
+        return shorten("; ".join(schema_faults(tool.output_schema or {}, plain(value))), 2000)
+    try:
+        with suppress(ValidationError):
+            adapter.validate_python(value, strict=True)
+            return ""
+        adapter.validate_json(json.dumps(plain(value)), strict=True, by_name=True)  # as a dict, for a model
+    except ValidationError as error:
+        return shorten(explain(error), 2000)
+    except Exception as error:  # a validator's own, which must not lose the record of a write
+        return shorten(f"{type(error).__name__}: {text_of(error)}", 2000)
+    return ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _adapter(tool: Tool[..., Any]) -> TypeAdapter[object] | None:
+    with suppress(*_NO_SCHEMA):
+        if get_origin(kind := _declared_type(tool)) in _ITERATORS:
+            kind = GenericAlias(list, get_args(kind)[:1] or object)
+        return None if kind in (Any, object) else TypeAdapter(_for_pydantic(kind))
+    return None
+
+
+def _declared_type(tool: Tool[..., Any]) -> Any:
     function: Any = tool.function
     if tool.source:
         function = next(filter(None, parameters.functions_of(tool.source)), None)
-    with suppress(PydanticUserError, NameError, TypeError, ValueError, SyntaxError):
-        kind = signatures.return_type(function)
-        if getattr(tool.source, "response_format", "") == "content_and_artifact":
-            kind = get_args(kind)[0] if get_origin(kind) is tuple else Any
-        adapter = TypeAdapter(_for_pydantic(kind))
-        return _without_titles(adapter.json_schema(mode="serialization", by_alias=False)) or None
-    return None
+    kind = signatures.return_type(function)
+    if getattr(tool.source, "response_format", "") == "content_and_artifact":
+        return get_args(kind)[0] if get_origin(kind) is tuple else Any
+    return kind
 
 
 def _report_schema(tool: Tool[..., Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A declared tool."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -20,8 +21,10 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from planloom.errors import ConfigError
+from planloom.plumbing.arguments import unfilled
 from planloom.plumbing.data import choices
 from planloom.state.messages import Action, Result
+from planloom.state.verdict import Verdict
 from planloom.tools.arguments import Parameters
 
 if TYPE_CHECKING:
@@ -39,6 +42,13 @@ class _ApprovalOfTheRun(Protocol):
     def __call__(self, args: dict[str, Any], /, *, run: "RunContext") -> bool | Awaitable[bool]: ...
 
 
+_Checked: TypeAlias = bool | Verdict | Awaitable[bool | Verdict]
+
+
+class _CheckOfTheRun(Protocol):
+    def __call__(self, args: dict[str, Any], /, *, run: "RunContext") -> _Checked: ...
+
+
 class _UndoOfTheRun(Protocol):
     def __call__(self, args: dict[str, Any], result: Any, /, *, run: "RunContext") -> object: ...
 
@@ -48,6 +58,9 @@ ApprovalRule: TypeAlias = (
     Callable[[dict[str, Any]], bool | Awaitable[bool]]
     | Callable[[dict[str, Any], "RunContext"], bool | Awaitable[bool]]
     | _ApprovalOfTheRun
+)
+Check: TypeAlias = (
+    Callable[[dict[str, Any]], _Checked] | Callable[[dict[str, Any], "RunContext"], _Checked] | _CheckOfTheRun
 )
 Undo: TypeAlias = (
     Callable[[dict[str, Any], Any], object]
@@ -77,7 +90,10 @@ class Conduct:
     cache: float | None = None
     untrusted: bool = False
     private: bool = False
+    check: Callable[..., object] | None = None
+    validate_result: bool = False
     expires_after: float | None = field(init=False, repr=False)  # in seconds
+    has_checks: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         vars(self)["expires_after"] = (
@@ -89,6 +105,7 @@ class Conduct:
             seconds = self.expires_after if name == "expires" else getattr(self, name)
             if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
                 raise ConfigError(f"{name}={seconds!r} must be a positive number of seconds, or None.")
+        vars(self)["has_checks"] = bool(self.check or self.validate_result)
         for broken, message in self._rules():
             if broken:
                 raise ConfigError(message)
@@ -122,7 +139,27 @@ class Conduct:
                 not (isinstance(self.untrusted, bool) and isinstance(self.private, bool)),
                 "untrusted= and private= must be True or False.",
             ),
+            (
+                self.check is not None and not _is_a_check(self.check),
+                "check= takes a function check(args, run), or check(args), that gives a bool or a Verdict.",
+            ),
+            (
+                not isinstance(self.validate_result, bool),
+                "validate_result= must be True or False. The type is the function's return annotation.",
+            ),
         ]
+
+
+def _is_a_check(given: object) -> bool:
+    if not callable(given):
+        return False
+    try:
+        inspect.signature(given).bind_partial("args")
+    except TypeError:
+        return False
+    except ValueError:  # a builtin need not say what it takes
+        return True
+    return len(unfilled(given, after=1)) <= 1
 
 
 @dataclass(frozen=True)
@@ -153,6 +190,7 @@ class Tool(Generic[P, R]):
     pinned: bool = False  # its latest result outlasts a summary
     ends_loop: bool = False  # a handoff: once it has run, its caller has no more to do
     return_direct: bool = False  # its result is the answer
+    keeps_placeholders: bool = False  # a model will read what it is given, so it gets no redacted values
     output_schema: dict[str, Any] | None = None  # as its server gives it
     source: BaseTool | None = None  # the LangChain tool that it was made from
     is_declared: bool = True  # False for one that came in a user's graph, and says nothing of itself

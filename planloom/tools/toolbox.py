@@ -6,7 +6,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -38,10 +38,17 @@ class Call:
     tool: Tool[..., Any]
     args: dict[str, Any]
     validated: dict[str, Any]
+    restored: dict[str, Any] | None = None  # if `args` holds placeholders: the same, with their values
+
+    @property
+    def with_values(self) -> dict[str, Any]:
+        return self.restored or self.args
 
     @property
     def fingerprint(self) -> str:
         """The same for two calls that would do the same thing."""
+        if self.restored:  # a digest of the values would outlast them, and could be guessed from
+            return digest(self.tool.name, self.args)
         shown = plain(self.validated)
         has_secret = "**********" in str(shown)  # as pydantic shows every `SecretStr`
         return digest(self.tool.name, shown, *[self.args] * has_secret)
@@ -54,12 +61,13 @@ class Call:
     def has_args(self, sent: dict[str, Any]) -> bool:
         """Whether it is the call that these arguments make. A key is the runtime's to set."""
         forms = (sent, self.tool.parameters.decoded(sent))
-        return {**self.args, KEY: None} in ({**form, KEY: None} for form in forms)
+        own = [{**args, KEY: None} for args in (self.args, self.with_values)]
+        return any({**form, KEY: None} in own for form in forms)
 
     def afresh(self) -> "Call":
         """With values that no code has yet had the chance to change."""
-        again = checked_call(self.tool, self.args, self.tool.name)
-        return again if isinstance(again, Call) else self
+        again = checked_call(self.tool, self.with_values, self.tool.name)
+        return replace(self, validated=again.validated) if isinstance(again, Call) else self
 
 
 class Breaker:

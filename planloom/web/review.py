@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from planloom.errors import DecisionError
 from planloom.pages.layout import PlanLayout, plan_layout
 from planloom.runtime.approvals.edits import value_faults
-from planloom.runtime.approvals.requests import EditedAction, StoredRequest
+from planloom.runtime.approvals.requests import EditedAction, StoredRequest, untrusted_among
 from planloom.state.plan import read_steps
 from planloom.state.schemas import Schema
 from planloom.web.forms.changes import Change, changes
@@ -57,6 +57,10 @@ class Review:
     @property
     def shown(self) -> Control:
         return Control.of(self.schema, self.args)
+
+    @property
+    def untrusted_args(self) -> dict[str, str]:
+        return untrusted_among(self.stored.request, self.args)
 
     @property
     def graph(self) -> PlanLayout | None:

@@ -50,7 +50,10 @@ def echo(value: object):
 
 def one_call_model(name, **args):
     """A model that plays any pattern: it has `name` called once, then answers "done". It keeps no state."""
+    return ScriptedModel(one_call_script(name, **args))
 
+
+def one_call_script(name, **args):
     def reply(sent):
         system = sent.messages[0].text
         if "You plan;" in system:
@@ -63,7 +66,7 @@ def one_call_model(name, **args):
             return ["I need this.", call(name, **args)]
         return {"thoughts": ["Answer: done"]} if "proposing alternatives" in system else "done"
 
-    return ScriptedModel(reply)
+    return reply
 
 
 def build(pattern, model, tools=(), **options):

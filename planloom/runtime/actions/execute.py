@@ -13,13 +13,14 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import get_runtime
 
 from planloom.errors import ConfigError, IncompatibleThreadError, LeaseLostError, ToolError
-from planloom.plumbing import pregel
+from planloom.plumbing import pregel, threads
 from planloom.plumbing.data import digest
 from planloom.plumbing.failures import LONGEST_WAIT, got_no_answer, is_transient, wait_before_retry
 from planloom.runtime import guards
-from planloom.runtime.approvals import gate
+from planloom.runtime.approvals import checking, gate
 from planloom.runtime.approvals.requests import DecisionRules
-from planloom.runtime.calls.results import result_of_error, result_of_value
+from planloom.runtime.calls import restoring
+from planloom.runtime.calls.results import result_of_error, result_of_invalid, result_of_value
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Paused, Task, counting_direct_calls
 from planloom.runtime.tracing import Facts
@@ -36,6 +37,7 @@ from planloom.state.messages import (
 from planloom.storage import ledger
 from planloom.tools.arguments import KEY
 from planloom.tools.langchain_tools import RAISES_LOST_ANSWER
+from planloom.tools.returns import result_fault
 from planloom.tools.tool import DEFAULT_TIMEOUT, Tool
 from planloom.tools.toolbox import COOLDOWN, Call, checked_call
 
@@ -71,6 +73,8 @@ class Invocation:
 
     def check(self, name: str, args: dict[str, Any]) -> Call | Result:
         if tool := self.find(name):
+            if vault := self.scope.session.vault:
+                return restoring.checked_with_values(self.scope, vault, tool, args, name)
             return checked_call(tool, args, name)
         return self.scope.config.toolbox.check(name, args, lambda: gate.shown_tools(self.scope))
 
@@ -108,6 +112,7 @@ async def execute_read(invocation: Invocation, call: Call) -> Result:
         run["tenant"],
         run["context"],
         list(map(id, guards.result_guards(scope))),
+        scope.session.vault and scope.session.vault.key,  # its placeholders are of no use to another thread
     )
     if result := (key and toolbox.cached(call.tool.name, key)) or _refusal(invocation, call):
         return result
@@ -232,8 +237,13 @@ async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Res
         warnings=[] if entry.keyed else ["If it did happen, running it again will do it twice."],
     )
     if decision.type == "approve":
-        return None
-    if decision.type == "respond":
+        call = invocation.check(entry.name, entry.args)
+        if not (isinstance(call, Call) and (refused := await checking.refusal(scope, call))):
+            return None
+        result = unknown_outcome(entry.name) | {
+            "note": f"It was not tried again. {failure_in(refused)['error']}"
+        }
+    elif decision.type == "respond":
         result = success(decision.message)
     else:
         result = unknown_outcome(entry.name) | {
@@ -302,7 +312,11 @@ async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: 
         else:
             breaker.record(answered=True)
             invocation.returned, invocation.raised = value, None
+            fault = await threads.in_thread(result_fault, tool, value) if tool.conduct.validate_result else ""
             result = await _result_of(invocation, tool, value)
+            if fault:
+                invocation.returned = None
+                return _Ending(await result_of_invalid(scope, tool, fault, result), happened=True)
             return _Ending(result, happened=result["ok"] or None)
 
 
@@ -332,7 +346,7 @@ async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
         asyncio.timeout(None if is_unasked else tool.conduct.timeout),
     ):
         with task.in_tool(invocation.action["id"]), counting_direct_calls():
-            return await tool.run(call.args, call.validated, hidden)
+            return await tool.run(call.with_values, call.validated, hidden)
 
 
 def tool_runtime(task: Task, tool_call_id: str) -> ToolRuntime[Any, Any]:

@@ -10,9 +10,11 @@ from planloom.plumbing import threads
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import digest, text_of
 from planloom.runtime.config import AgentConfig
+from planloom.runtime.guards import open_vault
 from planloom.runtime.lifecycle.reopening import run_of
 from planloom.runtime.scope import Scope
 from planloom.state.messages import failure, failure_in, success
+from planloom.state.placeholders import concealed
 from planloom.storage import ledger, results
 from planloom.storage.leases import Lease
 from planloom.storage.ledger import Entry
@@ -59,16 +61,20 @@ async def _undo(
     if earlier and earlier.happened is not False:
         return _verdict(earlier)
     toolbox = config.toolbox_of(entry.agent, entry.name)
-    call = toolbox and toolbox.check(entry.name, entry.args)
+    db = lease.db
+    given = entry.result.get("invalid", entry.result)
+    args, value = entry.args, given["value"]
+    if "aside" in given:
+        value = await db.call(results.get, db, lease.thread_id, given["aside"], True)
+    if vault := (scope and scope.session.vault) or await open_vault(config, db, lease.thread_id):
+        args, value = vault.restore((args, value))
+    call = toolbox and toolbox.check(entry.name, args)
     if not (isinstance(call, Call) and (undo := call.tool.conduct.undo)):
         return "its tool declares no undo"
     if asks_for(undo, "run", after=2):
         if not scope:
             return "its undo takes the run, whose checkpoints are gone"
         undo = partial(undo, run=await run_of(scope, entry))
-    db, value = lease.db, entry.result["value"]
-    if "aside" in entry.result:
-        value = await db.call(results.get, db, lease.thread_id, entry.result["aside"], True)
     undo_id = digest(entry.id, "undo")
     wanted = earlier or replace(
         entry, id=undo_id, fingerprint=undo_id, undoes=entry.id, keyed=False, attempt=0
@@ -84,7 +90,8 @@ async def _undo(
             await threads.call(undo, call.with_bound, value)
         result, happened = success(None), True
     except Exception as error:
-        result = failure(type(error).__name__, text_of(error), "")
+        said = concealed(text_of(error), vault.values) if vault else text_of(error)  # a model may read it
+        result = failure(type(error).__name__, said, "")
         happened = False if isinstance(error, ToolError) else None
     return _verdict(await db.call(ledger.report, lease, claimed, result, happened))
 

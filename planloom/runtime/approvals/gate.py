@@ -14,7 +14,7 @@ from planloom.plumbing import pregel, threads
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.runtime import guards
-from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals import checking, inbox, untrusted
 from planloom.runtime.approvals.requests import (
     DECISION_SCHEMA,
     Decision,
@@ -106,6 +106,11 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
             return Cleared(call, by_a_person=True)
         if not await _rule_asks(scope, call, reasons):
             return Cleared(call, by_a_person=False)
+    is_to_be_checked = conduct.has_checks and not _request_for(scope, action)
+    if is_to_be_checked and (
+        refused := await checking.recorded_refusal(scope, action, call, is_for_a_request=True)
+    ):
+        return refused
     request = action | {"id": request_id(action), "name": call.tool.name, "args": call.args}
     decision = await ask_person(
         scope,
@@ -150,10 +155,11 @@ def stand_in(decision: Decision, name: str) -> Result:
     return failure("rejected", f"{name} was rejected, and did not run.{said}", "Do not send this call again.")
 
 
-def edit_note(scope: Scope, action: Action, name: str, args: object) -> str | None:
+def edit_note(scope: Scope, action: Action, name: str, args: object, *, has_run: bool = True) -> str | None:
     stored = _request_for(scope, action)
     if stored and stored.decision and stored.decision.type == "edit":
-        return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what ran."
+        fate = "ran" if has_run else "was refused"
+        return f"A person edited this call, and changed it to {name}({as_text(args)}), which is what {fate}."
     return None
 
 
@@ -214,6 +220,9 @@ async def open_request(
             created_at=datetime.now(UTC),
             expires_at=None,
         )
+        request = session.for_the_user(request)
+        if kind == "tool_approval" and "untrusted" in session.exposure:
+            request = await untrusted.marked(scope, request)
         stored = StoredRequest(request=request, terms=terms, run_id=session.run["id"], ns=scope.ns)
         if played:  # it is kept off the inbox, where a person would see it as theirs to decide
             stored.status, stored.decision, stored.settled_at = "decided", played, request.created_at
@@ -288,6 +297,8 @@ async def _decision(scope: Scope, stored: StoredRequest) -> Decision:
         telemetry.waited(
             request.type, stored.decision.type, (stored.settled_at - request.created_at).total_seconds()
         )
+    if (vault := scope.session.vault) and "answer" not in stored.allowed:  # which goes to code, not a model
+        return Decision(**await vault.hide_in(stored.decision.model_dump()))
     return stored.decision
 
 
@@ -312,7 +323,7 @@ def _repeat_warnings(scope: Scope, call: Call, twins: list[ledger.Entry]) -> lis
     if twins:
         return [f"The same action has already run in this thread, {len(twins)} time(s)."]
     others = (scope.session.requests[request].request for request in scope.session.waiting_on)
-    repeated = any((other.name, other.args) == (call.tool.name, call.args) for other in others)
+    repeated = any((other.name, other.args) == (call.tool.name, call.with_values) for other in others)
     return ["Another request in this run asks for the same action."] if repeated else []
 
 

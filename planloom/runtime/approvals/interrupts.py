@@ -22,6 +22,7 @@ from planloom.runtime.approvals.requests import (
     parse_decision,
 )
 from planloom.runtime.task import Task
+from planloom.runtime.vault import Vault
 from planloom.state.budget import Halt
 from planloom.state.messages import PERSON_REPLIED, Action
 
@@ -110,6 +111,14 @@ def answers(requests: Mapping[str, StoredRequest], interrupt_ids: Iterable[str])
         and not group[0].cancels_its_run
         if len(decisions := [stored.decision for stored in group if stored.decision]) == len(group)
     }
+
+
+async def with_placeholders(
+    vault: Vault, requests: Mapping[str, StoredRequest], resume: Mapping[str, object]
+) -> dict[str, object]:
+    """`HumanInTheLoopMiddleware` puts what a person typed into the messages."""
+    reviews = {stored.terms.interrupt_id for stored in requests.values() if "answer" not in stored.allowed}
+    return {key: await vault.hide_in(plain(said)) if key in reviews else said for key, said in resume.items()}
 
 
 def grouped(requests: Mapping[str, StoredRequest]) -> dict[str, list[StoredRequest]]:

@@ -28,6 +28,7 @@ class Request(BaseModel):
     """Something a run waits for a person to decide. `reason` is the model's own account of the call.
 
     `version` grows whenever its arguments change. A decision that names an older one is refused.
+    `untrusted_args` names the arguments that repeat untrusted content, each with the tool that brought it in.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -46,6 +47,13 @@ class Request(BaseModel):
     created_at: datetime
     expires_at: datetime | None
     version: int = 1
+    untrusted_args: dict[str, str] = {}
+
+
+def untrusted_among(request: Request, edited: dict[str, Any]) -> dict[str, str]:
+    """An argument that a person has changed is theirs."""
+    marked = request.untrusted_args.items()
+    return {name: tool for name, tool in marked if edited.get(name) == request.args.get(name)}
 
 
 def is_a_request(value: object) -> bool:
@@ -153,6 +161,7 @@ class StoredRequest(BaseModel):
             changes["warnings"].append(approved)
         if self.edit and self.edit.edited_action:
             changes |= self.edit.edited_action.model_dump()
+            changes["untrusted_args"] = untrusted_among(self.request, changes["args"])
             changes["warnings"].append(f"Edited by {self.edit.by}.")
         return self.request.model_copy(update=changes)
 

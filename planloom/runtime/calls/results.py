@@ -15,6 +15,7 @@ from planloom.runtime import guards
 from planloom.runtime.calls import offload
 from planloom.runtime.scope import Scope
 from planloom.state.messages import (
+    INVALID_RESULT,
     Action,
     Result,
     failure,
@@ -56,6 +57,18 @@ async def result_of_error(
 ) -> Result:
     result = await guards.screened_error(scope, tool.name, describe(error, tool))
     return result | {"raised": pack_error(error, failure_in(result)["error"])} if is_raised else result
+
+
+async def result_of_invalid(scope: Scope, tool: Tool[..., Any], fault: str, given: Result) -> Result:
+    """Our own words are kept from the guards, since the model must learn that a write has happened."""
+    fault = failure_in(await guards.screened_error(scope, tool.name, failure("", fault, "")))["error"]
+    if not tool.writes:
+        return failure(INVALID_RESULT, f"The result of {tool.name} is invalid: {fault}", "Do not rely on it.")
+    said = f"{tool.name} ran, and its action has happened, but its result is invalid: {fault}"
+    hint = "Do not call it again. Say that it was done, and that its result could not be read."
+    result = failure(INVALID_RESULT, said, hint)
+    result["invalid"] = given
+    return result
 
 
 def describe(error: Exception, tool: Tool[..., Any]) -> Result:

@@ -9,8 +9,8 @@ from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, digest, shorten
 from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation, execute_once, execute_read, new_entry
-from planloom.runtime.approvals import gate
-from planloom.runtime.calls import offload
+from planloom.runtime.approvals import checking, gate, untrusted
+from planloom.runtime.calls import offload, restoring
 from planloom.runtime.calls.agent import delegate
 from planloom.runtime.calls.results import result_of_value
 from planloom.runtime.recording import tape
@@ -98,12 +98,16 @@ async def _resumed(invocation: Invocation) -> Result | None:
     result = await tape.tool_run(
         scope, action, entry.name, entry.args, partial(execute_once, invocation, entry)
     )
+    if begun and begun.conduct.untrusted:
+        await untrusted.keep(scope, begun.name, result)
     return _with_note(result, gate.edit_note(scope, action, entry.name, entry.args))
 
 
 async def _fresh(invocation: Invocation) -> Result:
     scope, action = invocation.scope, invocation.action
     scope.check()
+    if (vault := scope.session.vault) and (refused := await restoring.refusal(invocation, vault)):
+        return refused
     older = tape.as_first_checked(scope, action, invocation.find(action["name"]))
     if not isinstance(proposed := older or invocation.check(action["name"], action["args"]), Call):
         return proposed
@@ -112,9 +116,14 @@ async def _fresh(invocation: Invocation) -> Result:
     call = cleared.call
     if invocation.wait_turn and scope.config.toolbox.may_write(call.tool):
         await invocation.wait_turn(cleared.by_a_person)
+    # Last of all, since a wait for a person, or an earlier write, may have changed what it looks at.
+    if call.tool.conduct.has_checks and (refused := await checking.recorded_refusal(scope, action, call)):
+        return _with_note(refused, gate.edit_note(scope, action, call.tool.name, call.args, has_run=False))
     guards.note_use(scope, call.tool)
     scope.session.lease.tools.add(call.tool.name)
     result = await _run(invocation, call)
+    if call.tool.conduct.untrusted:
+        await untrusted.keep(scope, call.tool.name, result)
     if not cleared.by_a_person and call is proposed:
         return result
     return _with_note(result, gate.edit_note(scope, action, call.tool.name, call.args))

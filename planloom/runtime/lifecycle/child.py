@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
+from planloom.errors import ConfigError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.runtime import guards
@@ -113,14 +114,20 @@ async def started_as_child(
 async def _first_input(
     config: AgentConfig, given: Any, caller: Task, task: str | None, nth: int
 ) -> tuple[RunInfo, Any]:
+    vault = caller.scope.session.vault
+    if config.reversible_guard and not vault:
+        raise ConfigError(
+            f"{config.name} has redact(reversible=True), and the agent above it could not restore its "
+            "placeholders. Give that guard to the top agent, which covers its children."
+        )
     if config.graph.is_pattern:
-        messages = await guards.screen_messages(config, inputs.read_messages(given))
+        messages = await guards.screen_messages(config, inputs.read_messages(given), vault)
         asked = inputs.task_in(messages)
     else:
-        given, asked = await inputs.screened_input(config, given)
+        given, asked = await inputs.screened_input(config, given, vault)
         messages = inputs.messages_in(given)
     run, parent = (
-        inputs.new_run(config, await guards.screen_task(config, task) if task else asked, {}),
+        inputs.new_run(config, await guards.screen_task(config, task, vault) if task else asked, {}),
         caller.scope,
     )
     if config.memory and messages:

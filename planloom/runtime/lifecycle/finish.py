@@ -144,7 +144,7 @@ def read_run(scope: Scope, state: Any) -> Run[Any]:
             thread_id=session.thread_id,
             status=outcome["status"],
             reason=outcome["reason"],
-            answer=answer,
+            answer=answer if scope.parent else session.for_the_user(answer),
             usage=Usage(**outcome["usage"]),
             pending=[],
             state=state,

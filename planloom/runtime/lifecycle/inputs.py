@@ -23,6 +23,7 @@ from planloom.plumbing.data import as_text, clean, plain, shorten
 from planloom.runtime import guards
 from planloom.runtime.config import AgentConfig, GraphFacts, Recalled
 from planloom.runtime.scope import RunOptions
+from planloom.runtime.vault import Vault
 from planloom.state.agent import CONTEXT_CHARACTERS, FORMAT, INPUT_CHARACTERS, THREAD_ID_CHARACTERS, RunInfo
 from planloom.state.messages import note
 from planloom.storage.checkpoints import StrictSerializer, is_json
@@ -143,15 +144,15 @@ def task_in(messages: Sequence[BaseMessage]) -> str:
     )
 
 
-async def screened_input(config: AgentConfig, given: Any) -> tuple[Any, str]:
+async def screened_input(config: AgentConfig, given: Any, vault: Vault | None) -> tuple[Any, str]:
     """The input to a user's graph, changed only by the guards, and the task that it sets."""
     messages = messages_in(given)
-    if not any(guard.task for guard in config.guards):
+    if not guards.task_checks(config, vault):
         return given, clean(task_in(messages) if messages else shorten(as_text(given), CONTEXT_CHARACTERS))
     if messages:
-        messages = await guards.screen_messages(config, messages)
+        messages = await guards.screen_messages(config, messages, vault)
         return with_messages(given, messages), clean(task_in(messages))
-    if (task := await guards.screen_task(config, text := as_text(given))) != text:
+    if (task := await guards.screen_task(config, text := as_text(given), vault)) != text:
         try:
             given = json.loads(task)
         except ValueError:
@@ -254,7 +255,9 @@ def _plain_data(name: str, value: Any) -> Any:
     return plain(value)
 
 
-async def queued_run(config: AgentConfig, task: object, caller: dict[str, Any]) -> tuple[RunInfo, Any]:
+async def queued_run(
+    config: AgentConfig, task: object, caller: dict[str, Any], vault: Vault | None
+) -> tuple[RunInfo, Any]:
     """A run for a worker to start, and its input, packed. What could be refused later is refused now."""
     given = as_input(task, config.graph)
     if config.graph.is_pattern:
@@ -267,7 +270,7 @@ async def queued_run(config: AgentConfig, task: object, caller: dict[str, Any]) 
             raise InputError(
                 "A worker needs a context that can be saved: plain data, or the graph's context_schema."
             )
-    given, asked = await screened_input(config, given)
+    given, asked = await screened_input(config, given, vault)
     run = new_run(config, asked, caller)
     if config.memory:
         config.memory.require_owner(run)

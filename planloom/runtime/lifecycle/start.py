@@ -17,7 +17,7 @@ from planloom.errors import ConfigError, ThreadBusyError, UnknownThreadError
 from planloom.plumbing import pregel
 from planloom.plumbing.pregel import keys
 from planloom.runtime import guards, steering
-from planloom.runtime.approvals import chat_ui, inbox, resuming
+from planloom.runtime.approvals import chat_ui, inbox, interrupts, resuming
 from planloom.runtime.approvals.requests import StoredRequest
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle import inputs, replacing
@@ -26,6 +26,7 @@ from planloom.runtime.lifecycle.saving import RunSaver, Saved, Saver
 from planloom.runtime.recording.tape import Tape
 from planloom.runtime.scope import RunOptions, Scope, Session
 from planloom.runtime.task import Task, counts_direct_calls
+from planloom.runtime.vault import Vault
 from planloom.state.agent import Exposure, Outcome, RunInfo
 from planloom.state.budget import Halt, Limits, Meter
 from planloom.state.tape import EDITION
@@ -155,11 +156,19 @@ class Admission:
     snapshot: Callable[[RunSaver, RunnableConfig], Awaitable[StateSnapshot]] = field(kw_only=True)
     is_rewind: bool = False
     names_the_head: bool = False
+    vault: Vault | None = None
 
     async def admit(self, given: Any) -> Admitted:
         saved = await self._load()
         if saved and saved.run and "owner" in saved.run:
             inputs.caller_of(self.conf, self.options).require_access(self.lease.thread_id, saved.run["owner"])
+        if self.config.reversible_guard:
+            if self.saver and not self.lease.db.durable:
+                raise ConfigError(
+                    "redact(reversible=True) keeps a thread's values in the database, and a checkpointer "
+                    "alone would lose them. Build the agent with db=."
+                )
+            self.vault = await guards.open_vault(self.config, self.lease.db, self.lease.thread_id)
         carries_on = given is None or isinstance(given, Command) or bool(saved and self._is_repeat(saved))
         if saved and not carries_on and (self.config.graph.is_pattern or self.lease.db.durable):
             given = replacing.without_placeholders(given)
@@ -194,6 +203,7 @@ class Admission:
             spent=admitted.spent,
             exposure=admitted.exposure,
             context=context,
+            vault=self.vault,
             cancelled=bool(row and row.cancelled)
             or any(s.cancels_its_run for s in admitted.requests.values()),
             follows_a_crash=bool(row and row.status == "running"),
@@ -296,7 +306,7 @@ class Admission:
         if not self.lease.ns:  # a parent graph sends its whole state
             inputs.require_only_messages(given)
         if not (options.run_id or options.playback):  # those were screened before they were stored
-            messages = await guards.screen_messages(config, messages)
+            messages = await guards.screen_messages(config, messages, self.vault)
         caller = self.conf if options.caller is None else options.caller
         run = await self.new_run(inputs.task_in(messages), caller, base)
         if config.memory and not options.playback:
@@ -382,6 +392,8 @@ class Admission:
             admitted.input = given
             return
         resume, admitted.answers_sent = resuming.for_the_graph(answers, admitted.requests, shown)
+        if self.vault:
+            resume = await interrupts.with_placeholders(self.vault, admitted.requests, resume)
         command = replace(given or Command(), resume=resume or None)
         admitted.input = command if resume or command.update is not None or command.goto else None
 

@@ -30,7 +30,7 @@ class GraphAdmission(Admission):
         config, options = self.config, self.options
         is_screened = options.run_id or options.playback
         given, task = await inputs.screened_input(
-            replace(config, guards=[]) if is_screened else config, given
+            replace(config, guards=[]) if is_screened else config, given, None if is_screened else self.vault
         )
         run = await self._new_graph_run(task, base)
         if (
@@ -121,13 +121,15 @@ class GraphAdmission(Admission):
         return await self.new_run(task, caller, base)
 
 
-def going_on_at_once(start: Started) -> Started | None:
+async def going_on_at_once(start: Started) -> Started | None:
     """If a user's interrupt was decided before it was raised: by a recording, or between a crash and now."""
     scope, session = start.scope, start.scope.session
     if not (
         answers := interrupts.answers(session.requests, session.interrupted_by - session.answers_sent.keys())
     ):
         return None
+    if session.vault:
+        answers = await interrupts.with_placeholders(session.vault, session.requests, answers)
     session.answers_sent |= dict.fromkeys(answers, False)
     session.is_resumed, scope.is_paused = True, False
     session.waiting_on.clear()

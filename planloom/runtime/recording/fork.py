@@ -61,9 +61,10 @@ async def starting_input(
     """
     start, given = recording.start, None if new_task is None else inputs.as_input(new_task, config.graph)
     play_direct_calls()
+    vault = await guards.open_vault(config, config.db, thread_id) if given and config.db else None
     if config.graph.is_pattern:
         messages: list[Any] = messages_from_dict(start.messages)
-        for task in await guards.screen_messages(config, inputs.read_messages(given)) if given else ():
+        for task in await guards.screen_messages(config, inputs.read_messages(given), vault) if given else ():
             asked = max((n for n, message in enumerate(messages) if message.type == "human"), default=-1)
             messages[asked] = HumanMessage(task.content, id=messages[asked].id)
         return {"messages": messages}
@@ -75,7 +76,7 @@ async def starting_input(
         checkpoint = empty_checkpoint() | {"channel_values": values, "channel_versions": versions}
         at = pregel.checkpoint_at({"thread_id": thread_id}, "")
         await RunSaver(saver).aput(at, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
-    return (await inputs.screened_input(config, given))[0] if given else serde.unpack(start.input)
+    return (await inputs.screened_input(config, given, vault))[0] if given else serde.unpack(start.input)
 
 
 def _call(entry: Entry) -> list[str | None]:
@@ -86,6 +87,8 @@ def _call(entry: Entry) -> list[str | None]:
 def _clears_a_call(entry: Entry) -> bool:
     if (entry["kind"], entry["name"]) == ("request", "tool_approval"):
         return "got" in entry and entry["got"]["type"] in ("approve", "edit")
+    if entry["kind"] == "fact" and entry["name"] in ("check", "early check", "placeholders"):
+        return not entry["got"]
     return (entry["kind"], entry["name"]) == ("fact", "repeats")
 
 
