@@ -142,7 +142,7 @@ def test_it_sees_the_calls_of_an_actor_that_plans():
     ("make", "prompt"),
     [
         *product([react, create_agent], ["Serve acme.", lambda run: f"Serve {run.tenant}."]),
-        (create_agent, SystemMessage("Serve acme.")),
+        (lambda model, prompt: create_agent(model, system_prompt=prompt), SystemMessage("Serve acme.")),
     ],
 )
 def test_they_reach_the_judge_of_the_attempts(make, prompt):

@@ -173,7 +173,8 @@ def transcript(messages: Sequence[BaseMessage]) -> str:
 
 def ending_words(reply: AIMessage) -> list[str]:
     """What the provider called the reply's ending. Fakes and home-made models say nothing."""
-    metadata = reply.response_metadata
+    if not (metadata := reply.response_metadata):  # as with nearly every chunk of a stream
+        return []
     return list(dict.fromkeys(str(metadata[key]) for key in _ENDING_KEYS if metadata.get(key)))
 
 
