@@ -30,7 +30,7 @@ QUESTIONS = [
 SPECIFICS = re.compile(
     r"(?:\S*[\d@][^\s?!]*|\b(?i:half|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
     r"|\w+teen|\w+ty|hundred|thousand|million)\b)(?: \w+)?"  # a figure or an address, and its unit
-    r"|(?<=[\w,] )[A-Z]\w+"  # a name
+    r"|(?<=[\w,] )[A-Z]\w+|\[\w+\]"  # a name, or what redact() left in its place
     r"|(?i:n['\u2019]t\b|\b(?:no|not|cannot|never|without)\b)"  # a negation
 )
 

@@ -41,7 +41,10 @@ def test_questions_that_differ_in_a_specific_are_kept_apart(sqlite):
         *(f"Is {sum} enough?" for sum in ("$20", "€20", "$2.0", "$200", "-$20", "20%", "$1,200", "$2,200")),
         *(f"Is it due in {time}?" for time in ("2 days", "2 weeks", "two days", "ten days", "forty days")),
         *(f"Can I fly {way}?" for way in ("from Porto to Faro", "from Faro to Porto")),
-        *(f"Is {address} valid?" for address in ("ann@example.com", "bob@example.com")),
+        *(
+            f"Is {address} valid?"
+            for address in ("ann@example.com", "bob@example.com", "[email_a]", "[email_b]")
+        ),
         *(f"Why {verb} it fit?" for verb in ("does", "doesn't")),
     ]
 
