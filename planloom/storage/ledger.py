@@ -9,9 +9,9 @@ from typing import Any
 
 from planloom.plumbing.data import as_text, digest
 from planloom.state.messages import UNKNOWN_OUTCOME, Result, failure, failure_in
+from planloom.storage.audit import ADD_LINE
 from planloom.storage.database import Database, Row, Sql, to_json
 from planloom.storage.leases import Lease
-from planloom.storage.owners import TENANT
 
 ERASED = "erased"  # in place of an entry's fingerprint, and of what it and the audit trail said
 
@@ -151,11 +151,10 @@ def report(lease: Lease, entry: Entry, result: Result, happened: bool | None) ->
             update = "UPDATE planloom_ledger SET happened = ?, finished_at = planloom_now() WHERE id = ?"
             sql(f"{update} AND happened IS NULL", None if happened is None else int(happened), entry.id)
         sql(
-            f"""INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id, tenant)
-            SELECT planloom_now(), ?, ?, 'late_result', ?, ?, {TENANT}
-            WHERE NOT EXISTS (SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?)""",
-            *(lease.thread_id, entry.request_id, to_json({"name": entry.name} | detail), lease.holder),
-            *(lease.thread_id, entry.request_id, lease.holder),
+            f"""{ADD_LINE} WHERE NOT EXISTS (SELECT 1 FROM planloom_audit a
+                WHERE a.request_id = said.request_id AND a.write_id = said.write_id)""",
+            *(lease.thread_id, entry.request_id, "late_result"),
+            *(to_json({"name": entry.name} | detail), lease.holder),
         )
 
     if not record(db := lease.unfenced, entry, result, happened):

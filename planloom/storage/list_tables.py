@@ -26,6 +26,7 @@ TOTALLED = ("runs", "failed", "cut_short", "tokens", "usd")
 _FILTERED_BY = {
     "planloom_requests": ("type", "agent", "name", "tenant", "user_id"),
     "planloom_runs": ("agent", "tenant", "user_id"),
+    "planloom_audit": ("type", "event", "agent", "name", "tenant", "user_id"),
 }
 _DAY = {"postgres": "floor({} / 86400)", "sqlite": "CAST({} / 86400 AS INTEGER)"}
 # Its key holds the run's other filters, so that they are checked without reading the run.
@@ -46,13 +47,12 @@ def build(sql: Sql, dialect: Dialect) -> None:
 
 def _indexes() -> Iterator[str]:
     for table, columns in _FILTERED_BY.items():
-        yield f"CREATE INDEX {table}_listed ON {table} (status, created_at, seq) WHERE {LISTED}"
+        order = "at, seq" if table == "planloom_audit" else "status, created_at, seq"
+        yield f"CREATE INDEX {table}_listed ON {table} ({order}) WHERE {LISTED}"
         for at, column in enumerate(columns):
-            key = ", ".join([column, "status", "created_at", "seq", *columns[:at]])
+            key = ", ".join([column, order, *columns[:at]])
             yield f"CREATE INDEX {table}_listed_by_{column} ON {table} ({key}) WHERE {LISTED}"
     yield f"CREATE INDEX planloom_submissions_listed ON planloom_submissions (created_at, seq) WHERE {LISTED}"
-    yield f"CREATE INDEX planloom_audit_listed ON planloom_audit (at, seq) WHERE {LISTED}"
-    yield f"CREATE INDEX planloom_audit_listed_by_tenant ON planloom_audit (tenant, at, seq) WHERE {LISTED}"
 
 
 def _totals(dialect: Dialect) -> Iterator[str]:
@@ -132,6 +132,10 @@ def _fill_columns(sql: Sql) -> None:
     for table in ("planloom_runs", "planloom_submissions", "planloom_requests", "planloom_audit"):
         owner = "tenant = o.tenant" + ("" if table == "planloom_audit" else ", user_id = o.user_id")
         sql(f"UPDATE {table} SET {owner} FROM planloom_owners o WHERE o.thread_id = {table}.thread_id")
+    sql(
+        """UPDATE planloom_audit SET user_id = q.user_id, agent = q.agent, name = q.name, type = q.type
+        FROM planloom_requests q WHERE q.id = planloom_audit.request_id"""
+    )
 
 
 def _fill(sql: Sql, table: str, columns_of: Callable[[Row], Row]) -> None:

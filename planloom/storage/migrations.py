@@ -123,6 +123,10 @@ MIGRATIONS = [
     ALTER TABLE planloom_requests ADD COLUMN name TEXT NOT NULL DEFAULT '';
     ALTER TABLE planloom_requests ADD COLUMN words TEXT NOT NULL DEFAULT '';
     ALTER TABLE planloom_audit ADD COLUMN tenant TEXT;
+    ALTER TABLE planloom_audit ADD COLUMN user_id TEXT;
+    ALTER TABLE planloom_audit ADD COLUMN agent TEXT;
+    ALTER TABLE planloom_audit ADD COLUMN name TEXT;
+    ALTER TABLE planloom_audit ADD COLUMN type TEXT;
     CREATE TABLE planloom_run_tools (
         tool TEXT NOT NULL, created_at {time} NOT NULL, seq BIGINT NOT NULL, thread_id TEXT NOT NULL,
         agent TEXT NOT NULL, tenant TEXT NOT NULL, user_id TEXT NOT NULL,

@@ -120,16 +120,15 @@ def runs(db: Database, view: View, filters: Filters) -> Listing:
     statuses = {"any": STATUSES, "cut_short": CUT_SHORT}.get(status, (status,))
     whole_rows = f"SELECT *, {IS_STOPPED} AS is_stopped FROM {table}"
     has = [Condition(IS_STOPPED) if each == "stopped" else _has(each) for each in statuses]
+    used = [Condition(_USED_THE_TOOL, (filters.tool,))] if filters.tool else []
     if few := _few(db, table, filters):
-        used = [Condition(_USED_THE_TOOL, (filters.tool,))] if filters.tool else []
         parts = [_Part(table, all_of(few, row_by_row(any_of(*has)), *used), whole_rows)]
     elif filters.tool and status == "any" and not filters.words:  # its key has all the other filters
         parts = [_Part("planloom_run_tools", all_of(*_equal(tool=filters.tool)), whole_rows)]
-    elif filters.tool:
+    elif filters.tool and "completed" in statuses:  # any other status has fewer runs, and its index leads
         parts = [_Part(_RUNS_BY_TOOL, all_of(any_of(*has), *_equal(tool=filters.tool)), whole_rows)]
     else:
-        started = [each for each in has if each != _has("queued")]
-        parts = [_Part(table, all_of(_IN_ORDER, each), whole_rows) for each in started]
+        parts = [_Part(table, all_of(_IN_ORDER, each, *used), whole_rows) for each in has]
     if "queued" in statuses and not filters.tool:
         its_thread = _equal(thread_id=filters.thread)
         parts.append(_Part(_QUEUE, all_of(*its_thread or [_IN_ORDER]), f"SELECT * FROM {_QUEUE}"))

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
-from planloom.storage import ledger, placeholders, waits, word_index
+from planloom.storage import audit, ledger, placeholders, waits, word_index
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
-from planloom.storage.owners import TENANT, View
+from planloom.storage.owners import View
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
 
@@ -102,11 +102,7 @@ def _erase_audit_trail(sql: Sql, thread_id: str, write_id: str, *, is_news: bool
             update = "UPDATE planloom_audit SET detail = ? WHERE seq = ?"
             sql(update, to_json(kept | {"args": {}, "message": ledger.ERASED}), row["seq"])
     if is_news or not rows or rows[-1]["event"] != "erased":
-        sql(
-            f"""INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id, tenant)
-            VALUES (planloom_now(), ?, '', 'erased', '{{}}', ?, {TENANT})""",
-            *(thread_id, write_id, thread_id),
-        )
+        sql(audit.ADD_LINE, thread_id, "", "erased", "{}", write_id)
 
 
 def has_a_past(db: Database, thread_id: str) -> bool:

@@ -1,5 +1,6 @@
 """A page reads about as many rows in a long list as in a short one, and the word index follows its tables."""
 
+import re
 from datetime import timedelta
 from urllib.parse import parse_qsl
 
@@ -90,6 +91,8 @@ def test_a_common_word_is_read_in_order_until_the_page_is_full(crowded, monkeypa
         (paging.runs, "agent=agent1&tenant=tenant4&user=user14"),
         (paging.runs, "tool=tool3&tenant=tenant4"),
         (paging.requests, "agent=agent1&tool=tool3&tenant=tenant4&status=any"),
+        (paging.audit_lines, "agent=agent1&tool=tool3&event=opened&type=tool_approval"),
+        (paging.audit_lines, "tenant=tenant4&user=user14"),
     ],
 )
 def test_several_filters_are_checked_in_one_index(crowded, monkeypatch, listed, query):
@@ -101,11 +104,20 @@ def test_several_filters_are_checked_in_one_index(crowded, monkeypatch, listed, 
         monkeypatch.setattr(crowded, "query", lambda *statement: sent.append(statement) or send(*statement))
         listing.count()
         steps = [step["detail"] for step in send(f"EXPLAIN QUERY PLAN {sent[0][0]}", *sent[0][1:])]
-        reads = [step for step in steps if " planloom_r" in step and "(thread_id=? AND id=?)" not in step]
+        reads = [step for step in steps if re.search(" (planloom_r|a )", step) and "AND id=?)" not in step]
         assert reads
         assert all(step.startswith("SEARCH") and "COVERING INDEX" in step for step in reads), reads
     else:
-        assert rows_read(crowded, monkeypatch, lambda: Shown.of(listing)) <= 50
+        for_each_shown = 3 if listed is paging.audit_lines else 1  # a line asks its request for two things
+        assert rows_read(crowded, monkeypatch, lambda: Shown.of(listing)) <= 50 * for_each_shown
+
+
+@pytest.mark.parametrize(("status", "count"), [("failed", 22), ("budget", 0), ("queued", 0), ("stopped", 0)])
+def test_a_tool_with_a_rare_status_reads_only_the_runs_of_that_status(crowded, monkeypatch, status, count):
+    listing = paging.runs(crowded, ALL_THREADS, Filters(tool="tool3", status=status))
+
+    assert listing.count() == count
+    assert rows_read(crowded, monkeypatch, listing.count) < CROWD / 20
 
 
 @pytest.mark.parametrize("q", ["case-77", "77.", "case-80 ORDER", "a0000 case-123", "nowhere", "refund 999"])

@@ -289,6 +289,7 @@ def test_rows_of_the_first_release_are_listed_found_and_totalled(db, monkeypatch
             day = {"since": request.created_at.date(), "until": request.created_at.date()}
             assert request.thread_id in threads(web, "/api/requests", **asked, **day)
             assert request.thread_id in threads(web, "/api/runs", tool=request.name)
+            assert request.thread_id in threads(web, "/api/audit", **asked, type=request.type)
         for run in runs:
             assert run.thread_id in threads(web, "/api/runs", q=run.task[:100])
         for tenant in ("acme", "globex"):

@@ -305,12 +305,7 @@ def _row(sql: Sql, request_id: str, view: View, lock: str = "") -> Row:
 
 
 def _audit(sql: Sql, stored: StoredRequest, event: str, detail: dict[str, Any], write_id: str) -> None:
-    thread_id = stored.request.thread_id
-    sql(
-        f"""INSERT INTO planloom_audit (at, thread_id, request_id, event, detail, write_id, tenant)
-        VALUES (planloom_now(), ?, ?, ?, ?, ?, {TENANT})""",
-        *(thread_id, stored.request.id, event, to_json(detail), write_id, thread_id),
-    )
+    sql(audit.ADD_LINE, stored.request.thread_id, stored.request.id, event, to_json(detail), write_id)
     if event == "edit":  # it is found by its new arguments too
         words = to_words(detail["args"])
         sql("UPDATE planloom_requests SET words = ? || words WHERE id = ?", f"{words} ", stored.request.id)
