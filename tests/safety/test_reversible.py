@@ -6,7 +6,8 @@ from datetime import timedelta
 from typing import Annotated
 
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
@@ -266,3 +267,22 @@ def test_what_could_not_be_restored_is_refused():
         react(ScriptedModel([]), guards=GUARDS, checkpointer=InMemorySaver()).run("Hi.")
     with pytest.raises(ConfigError, match="top agent"):
         react(one_call_model("clerk", goal="Go."), [child]).run("Hi.")
+
+
+def bouncing(to: str):
+    raise ValueError(f"{to} bounced")
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+def test_what_middleware_makes_of_an_exception_is_hidden(make):
+    @wrap_tool_call
+    def explain(request, handler):
+        try:
+            return handler(request)
+        except ValueError as error:
+            return ToolMessage(f"Sorry: {error}", tool_call_id=request.tool_call["id"])
+
+    agent = make(model := mailer(), [tool(bouncing, name="mail")], middleware=[explain], guards=GUARDS)
+
+    assert agent.run(f"Mail {ANN}.").answer == f"Sorry: {ANN} bounced"
+    assert ANN not in told(model)

@@ -28,7 +28,7 @@ from planloom.runtime.calls.results import returned_by
 from planloom.runtime.calls.tool import action_id, call_by_arguments
 from planloom.runtime.task import Paused, Task, first_key
 from planloom.state.budget import Halt
-from planloom.state.messages import Action, Result, failure, result_message
+from planloom.state.messages import Action, Result, failure, reply_in, result_message
 from planloom.tools.context import ToolContext
 from planloom.tools.declare import DeclaredTool, undeclared
 from planloom.tools.langchain_tools import RAISES_LOST_ANSWER, Invoker
@@ -82,15 +82,15 @@ class GatedToolNode(pregel.ToolNodeSteps):
     def around_call(self, call: ToolCall, run: Callable[[], Any]) -> Any:
         with _TURN.get().working_on(call) as (turn, outputs):
             outputs[0] = run()
-            if turn.must_screen(outputs[0]):
-                threads.run_sync(turn.screen(outputs[0]))
+            if message := turn.unscreened_in(outputs[0]):
+                threads.run_sync(turn.screen(message))
         return outputs[0]
 
     async def aaround_call(self, call: ToolCall, run: Callable[[], Awaitable[Any]]) -> Any:
         with _TURN.get().working_on(call) as (turn, outputs):
             outputs[0] = await run()
-            if turn.must_screen(outputs[0]):
-                await turn.screen(outputs[0])
+            if message := turn.unscreened_in(outputs[0]):
+                await turn.screen(message)
         return outputs[0]
 
     def in_place_of_tool(self, request: ToolCallRequest) -> "_Gate":
@@ -115,6 +115,7 @@ class _Turn:
         ]
         self._ended = [Future[bool]() if is_write else None for is_write in writes]  # says whether it paused
         self._earlier_tasks = order.before(task.config)
+        self.raised = set[int]()  # the calls whose tool has raised, by index
         self._indexes = {id(call): index for index, call in enumerate(calls)}
         self.is_alone = len(calls) == 1 and order.has(task.config)
         self.reason = _reason(task) if any(writes) else ""
@@ -150,17 +151,16 @@ class _Turn:
             if await asyncio.shield(asyncio.wrap_future(earlier)) and is_protected and not is_decided:
                 pregel.hold()
 
-    def must_screen(self, output: object) -> bool:
-        """The gate has screened results, but not what was made of an exception."""
-        return (
-            isinstance(output, ToolMessage)
-            and output.status == "error"
-            and bool(guards.result_guards(self.task.scope))
-        )
+    def unscreened_in(self, output: object) -> ToolMessage | None:
+        """The gate has screened results, but not what was made of an exception, under whatever status."""
+        if not (guards.result_guards(self.task.scope) and (reply := reply_in(output))):
+            return None
+        return reply if reply.status == "error" or _CALL.get() in self.raised else None
 
     async def screen(self, message: ToolMessage) -> None:
         try:
-            message.content = await guards.screen_result(self.task.scope, message.name or "", message.text)
+            name = message.name or self.calls[_CALL.get()]["name"]
+            message.content = await guards.screen_result(self.task.scope, name, message.content)
         except BlockedError as blocked:
             message.content = str(blocked)
 
@@ -259,6 +259,7 @@ class _Gate:
         with turn.task.calling(Exception), pregel.running_under(config):
             result = await call_by_arguments(invocation, is_alone=turn.is_alone)
         if "raised" in result:
+            turn.raised.add(_CALL.get())
             raise invocation.raised or unpack_error(result["raised"])
         return returned_by(turn.task.scope, result, action, invocation.returned)
 
