@@ -39,6 +39,7 @@ class Call:
     args: dict[str, Any]
     validated: dict[str, Any]
     restored: dict[str, Any] | None = None  # if `args` holds placeholders: the same, with their values
+    thread_key: str = ""  # given with `restored`
 
     @property
     def with_values(self) -> dict[str, Any]:
@@ -47,11 +48,11 @@ class Call:
     @property
     def fingerprint(self) -> str:
         """The same for two calls that would do the same thing."""
-        if self.restored:  # a digest of the values would outlast them, and could be guessed from
-            return digest(self.tool.name, self.args)
         shown = plain(self.validated)
         has_secret = "**********" in str(shown)  # as pydantic shows every `SecretStr`
-        return digest(self.tool.name, shown, *[self.args] * has_secret)
+        fingerprint = digest(self.tool.name, shown, *[self.with_values] * has_secret)
+        # It outlasts redacted values, which could be guessed from it.
+        return digest(self.thread_key, fingerprint) if self.thread_key else fingerprint
 
     @property
     def with_bound(self) -> dict[str, Any]:

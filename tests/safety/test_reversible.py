@@ -286,3 +286,25 @@ def test_what_middleware_makes_of_an_exception_is_hidden(make):
 
     assert agent.run(f"Mail {ANN}.").answer == f"Sorry: {ANN} bounced"
     assert ANN not in told(model)
+
+
+def test_a_repeat_of_a_write_is_known_however_it_is_spelt():
+    sent = []
+
+    def mail(to: str, copies: int = 1) -> int:
+        sent.append(to)
+        return "unreadable"
+
+    def reply(asked):
+        [to] = placeholders(next(message.text for message in asked.messages if message.type == "human"))
+        script = [
+            call("mail", to=to),
+            call("mail", to=to, copies=1),
+            call("mail", to=to.strip("[]")),
+            "Sent.",
+        ]
+        return script[sum(message.type == "tool" for message in asked.messages)]
+
+    react(ScriptedModel(reply), [tool(mail, validate_result=True)], guards=GUARDS).run(f"Mail {ANN}.")
+
+    assert sent == [ANN]

@@ -24,11 +24,11 @@ def checked_with_values(
         return checked_call(tool, args, called_as)
     call = checked_call(tool, with_values := vault.restore(args), called_as)
     if isinstance(call, Call):
-        is_decoded = call.args != with_values
-        return replace(call, args=tool.parameters.decoded(args) if is_decoded else args, restored=call.args)
+        hidden = args if call.args == with_values else tool.parameters.decoded(args)
+        return replace(call, args=hidden, restored=call.args, thread_key=vault.key)
     is_a_replay = scope.session.options.playback and not scope.session.config.allows_writes
     if is_a_replay and names - vault.values.keys():  # an export holds no values to validate
-        return Call(tool, args, args, restored=args)
+        return Call(tool, args, args)
     return concealed(call, vault.values)  # the error may quote them
 
 
