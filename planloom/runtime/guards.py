@@ -39,8 +39,8 @@ async def open_vault(config: AgentConfig, db: Database, thread_id: str) -> Vault
 
 def task_checks(config: AgentConfig, vault: Vault | None) -> Checks:
     """A tool may hand a child the values that it was given, so the top agent's redaction covers its task."""
-    guards = [vault.guard] if vault and vault.guard not in config.guards else []
-    return [_bound(guard, guard.task, vault) for guard in (*guards, *config.guards) if guard.task]
+    own = [_bound(guard, guard.task, vault) for guard in config.guards if guard.task]
+    return [vault.hide, *own] if vault and vault.guard not in config.guards else own
 
 
 async def screen_task(config: AgentConfig, text: str, vault: Vault | None) -> str:
@@ -53,27 +53,21 @@ async def screen_task(config: AgentConfig, text: str, vault: Vault | None) -> st
 async def screen_messages(
     config: AgentConfig, messages: list[BaseMessage], vault: Vault | None
 ) -> list[BaseMessage]:
-    if not (checks := task_checks(config, vault)):
+    if not ((checks := task_checks(config, vault)) or vault):
         return messages
-    screened = [
-        message.model_copy(update={"content": await _screen_content("task", checks, message.content)})
-        if message.type == "human"
-        else await _hidden_again(message, vault)
-        for message in messages
-    ]
+
+    async def screen(message: BaseMessage) -> BaseMessage:
+        if message.type == "human":
+            return message.model_copy(
+                update={"content": await _screen_content("task", checks, message.content)}
+            )
+        # A caller gets the messages with their values, and may send them back.
+        return await vault.hide_message(message) if vault else message
+
+    screened = [await screen(message) for message in messages]
     if vault:
         await vault.save()
     return screened
-
-
-async def _hidden_again(message: BaseMessage, vault: Vault | None) -> BaseMessage:
-    """A caller gets the messages with their values, and may send them back."""
-    if not (vault and vault.guard.task):
-        return message
-    hidden = {"content": await _screen_content("task", [vault.hide], message.content)}
-    if isinstance(message, AIMessage):
-        hidden["tool_calls"] = await vault.hide_in(message.tool_calls)
-    return message.model_copy(update=hidden)
 
 
 def _bound(guard: Guard, check: Callable[[str], object], vault: Vault | None) -> Callable[[str], object]:

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
+
+from langchain_core.messages import AIMessage, BaseMessage
 
 from planloom.plumbing.threads import in_thread
 from planloom.state.guard import ReversibleGuard
+from planloom.state.messages import is_media
 from planloom.state.placeholders import (
     PLACEHOLDER,
     concealed,
@@ -60,9 +64,31 @@ class Vault:
     def hide(self, text: str, guard: ReversibleGuard | None = None) -> str:
         return concealed((guard or self.guard).rewrite(text, self._placeholder), self.values)
 
+    async def hide_data(self, data: T) -> T:
+        """`restore` gives back just what it held, so that a call runs as it was written."""
+        return await self._saved(lambda: cast(list[T], self._hidden_exactly([data]))[0])
+
     async def hide_in(self, record: T) -> T:
-        """In a decision or a call. `restore` gives back just what it held, so an edit runs as written."""
-        hidden = await in_thread(lambda: with_what_was_said(record, self._hidden_exactly))
+        """As `hide_data`, in what a decision says."""
+        return await self._saved(lambda: with_what_was_said(record, self._hidden_exactly))
+
+    async def hide_message(self, message: BaseMessage) -> BaseMessage:
+        """A provider's own blocks repeat a call's arguments, and hold the model's thinking."""
+        if isinstance(message, AIMessage):
+            calls = [call | {"args": await self.hide_data(call["args"])} for call in message.tool_calls]
+            message = message.model_copy(update={"tool_calls": calls})
+
+        def hidden(part: object) -> object:
+            return part if is_media(part) else with_texts(part, self.hide)
+
+        said = message.content
+        content = await self._saved(
+            lambda: hidden(said) if isinstance(said, str) else list(map(hidden, said))
+        )
+        return message.model_copy(update={"content": content})
+
+    async def _saved(self, hiding: Callable[[], T]) -> T:
+        hidden = await in_thread(hiding)
         await self.save()
         return hidden
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
@@ -308,3 +308,25 @@ def test_a_repeat_of_a_write_is_known_however_it_is_spelt():
     react(ScriptedModel(reply), [tool(mail, validate_result=True)], guards=GUARDS).run(f"Mail {ANN}.")
 
     assert sent == [ANN]
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+@pytest.mark.parametrize("on", [("task", "result"), ("result",)])
+def test_a_providers_own_blocks_are_hidden_when_they_are_sent_back(make, on):
+    def reply(sent):
+        if (last := sent.messages[-1]).type == "human":
+            return call("look_up") if last.text == "Mail her." else "Welcome."
+        if last.name == "mail":
+            return "Sent."
+        made = {"id": "c1", "name": "mail", "args": {"to": last.text}}
+        thinking = {"type": "thinking", "thinking": f"She is {last.text}.", "signature": "x"}
+        use = {"type": "tool_use", "id": "c1", "name": "mail", "input": made["args"]}
+        return AIMessage([thinking, use], tool_calls=[made])
+
+    tools = [tool(lambda: ANN, name="look_up"), mailing()[0]]
+    agent = make(model := ScriptedModel(reply), tools, guards=[redact(reversible=True, on=on)])
+    earlier = agent.invoke(ask("Mail her."))["messages"]
+    agent.run({"messages": [*earlier, ("user", "Thanks.")]})
+
+    assert ANN in repr(earlier[3].content)
+    assert ANN not in repr(model.calls[-1].messages)

@@ -147,7 +147,7 @@ def task_in(messages: Sequence[BaseMessage]) -> str:
 async def screened_input(config: AgentConfig, given: Any, vault: Vault | None) -> tuple[Any, str]:
     """The input to a user's graph, changed only by the guards, and the task that it sets."""
     messages = messages_in(given)
-    if not guards.task_checks(config, vault):
+    if not (guards.task_checks(config, vault) or (vault and messages)):
         return given, clean(task_in(messages) if messages else shorten(as_text(given), CONTEXT_CHARACTERS))
     if messages:
         messages = await guards.screen_messages(config, messages, vault)
