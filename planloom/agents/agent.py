@@ -302,7 +302,6 @@ class Agent(StateAccess, Generic[T]):
         ) as start:
             passing: Started | None = start
             scope = start.scope
-            vault = None if scope.parent else scope.session.vault
             if scope.is_journalled:
                 options["durability"] = None
             if scope.session.requests and not scope.parent:
@@ -313,7 +312,7 @@ class Agent(StateAccess, Generic[T]):
                 async with aclosing(self._chunks(passing, config or {}, options)) as chunks:
                     async for chunk in chunks:
                         if not pause.is_a_note(chunk) and (is_nested or not pause.keeps(chunk)):
-                            yield vault.restore(chunk) if vault else chunk
+                            yield scope.for_its_caller(chunk)
                 passing = (
                     await going_on_at_once(start)
                     if start.scope.session.interrupted_by and not is_nested
@@ -322,7 +321,7 @@ class Agent(StateAccess, Generic[T]):
         if not is_nested and (scope.config.graph.is_pattern or scope.session.db.durable):
             pause += pregel.as_chunks("custom", [ended_event(scope)], options)
         for chunk in pause:
-            yield vault.restore(chunk) if vault else chunk
+            yield scope.for_its_caller(chunk)
 
     def _stream(
         self, input: object, config: RunnableConfig | None = None, **options: object

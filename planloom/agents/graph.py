@@ -200,7 +200,7 @@ class GraphAgent(Agent[T]):
         output = result.value if isinstance(result, GraphOutput) else result
         if self._has_room_for_an_outcome(output):
             if "outcome" not in parents_own_keys(self, conf):
-                output["outcome"] = outcome if scope.parent else scope.session.for_the_user(outcome)
+                output["outcome"] = scope.for_its_caller(outcome)
         elif (
             outcome["status"] != "completed"
             and not is_ours

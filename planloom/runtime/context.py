@@ -38,6 +38,7 @@ from planloom.runtime.recording.journal import Journal
 from planloom.runtime.run import Run
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
+from planloom.runtime.vault import Vault
 from planloom.state.agent import RESERVED_CHANNELS, Status, Update
 from planloom.state.budget import Halt, Usage
 from planloom.state.events import BUILT_IN_EVENTS
@@ -67,7 +68,8 @@ _RESERVED_FIELDS = ("event", "agent", "seq")
 
 def current_run() -> "RunContext":
     """The run that this node, tool, hook or middleware is part of. Raises `ConfigError` anywhere else."""
-    return RunContext(Task.current().scope)
+    task = Task.current()
+    return RunContext(task.scope, _is_a_tools=task.is_in_tool)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,10 +81,11 @@ class RunContext:
     """
 
     _scope: Scope
+    _is_a_tools: bool = False  # or one of its rules', so it deals in redacted values and not in placeholders
 
     @property
     def task(self) -> str:
-        return self._scope.task
+        return self._with_values(self._scope.task)
 
     @property
     def thread_id(self) -> str:
@@ -147,11 +150,15 @@ class RunContext:
             if specs:
                 raise ConfigError("call_model takes output= or tools=, not both. Make two calls.")
         async with self._recorded():
+            if vault := self._vault:
+                asked = [await vault.hide_message(message) for message in asked]
             try:
                 if output:
                     system = asked.pop(0).text if asked[0].type == "system" else ""
-                    return (await ask_json(scope, role, output, system, asked, known_as=_whole_prompt)).value
-                return await ask_whole(scope, model, Prompt(asked, specs, known_as=_whole_prompt), role)
+                    made = await ask_json(scope, role, output, system, asked, known_as=_whole_prompt)
+                    return self._with_values(made.value)
+                prompt = Prompt(asked, specs, known_as=_whole_prompt)
+                return self._with_values(await ask_whole(scope, model, prompt, role))
             except UnreadableError as error:
                 raise ModelCallError(f"The model gave no usable reply: {error}.") from error
 
@@ -198,7 +205,7 @@ class RunContext:
             raise ConfigError(
                 "call_tool takes a tool's name and a dict, as in call_tool('pay', {'to': 'ann'})."
             )
-        task, data = Task.current(), plain(dict(args))
+        task, data = Task.current(), await self._with_placeholders(plain(dict(args)))
         call_id = f"call_{digest(task.place, name, data, task.count(digest(name, data)))[:24]}"
         invocation = Invocation(
             self._scope, {"id": "", "name": name, "args": data, "tool_call_id": call_id, "reason": ""}
@@ -206,7 +213,7 @@ class RunContext:
         async with self._recorded():
             result = await call_by_arguments(invocation)
         task.managed.commands += commands_in(self._scope, result, call_id)
-        return reply_of(self._scope, result, invocation.action)
+        return self._with_values(reply_of(self._scope, result, invocation.action))
 
     def call_tool(self, name: str, args: Mapping[str, object]) -> ToolMessage:
         """Call one of the agent's tools. The message has `status="error"` if it failed or was rejected."""
@@ -244,7 +251,8 @@ class RunContext:
     async def aask_person(self, question: str, *, output: TypeForm[T]) -> T: ...
     async def aask_person(self, question: str, *, output: TypeForm[T] | None = None) -> str | T:
         """The async form of `ask_person`."""
-        scope, task, question = self._scope, Task.current(), clean(str(question))
+        scope, task = self._scope, Task.current()
+        question = await self._with_placeholders(clean(str(question)))
         key = task.owner.key_for("question", question)
         asked: Action = {
             "id": action_id(task, key),
@@ -327,6 +335,16 @@ class RunContext:
             "answer": data,
         }
         return {RESERVED_CHANNELS.outcome: ending}
+
+    @property
+    def _vault(self) -> Vault | None:
+        return self._scope.session.vault if self._is_a_tools else None
+
+    def _with_values(self, data: T) -> T:
+        return self._vault.restore(data) if self._vault else data
+
+    async def _with_placeholders(self, data: T) -> T:
+        return await self._vault.hide_data(data) if self._vault else data
 
     @asynccontextmanager
     async def _recorded(self) -> AsyncIterator[None]:

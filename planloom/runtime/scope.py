@@ -206,6 +206,7 @@ class Scope:
     path: str = ""  # the tasks that led to this child
     escalated: bool = False
     speaks: bool = True  # to the user
+    is_for_a_tool: bool = False  # a tool's own code has started this child
     is_journalled: bool = False  # it has no checkpoints, so its replies are kept with the task that called it
     send_event: Callable[[Any], None] | None = None  # a child's events go to its parent's stream
     outcome: Outcome | None = None
@@ -226,6 +227,10 @@ class Scope:
     @property
     def task(self) -> str:
         return self.run["task"]
+
+    def for_its_caller(self, data: T) -> T:
+        """With values for the user or a tool. A parent's model and nodes work on placeholders."""
+        return data if self.parent and not self.is_for_a_tool else self.session.for_the_user(data)
 
     def configs(self) -> Iterator[AgentConfig]:
         """This agent's, and those of the agents above it."""

@@ -330,3 +330,48 @@ def test_a_providers_own_blocks_are_hidden_when_they_are_sent_back(make, on):
 
     assert ANN in repr(earlier[3].content)
     assert ANN not in repr(model.calls[-1].messages)
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+@pytest.mark.parametrize("through", ["call_model", "call_tool", "call_agent", "invoke"])
+def test_a_tools_own_calls_hide_its_values_and_give_them_back(make, through, sqlite):
+    def reply(sent):
+        last = sent.messages[-1]
+        if last.type == "tool":
+            return "Sent."
+        [to] = placeholders(last.text)
+        return f"Dear {to}" if last.text.startswith("Greet") else call("mail", to=to)
+
+    model, letters = ScriptedModel(reply), []
+    writer = react(model, name="writer")
+    drafts = {
+        "call_model": lambda to: current_run().call_model(f"Greet {to}").text,
+        "call_tool": lambda to: current_run().call_tool("greet", {"to": to}).text,
+        "call_agent": lambda to: current_run().call_agent(writer, f"Greet {to}").answer,
+        "invoke": lambda to: writer.invoke(ask(f"Greet {to}"))["messages"][-1].text,
+    }
+    tools = [
+        tool(lambda to: letters.append(drafts[through](to)), name="mail"),
+        tool(lambda to: f"Dear {to}", name="greet"),
+    ]
+    make(model, tools, db=sqlite, guards=GUARDS).run(f"Mail {ANN}.")
+
+    assert letters == [f"Dear {ANN}"]
+    assert ANN not in told(model)
+    assert [table for table, held in stored_by_table(sqlite).items() if ANN in held] == [
+        "planloom_placeholders"
+    ]
+
+
+def test_a_tools_rules_can_compare_its_arguments_with_the_task(sqlite):
+    tasks = []
+    mail, sent = mailing(
+        check=lambda args, run: args["to"] in run.task,
+        approval=lambda args, run: args["to"] not in run.task,
+        undo=lambda args, result, run: tasks.append(run.task),
+    )
+    agent = react(mailer(), [mail], db=sqlite, guards=GUARDS)
+    agent.run(f"Mail {ANN}.", thread_id="t")
+    agent.rollback("t")
+
+    assert (sent, tasks) == ([ANN], [f"Mail {ANN}."])

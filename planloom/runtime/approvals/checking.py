@@ -39,10 +39,11 @@ async def refusal(scope: Scope, call: Call) -> Result | None:
     if not (check := call.tool.conduct.check):
         return None
     given: list[object] = [call.afresh().with_bound]  # its own copy, so it cannot change what runs
+    run = RunContext(scope, _is_a_tools=True)
     if asks_for(check, "run", after=1):
-        check = partial(check, run=RunContext(scope))
+        check = partial(check, run=run)
     elif unfilled(check, after=1):
-        given.append(RunContext(scope))
+        given.append(run)
     verdict = await call_hook(scope, "check", check, *given)
     if not isinstance(verdict, bool | Verdict):
         raise wrong_shape("check", "a bool or a Verdict", verdict)

@@ -76,6 +76,7 @@ async def started_as_child(
         daily=tighter(parent.daily, config.daily),
         escalated=options.escalated,
         speaks=parent.speaks and options.speaks,
+        is_for_a_tool=caller.is_in_tool,
         is_journalled=is_journalled,
         send_event=parent.send_event or conf[keys.CONFIG_KEY_RUNTIME].stream_writer,
         outcome=outcome,

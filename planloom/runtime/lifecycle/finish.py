@@ -143,8 +143,8 @@ def read_run(scope: Scope, state: Any) -> Run[Any]:
         return Run(
             thread_id=session.thread_id,
             status=outcome["status"],
-            reason=outcome["reason"],
-            answer=answer if scope.parent else session.for_the_user(answer),
+            reason=scope.for_its_caller(outcome["reason"]),
+            answer=scope.for_its_caller(answer),
             usage=Usage(**outcome["usage"]),
             pending=[],
             state=state,

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.context import RunContext
+from planloom.runtime.guards import open_vault
 from planloom.runtime.lifecycle.saving import RunSaver, Saved
 from planloom.runtime.per_run import as_child, open_deps
 from planloom.runtime.scope import RunOptions, Scope, Session
@@ -46,6 +47,7 @@ async def reopened(
         else context,
         cancelled=False,
         follows_a_crash=False,
+        vault=await open_vault(config, lease.db, lease.thread_id),
     )
     try:
         meter = Meter({}, row.spent.get(""))
@@ -60,4 +62,4 @@ async def run_of(scope: Scope, entry: Entry) -> RunContext:
     while not (scope.config.name == entry.agent and scope.config.toolbox.whole.get(entry.name)):
         below = next(child for child in scope.config.below() if child.toolbox_of(entry.agent, entry.name))
         scope = await as_child(scope, below)
-    return RunContext(scope)
+    return RunContext(scope, _is_a_tools=True)
