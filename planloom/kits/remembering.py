@@ -70,9 +70,9 @@ class Remembering:
     def tools(self) -> list[Tool[..., Any]]:
         if not self.memory._has_tools:
             return []
-        remember = tool(self.remember)
-        remember.keeps_placeholders = True
-        return [remember, tool(self.recall, effect="read"), tool(self.forget)]
+        remember, recall = tool(self.remember), tool(self.recall, effect="read")
+        remember.keeps_placeholders = recall.keeps_placeholders = True
+        return [remember, recall, tool(self.forget)]
 
     # Both writes are safe to repeat, which is what taking a key says.
     async def remember(

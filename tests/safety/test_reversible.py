@@ -375,3 +375,14 @@ def test_a_tools_rules_can_compare_its_arguments_with_the_task(sqlite):
     agent.rollback("t")
 
     assert (sent, tasks) == ([ANN], [f"Mail {ANN}."])
+
+
+def test_a_memory_is_searched_by_placeholder(sqlite):
+    def reply(sent):
+        if (last := sent.messages[-1]).type != "tool":
+            return call("remember", text=last.text)
+        return last.text if last.name == "recall" else call("recall", query=placeholders(told(model))[0])
+
+    agent = react(model := ScriptedModel(reply), db=sqlite, memory=Memory(sqlite), guards=GUARDS)
+
+    assert f"I am {ANN}." in agent.run(f"I am {ANN}.", user="ann").answer
