@@ -275,9 +275,7 @@ class Agent(StateAccess, Generic[T]):
                 self.agent_config, lease, last, self.checkpointer, self.context_schema
             ) as scope:
                 report = await undo_writes(self.agent_config, lease, last.id, scope=scope)
-        if self.agent_config.reversible_guard:
-            return await db.call(placeholders.for_the_user, db, thread_id, report)
-        return report
+        return await db.call(placeholders.for_the_user, db, thread_id, report)
 
     def rollback(self, thread_id: str, *, user: JsonValue = None, tenant: JsonValue = None) -> Rollback:
         """Undo the writes of the thread's last run, newest first, and report those that could not be."""

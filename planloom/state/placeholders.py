@@ -2,10 +2,11 @@
 
 import copy
 import dataclasses
+import difflib
 import hmac
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -16,7 +17,9 @@ T = TypeVar("T")
 
 _LETTERS = "bcdfghjklmnpqrstvwxz"  # no digit, which a rule might match, and no vowel, so no word
 _LENGTH = 10
-_NAME = rf"(?:secret|email|phone|card|iban|ssn)_[{_LETTERS}]{{{_LENGTH}}}"
+_KIND = "(?:secret|email|phone|card|iban|ssn)"
+_NAME = rf"{_KIND}_[{_LETTERS}]{{{_LENGTH}}}"
+_NEARLY_A_NAME = re.compile(rf"(?i){_KIND}\\?_[a-z]{{{_LENGTH - 2},{_LENGTH + 2}}}")
 PLACEHOLDER = re.compile(rf"\[({_NAME})\]|\b({_NAME})\b")  # a model may drop the brackets
 _SHORTEST_KNOWN = 4  # characters; a shorter secret is in any text by chance
 _DEEPEST = 128
@@ -30,14 +33,28 @@ def name_for(key: str, kind: str, value: str) -> str:
 
 
 def names_in(data: object) -> set[str]:
-    names = set[str]()
+    return {match[1] or match[2] for text in _texts_in(data) for match in PLACEHOLDER.finditer(text)}
+
+
+def lookalikes_in(data: object) -> set[str]:
+    """Words that are no placeholder, but may have been meant for one."""
+    return {word for text in _texts_in(data) for word in _NEARLY_A_NAME.findall(PLACEHOLDER.sub(" ", text))}
+
+
+def is_miscopied(word: str, names: Iterable[str]) -> bool:
+    letters = [name.partition("_")[2] for name in list(names)]
+    return bool(difflib.get_close_matches(word.lower().partition("_")[2], letters, cutoff=0.75))
+
+
+def _texts_in(data: object) -> list[str]:
+    texts = list[str]()
 
     def note(text: str) -> str:
-        names.update(match[1] or match[2] for match in PLACEHOLDER.finditer(text))
+        texts.append(text)
         return text
 
     with_texts(data, note)
-    return names
+    return texts
 
 
 def restored(data: T, values: Mapping[str, str]) -> T:

@@ -386,3 +386,37 @@ def test_a_memory_is_searched_by_placeholder(sqlite):
     agent = react(model := ScriptedModel(reply), db=sqlite, memory=Memory(sqlite), guards=GUARDS)
 
     assert f"I am {ANN}." in agent.run(f"I am {ANN}.", user="ann").answer
+
+
+@pytest.mark.parametrize("make", [react, create_agent])
+def test_no_tool_gets_a_placeholder_once_the_guard_is_taken_away(make, sqlite):
+    got = []
+    mail = tool(lambda to: got.append(to), name="mail", approval=True, undo=lambda args, _: got.append(args))
+    guarded, bare = (make(mailer(), [mail], db=sqlite, guards=guards) for guards in (GUARDS, []))
+    Inbox(sqlite).approve(guarded.run(f"Mail {ANN}.", thread_id="t").pending[0].id, by="ops")
+
+    with pytest.raises(ConfigError, match="that guard again"):
+        bare.resume("t")
+    assert guarded.resume("t").status == "completed"
+    bare.rollback("t")
+    assert got == [ANN, {"to": ANN}]
+
+
+@pytest.mark.parametrize(
+    ("copy", "is_refused"),
+    [
+        (lambda name: name[:-2] + "]", True),
+        (lambda name: name[:-2] + "a]", True),
+        (str.upper, True),
+        (lambda name: name.replace("_", "\\_"), True),
+        (lambda name: "[email_addresses]", False),
+    ],
+)
+def test_a_miscopied_placeholder_is_refused(copy, is_refused):
+    def reply(sent):
+        last = sent.messages[-1]
+        return last.text if last.type == "tool" else call("mail", to=copy(placeholders(last.text)[0]))
+
+    agent = react(ScriptedModel(reply), [tool(lambda to: "Sent.", name="mail")], guards=GUARDS)
+
+    assert ("unknown_placeholder" in agent.run(f"Mail {ANN}.").answer) == is_refused

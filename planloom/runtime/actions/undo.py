@@ -10,12 +10,11 @@ from planloom.plumbing import threads
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import digest, text_of
 from planloom.runtime.config import AgentConfig
-from planloom.runtime.guards import open_vault
 from planloom.runtime.lifecycle.reopening import run_of
 from planloom.runtime.scope import Scope
 from planloom.state.messages import failure, failure_in, success
 from planloom.state.placeholders import concealed
-from planloom.storage import ledger, results
+from planloom.storage import ledger, placeholders, results
 from planloom.storage.leases import Lease
 from planloom.storage.ledger import Entry
 from planloom.tools.toolbox import Call
@@ -66,8 +65,7 @@ async def _undo(
     args, value = entry.args, given["value"]
     if "aside" in given:
         value = await db.call(results.get, db, lease.thread_id, given["aside"], True)
-    if vault := (scope and scope.session.vault) or await open_vault(config, db, lease.thread_id):
-        args, value = vault.restore((args, value))
+    args, value = await db.call(placeholders.for_the_user, db, lease.thread_id, (args, value))
     call = toolbox and toolbox.check(entry.name, args)
     if not (isinstance(call, Call) and (undo := call.tool.conduct.undo)):
         return "its tool declares no undo"
@@ -90,8 +88,8 @@ async def _undo(
             await threads.call(undo, call.with_bound, value)
         result, happened = success(None), True
     except Exception as error:
-        said = concealed(text_of(error), vault.values) if vault else text_of(error)  # a model may read it
-        result = failure(type(error).__name__, said, "")
+        values = await db.call(placeholders.values_of, db, lease.thread_id)
+        result = failure(type(error).__name__, concealed(text_of(error), values), "")  # a model may read it
         happened = False if isinstance(error, ToolError) else None
     return _verdict(await db.call(ledger.report, lease, claimed, result, happened))
 

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
+from planloom.errors import ConfigError
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.vault import Vault
 from planloom.state.messages import Result, failure
-from planloom.state.placeholders import concealed, names_in
+from planloom.state.placeholders import concealed, is_miscopied, lookalikes_in, names_in
+from planloom.storage import placeholders
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call, checked_call
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 def checked_with_values(
     scope: Scope, vault: Vault, tool: Tool[..., object], args: dict[str, JsonValue], called_as: str
 ) -> Call | Result:
-    if not (names := _names_to_restore(tool, args)):
+    if not (_takes_values(tool) and (names := names_in(args))):
         return checked_call(tool, args, called_as)
     call = checked_call(tool, with_values := vault.restore(args), called_as)
     if isinstance(call, Call):
@@ -35,11 +37,15 @@ def checked_with_values(
 async def refusal(invocation: "Invocation", vault: Vault) -> Result | None:
     """Of a placeholder that the thread does not know, or a value that the tool does not take."""
     scope, action = invocation.scope, invocation.action
-    if not ((tool := invocation.find(action["name"])) and (names := _names_to_restore(tool, action["args"]))):
+    if not ((tool := invocation.find(action["name"])) and _takes_values(tool)):
+        return None
+    names, lookalikes = names_in(action["args"]), lookalikes_in(action["args"])
+    if not (names or lookalikes):
         return None
 
     async def refused() -> Result | None:
-        if unknown := names - vault.values.keys():
+        miscopied = {word for word in lookalikes if is_miscopied(word, vault.values)}
+        if unknown := (names - vault.values.keys()) | miscopied:
             return failure(
                 "unknown_placeholder",
                 f"[{min(unknown)}] stands for no value in this conversation, so {tool.name} did not run.",
@@ -51,6 +57,18 @@ async def refusal(invocation: "Invocation", vault: Vault) -> Result | None:
     return await tape.fact(scope, "placeholders", refused, action.get("nth", 0))
 
 
-def _names_to_restore(tool: Tool[..., object], args: object) -> set[str]:
+async def require_no_placeholders(invocation: "Invocation") -> None:
+    """For an agent with no vault. The thread may be older than that, as may an approval of the values."""
+    session, action = invocation.scope.session, invocation.action
+    if not (session.db.durable and (names := names_in(action["args"]))):
+        return
+    if names & (await session.db.call(placeholders.values_of, session.db, session.thread_id)).keys():
+        raise ConfigError(
+            f"{action['name']} was about to get a placeholder in place of its value. This thread was begun "
+            "with redact(reversible=True), so give the agent that guard again, and resume."
+        )
+
+
+def _takes_values(tool: Tool[..., object]) -> bool:
     """A child, a program and the runtime's own tools work on placeholders, as the model does."""
-    return names_in(args) if tool.run and not (tool.ends_loop or tool.keeps_placeholders) else set()
+    return bool(tool.run) and not (tool.ends_loop or tool.keeps_placeholders)

@@ -32,6 +32,8 @@ async def call_tool(invocation: Invocation) -> Result:
     if scope.config.middleware and not invocation.is_inside_middleware:
         return await scope.config.middleware.around_tool(invocation)
     Task.current().owner.actions.add(action["id"])
+    if not scope.session.vault:
+        await restoring.require_no_placeholders(invocation)
     began = time.monotonic()
     result = await _resumed(invocation) or await _fresh(invocation)
     tape.tool_ended(scope, action, result, began)
