@@ -420,3 +420,13 @@ def test_a_miscopied_placeholder_is_refused(copy, is_refused):
     agent = react(ScriptedModel(reply), [tool(lambda to: "Sent.", name="mail")], guards=GUARDS)
 
     assert ("unknown_placeholder" in agent.run(f"Mail {ANN}.").answer) == is_refused
+
+
+def test_the_reason_for_a_failure_is_kept_with_placeholders(sqlite, tmp_path):
+    agent = create_agent(mailer(), [tool(bouncing, name="mail")], db=sqlite, guards=GUARDS)
+    with pytest.raises(ValueError, match=ANN):
+        agent.run(f"Mail {ANN}.", thread_id="t")
+    Threads(sqlite).export("t", file := tmp_path / "run.json")
+
+    assert ANN not in file.read_text()
+    assert Threads(sqlite).runs()[0].reason == f"ValueError: {ANN} bounced"

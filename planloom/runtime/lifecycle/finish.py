@@ -19,6 +19,7 @@ from planloom.runtime.scope import Scope, Session
 from planloom.state.agent import Outcome
 from planloom.state.budget import Usage
 from planloom.state.events import Event
+from planloom.state.placeholders import concealed
 from planloom.state.structured import as_written, validated
 from planloom.storage import runs, waits
 from planloom.storage.sqlite.database import Scratch
@@ -115,7 +116,8 @@ def _standing(session: Session, outcome: Outcome | None, failure: BaseException 
         return "waiting", waits.describe(session.sleeping_on.values()) if session.sleeping_on else ""
     if isinstance(failure, GeneratorExit | asyncio.CancelledError | KeyboardInterrupt):
         return "failed", "Its caller left before it ended. Resume the thread to go on."
-    return "failed", shorten(clean(f"{type(failure).__name__}: {failure}"), 1000)
+    why = clean(f"{type(failure).__name__}: {failure}")
+    return "failed", shorten(concealed(why, session.vault.values) if session.vault else why, 1000)
 
 
 def ended_event(scope: Scope) -> Event:
