@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddic
 
 import typing_extensions
 from langchain_core.messages import ToolMessage
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from planloom.errors import ConfigError
 from planloom.plumbing.data import explain, plain, shorten, text_of
@@ -84,7 +84,11 @@ def _adapter(tool: Tool[..., Any]) -> TypeAdapter[object] | None:
     with suppress(*_NO_SCHEMA):
         if get_origin(kind := _declared_type(tool)) in _ITERATORS:
             kind = GenericAlias(list, get_args(kind)[:1] or object)
-        return None if kind in (Any, object) else TypeAdapter(_for_pydantic(kind))
+        if kind not in (Any, object):
+            # Nothing has checked a plain dataclass's fields. Only through an alias does one take this config.
+            alias: abc.Callable[[str, object], Any] = typing_extensions.TypeAliasType
+            config = ConfigDict(revalidate_instances="always")
+            return TypeAdapter(alias("Result", _for_pydantic(kind)), config=config)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import date
 
 import pytest
@@ -133,9 +134,17 @@ class Receipt(BaseModel):
     on: date
 
 
+@dataclass
+class Seat:
+    row: int
+
+
 @pytest.mark.parametrize(
     ("kind", "value", "is_valid"),
     [
+        (Seat, Seat(1), True),
+        (Seat, Seat("front"), False),
+        (list[Seat], [Seat(None)], False),
         (Receipt, Receipt(number=1, on=date(2030, 1, 2)), True),
         (Receipt, {"number": 1, "on": "2030-01-02"}, True),
         (Receipt, {"number": 1}, False),
