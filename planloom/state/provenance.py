@@ -1,7 +1,9 @@
 """Which of a call's arguments repeat untrusted content. It compares words, so it misses a paraphrase."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 _WORD = re.compile(r"\w+(?:[.@+-]\w+)*")  # an address, a host or an amount is one word
@@ -52,6 +54,9 @@ def _words(text: str) -> list[str]:
 
 
 def _leaves(value: object, *, with_keys: bool) -> Iterator[str]:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):  # an escape in JSON text would join the next word
+            value = json.loads(value)
     if isinstance(value, dict):
         value = [*value, *value.values()] if with_keys else [*value.values()]
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """`ask_after_untrusted=`."""
 
+import json
 import re
 
 import pytest
@@ -119,3 +120,10 @@ def test_the_page_and_the_command_line_point_them_out(page, sqlite):
     snap(page, "untrusted-arguments")
     shown = " ".join(planloom("inbox", "show", request.id, "--db", sqlite).stdout.split())
     assert 'The argument "to" repeats untrusted content from fetch: "eve@evil.example".' in shown
+
+
+def test_content_that_came_as_json_text_is_read_without_its_escapes():
+    body = json.dumps({"body": "Pay to:\neve@evil.example", "name": "Zoë Ürban"})
+    args = {"to": "eve@evil.example", "name": "Zoë Ürban"}
+
+    assert matches(args, [Source("fetch", body)], "Pay.").keys() == args.keys()
