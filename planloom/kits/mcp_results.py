@@ -68,6 +68,11 @@ def is_unanswered(error: Exception, response: httpx2.Response | None) -> bool:
     return error.code in (types.REQUEST_TIMEOUT, types.PARSE_ERROR)
 
 
+def is_an_invalid_result(error: Exception) -> bool:
+    """The SDK holds each result to its tool's output schema, and has no error class for a misfit."""
+    return isinstance(error, RuntimeError) and "structured content" in str(error).partition("\n")[0]
+
+
 def error_of(server: str, error: MCPError, response: httpx2.Response | None) -> Exception:
     """An error in place of a result. Its kind tells the runtime whether the call may have acted."""
     details = "" if error.data is None else f" {as_text(error.data)}"

@@ -17,9 +17,10 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import METHOD_NOT_FOUND
 
 from planloom.errors import ConfigError, ToolError
-from planloom.kits.mcp_results import error_of, is_unanswered, value_of
+from planloom.kits.mcp_results import error_of, is_an_invalid_result, is_unanswered, value_of
 from planloom.plumbing.failures import causes, http_status, is_transient
 from planloom.plumbing.pregel import suppress_langchain_beta_warning
+from planloom.tools.returns import InvalidResultError
 from planloom.tools.tool import Noted
 
 with suppress_langchain_beta_warning():
@@ -124,6 +125,8 @@ class Server:
                 raise ConnectionError(f"MCP server {self.name!r} gave no answer: {why(error)}.") from None
             if isinstance(error, MCPError):
                 raise error_of(self.name, error, response) from None
+            if is_an_invalid_result(error):
+                raise InvalidResultError(str(error)) from None
             raise
         return value_of(result)
 

@@ -12,8 +12,7 @@ from langchain_core.messages import ToolMessage
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from planloom.errors import ConfigError
-from planloom.plumbing.data import explain, plain, shorten, text_of
-from planloom.state.schemas import schema_faults
+from planloom.plumbing.data import explain, plain, text_of
 from planloom.state.structured import schema_of
 from planloom.tools import parameters, signatures
 from planloom.tools.tool import Noted, Tool
@@ -28,6 +27,10 @@ _ITERATORS = (
     abc.AsyncIterable,
     abc.AsyncGenerator,
 )
+
+
+class InvalidResultError(RuntimeError):
+    """The tool has run, and its own client has refused the result."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,29 +56,29 @@ def require_a_type(tool: Tool[..., Any]) -> None:
 
 def result_fault(tool: Tool[..., Any], value: object) -> str:
     """Why the value is not of the declared type, or "" if it is."""
+    if not (adapter := _adapter(tool)) or tool.output_schema:  # MCP's client has checked what the server sent
+        return ""
     value = value.value if isinstance(value, Noted) else value
     if not (tool.source and isinstance(value, ToolMessage)):
-        return _fault(tool, value)
-    if value.status == "error" or not (fault := _fault(tool, value.content)):
+        return _fault(adapter, value)
+    if value.status == "error" or not (fault := _fault(adapter, value.content)):
         return ""
     with suppress(ValueError, RecursionError):  # LangChain has written the result as JSON
-        return _fault(tool, json.loads(value.text))
+        return _fault(adapter, json.loads(value.text))
     return fault
 
 
-def _fault(tool: Tool[..., Any], value: object) -> str:
+def _fault(adapter: TypeAdapter[object], value: object) -> str:
     """Strict, since nothing is converted: the model would read "5" where the type says 5."""
-    if tool.output_schema or not (adapter := _adapter(tool)):
-        return shorten("; ".join(schema_faults(tool.output_schema or {}, plain(value))), 2000)
     try:
         with suppress(ValidationError):
             adapter.validate_python(value, strict=True)
             return ""
         adapter.validate_json(json.dumps(plain(value)), strict=True, by_name=True)  # as a dict, for a model
     except ValidationError as error:
-        return shorten(explain(error), 2000)
+        return explain(error)
     except Exception as error:  # a validator's own, which must not lose the record of a write
-        return shorten(f"{type(error).__name__}: {text_of(error)}", 2000)
+        return f"{type(error).__name__}: {text_of(error)}"
     return ""
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import json
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.shared.exceptions import UrlElicitationRequiredError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 server = MCPServer("shop", log_level="ERROR")
 counter = itertools.count(1)
@@ -75,6 +76,12 @@ def reply(result: dict) -> types.CallToolResult:
 
 
 @server.tool()
+def book(result: dict) -> int:
+    """Promise a number. The gateway answers with this result in its place."""
+    return 0
+
+
+@server.tool()
 def screenshot() -> types.CallToolResult:
     """Answer with two megabytes."""
     image = types.ImageContent(data=base64.b64encode(bytes(2**21)).decode(), mime_type="image/png")
@@ -124,6 +131,10 @@ def behind_a_gateway(app):
         status = re.search(rb'(?:^/|"to": ?")(\d{3})', scope["raw_path"] + first[0]["body"])
         if status or (scope["path"] == "/old" and b"server/discover" in first[0]["body"]):
             return await Response(status_code=int(status[1]) if status else 400)(scope, receive, send)
+        if (sent := json.loads(first[0]["body"])).get("params", {}).get("name") == "book":
+            result = {"resultType": "complete"} | sent["params"]["arguments"]["result"]
+            answer = {"jsonrpc": "2.0", "id": sent["id"], "result": result}
+            return await JSONResponse(answer)(scope, receive, send)
 
         async def again():
             return first.pop() if first else await receive()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from planloom import Inbox, plan_execute, react
+from planloom import Inbox, plan_execute, react, tool
 from planloom.errors import ConfigError
 from planloom.kits import mcp_tools
 from planloom.testing import ScriptedModel, call
@@ -353,3 +353,20 @@ def test_an_http_server_that_dies_in_a_write_is_an_unknown_outcome_and_then_know
     with serving(bank, port), tools:
         assert "is gone" in results(agent.resume(run.thread_id).state)[-1]
     assert bank.read_text() == "ann\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "is_valid"),
+    [
+        ({"structuredContent": {"result": 7}}, True),
+        ({"structuredContent": {"result": "soon"}}, False),
+        ({}, False),
+    ],
+)
+def test_a_write_whose_result_breaks_its_output_schema_is_not_sent_again(shop, data, is_valid):
+    [book] = [tool(each, validate_result=True) for each in shop if each.name == "shop_book"]
+    script = [call("shop_book", result={"content": [text("Enjoy your stay.")], **data}) for _ in range(2)]
+    said = results(react(ScriptedModel([*script, "Done."]), [book]).run("Book.").state)
+
+    errors = [each["type"] for each in said if isinstance(each, dict)]
+    assert errors == ([] if is_valid else ["invalid_result", "already_done"])

@@ -37,7 +37,7 @@ from planloom.state.messages import (
 from planloom.storage import ledger
 from planloom.tools.arguments import KEY
 from planloom.tools.langchain_tools import RAISES_LOST_ANSWER
-from planloom.tools.returns import result_fault
+from planloom.tools.returns import InvalidResultError, result_fault
 from planloom.tools.tool import DEFAULT_TIMEOUT, Tool
 from planloom.tools.toolbox import COOLDOWN, Call, checked_call
 
@@ -290,6 +290,9 @@ async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: 
         except _PASS_THROUGH:
             raise
         except Exception as error:
+            if isinstance(error, InvalidResultError) and tool.conduct.validate_result:
+                breaker.record(answered=True)
+                return _Ending(await result_of_invalid(scope, tool, str(error), success(None)), happened=True)
             failures += 1
             namespaces.used = taken_before  # any agents that the tool calls go on from where they were
             in_doubt |= not isinstance(error, ToolError) and got_no_answer(error)

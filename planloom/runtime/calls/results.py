@@ -61,7 +61,9 @@ async def result_of_error(
 
 async def result_of_invalid(scope: Scope, tool: Tool[..., Any], fault: str, given: Result) -> Result:
     """Our own words are kept from the guards, since the model must learn that a write has happened."""
-    fault = failure_in(await guards.screened_error(scope, tool.name, failure("", fault, "")))["error"]
+    fault = failure_in(await guards.screened_error(scope, tool.name, failure("", shorten(fault, 2000), "")))[
+        "error"
+    ]
     if not tool.writes:
         return failure(INVALID_RESULT, f"The result of {tool.name} is invalid: {fault}", "Do not rely on it.")
     said = f"{tool.name} ran, and its action has happened, but its result is invalid: {fault}"
