@@ -51,9 +51,9 @@ def _runs_to_read(db: Database, thread_id: str, after: int | None) -> list[str]:
 async def events_of_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
     db, wait, follows_until = reader.db, POLL_SECONDS, 0.0
     while True:
-        events = await db.call(reader.new_events)
+        events = await new_events(reader)
         if not events and (ending := await db.call(reader.ending)):
-            for event in await _with_values(reader, await db.call(reader.new_events)):
+            for event in await new_events(reader):
                 yield event
             yield await _with_values(
                 reader, reader.signed(ending, following.place_of_ending(ending["status"]))
@@ -62,10 +62,15 @@ async def events_of_run(reader: Reader) -> AsyncGenerator[StoredEvent, None]:
         if time.monotonic() > follows_until:
             await db.call(following.follow, db, reader.thread_id)
             follows_until = time.monotonic() + following.FOLLOWS_FOR / 2
-        for event in await _with_values(reader, events):
+        for event in events:
             yield event
         wait = POLL_SECONDS if events else min(wait * 1.2, IDLE_POLL_SECONDS)
         await asyncio.sleep(wait)
+
+
+async def new_events(reader: Reader) -> list[StoredEvent]:
+    """As the user reads them, with any redacted values."""
+    return await _with_values(reader, await reader.db.call(reader.new_events))
 
 
 async def _with_values(reader: Reader, events: T) -> T:

@@ -17,7 +17,7 @@ from langgraph.types import interrupt
 
 from planloom import Inbox, Threads, Verdict, ask_user, create_agent, from_graph, react, teams, tool
 from planloom.errors import ConfigError
-from planloom.guards import Guard
+from planloom.guards import Guard, redact
 from planloom.storage import queue
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
@@ -520,3 +520,11 @@ def test_after_an_edit_the_client_shows_the_arguments_that_ran(serve, sqlite):
 
     [made] = [made for message in seen["messages"] for made in message.get("toolCalls", ())]
     assert (json.loads(made["function"]["arguments"])["to"], paid) == ("y", ["y"])
+
+
+def test_a_reload_shows_redacted_values_as_the_first_stream_did(serve, sqlite):
+    model = ScriptedModel(lambda sent: f"Hello, {sent.messages[-1].text}")
+    chat = serve(react(model, db=sqlite, guards=[redact(reversible=True)]))
+
+    assert text(events(chat.post(user("ann@example.org")))) == "Hello, ann@example.org"
+    assert shown(chat.client().run()) == ["ann@example.org", "Hello, ann@example.org"]

@@ -11,7 +11,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 
 from planloom.agents.agent import Agent
 from planloom.agents.conversation import conversation_on
-from planloom.agents.following import events_of_run
+from planloom.agents.following import events_of_run, new_events
 from planloom.errors import UnknownThreadError
 from planloom.plumbing.data import digest
 from planloom.plumbing.threads import in_thread
@@ -100,7 +100,7 @@ class Conversation:
         for run_id in place.run_ids:
             transcript, reader = Transcript(run_id), Reader(self.db, self.thread_id, run_id)
             if place.needs_snapshot:
-                backlog = await in_thread(reader.new_events)
+                backlog = await new_events(reader)
                 for event in (event for event in backlog if event["seq"] <= place.after):
                     transcript.add(event)
                 transcript.end_text()  # so that a message which goes on is opened in this stream too
