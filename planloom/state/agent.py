@@ -95,6 +95,7 @@ class RunInfo(TypedDict):
     format: int
     shape: str
     called_at: NotRequired[str]  # the task that called it, for a subgraph that keeps one state across calls
+    has_placeholders: NotRequired[bool]  # it, or an earlier run of its thread, had reversible redaction
     needs_context: NotRequired[bool]  # its context could not be saved
     left_over: NotRequired[list[str]]  # the ids of steers to an earlier run, which came with its input
     owner: NotRequired[Ownership]  # the thread's, where there is no database to keep it

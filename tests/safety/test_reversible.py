@@ -400,6 +400,9 @@ def test_no_tool_gets_a_placeholder_once_the_guard_is_taken_away(make, sqlite):
     assert guarded.resume("t").status == "completed"
     bare.rollback("t")
     assert got == [ANN, {"to": ANN}]
+    [old] = placeholders(guarded.get_state({"configurable": {"thread_id": "t"}}).values["messages"][0].text)
+    with pytest.raises(ConfigError, match="that guard again"):
+        bare.run(f"Again, {old}.", thread_id="t")
 
 
 @pytest.mark.parametrize(

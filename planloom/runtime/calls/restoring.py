@@ -9,9 +9,8 @@ from planloom.errors import ConfigError
 from planloom.runtime.recording import tape
 from planloom.runtime.scope import Scope
 from planloom.runtime.vault import Vault
-from planloom.state.messages import Result, failure
+from planloom.state.messages import Action, Result, failure
 from planloom.state.placeholders import concealed, is_miscopied, lookalikes_in, names_in
-from planloom.storage import placeholders
 from planloom.tools.tool import Tool
 from planloom.tools.toolbox import Call, checked_call
 
@@ -57,12 +56,9 @@ async def refusal(invocation: "Invocation", vault: Vault) -> Result | None:
     return await tape.fact(scope, "placeholders", refused, action.get("nth", 0))
 
 
-async def require_no_placeholders(invocation: "Invocation") -> None:
-    """For an agent with no vault. The thread may be older than that, as may an approval of the values."""
-    session, action = invocation.scope.session, invocation.action
-    if not (session.db.durable and (names := names_in(action["args"]))):
-        return
-    if names & (await session.db.call(placeholders.values_of, session.db, session.thread_id)).keys():
+def require_no_placeholders(action: Action) -> None:
+    """For an agent that has lost its guard. A person may have approved this call with its values."""
+    if names_in(action["args"]):
         raise ConfigError(
             f"{action['name']} was about to get a placeholder in place of its value. This thread was begun "
             "with redact(reversible=True), so give the agent that guard again, and resume."

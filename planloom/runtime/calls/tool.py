@@ -32,8 +32,8 @@ async def call_tool(invocation: Invocation) -> Result:
     if scope.config.middleware and not invocation.is_inside_middleware:
         return await scope.config.middleware.around_tool(invocation)
     Task.current().owner.actions.add(action["id"])
-    if not scope.session.vault:
-        await restoring.require_no_placeholders(invocation)
+    if "has_placeholders" in scope.session.run and not scope.session.vault:
+        restoring.require_no_placeholders(action)
     began = time.monotonic()
     result = await _resumed(invocation) or await _fresh(invocation)
     tape.tool_ended(scope, action, result, began)

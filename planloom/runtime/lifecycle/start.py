@@ -295,6 +295,8 @@ class Admission:
                 self._is_cut_short, base, base.run
             ):
                 run["replaces"] = [*base.run["replaces"], base.run["id"]]
+        if self.vault or (base and base.run and "has_placeholders" in base.run):
+            run["has_placeholders"] = True
         if playback:
             run["forked_from"], run["has_old_review"] = playback.forked_from, playback.has_old_review
         if self.called_at != self.lease.ns:
