@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from planloom.errors import ConfigError, ToolError
@@ -54,15 +54,16 @@ class Bubblewrap:
                 "No command can be isolated, since bwrap is not on PATH. Install bubblewrap, as with "
                 "`apt install bubblewrap`. It is for Linux: elsewhere, use a hosted ShellSandbox."
             )
-        self._argv = [
-            program,
+        self._program = program
+        self._options = [
             *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
             *("--die-with-parent", "--hostname", "sandbox"),
             *_mounts(Folder(folder).root, read_only, memory_mb),
             *_variables(env or {}),
             *("--", "/bin/sh", "-c", _LAUNCHER, "sh", str(memory_mb * 1024)),
         ]
-        trial = subprocess.run([*self._argv, "true"], input=b"", capture_output=True, env={}, check=False)
+        with self._invocation("true") as (argv, files):
+            trial = subprocess.run(argv, input=b"", capture_output=True, env={}, pass_fds=files, check=False)
         if trial.returncode:
             raise ConfigError(f"{_failure(trial.stderr)} {_FIX}")
 
@@ -73,15 +74,16 @@ class Bubblewrap:
                 f"A command may have at most {_LONGEST_COMMAND:,} bytes, and no NUL.",
                 hint="Put long text in a file.",
             )
-        process = await asyncio.create_subprocess_exec(
-            *self._argv,
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={},  # bubblewrap is process 1 inside, where its own environment can be read
-            start_new_session=True,  # away from our terminal, and in one group with that process
-        )
+        with self._invocation(command) as (argv, files):
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=files,
+                env={},  # bubblewrap is process 1 inside, where its own environment can be read
+                start_new_session=True,  # away from our terminal, and in one group with that process
+            )
         assert process.stdout
         try:
             if (first := await process.stdout.read(1)) != _STARTED:
@@ -96,6 +98,32 @@ class Bubblewrap:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)  # with process 1, the kernel ends all the others
             await process.communicate()
+
+    @contextlib.contextmanager
+    def _invocation(self, command: str) -> Iterator[tuple[list[str], list[int]]]:
+        """Bubblewrap's arguments, and the descriptors that it reads the sandbox's own files from."""
+        with contextlib.ExitStack() as stack:
+            files = {path: stack.enter_context(_piped(text)) for path, text in _names().items()}
+            copies = [part for path, file in files.items() for part in ("--file", str(file), path)]
+            yield [self._program, *copies, *self._options, command], [*files.values()]
+
+
+def _names() -> dict[str, str]:
+    """Tests often look up localhost and their user. The host's own files would name its people and peers."""
+    return {
+        "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+        "/etc/passwd": f"sandbox:x:{os.getuid()}:{os.getgid()}::/tmp:/bin/sh\n",
+        "/etc/group": f"sandbox:x:{os.getgid()}:\n",
+    }
+
+
+@contextlib.contextmanager
+def _piped(text: str) -> Iterator[int]:
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"):
+        with os.fdopen(writer, "w") as pipe:
+            pipe.write(text)
+        yield reader
 
 
 def _mounts(folder: Path, read_only: Iterable[str | os.PathLike[str]], memory_mb: int) -> list[str]:

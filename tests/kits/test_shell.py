@@ -105,6 +105,16 @@ def test_a_server_on_the_hosts_loopback_is_out_of_reach(folder):
     assert "ConnectionRefusedError" in result["output"]
 
 
+@pytest.mark.parametrize("shared", [[], ["/etc/hosts"]])
+def test_a_projects_tests_can_serve_on_localhost_and_ask_for_their_user(folder, shared):
+    code = "import socket; s = socket.create_server(('localhost', 0)); print(s.getsockname()[0])"
+    command = f'{PYTHON} -c "{code}"; id -un; id -gn; wc -l < /etc/passwd; ls /proc/$$/fd; exit'
+
+    result = run(folder, command, read_only=[sys.base_prefix, *shared])
+
+    assert result["output"].split() == ["127.0.0.1", "sandbox", "sandbox", "1", "0", "1", "2"]
+
+
 def test_memory_is_limited_and_the_limit_cannot_be_raised(folder):
     def allocate(mb):
         return run(folder, f'ulimit -v unlimited; {PYTHON} -c "bytearray({mb} << 20)"', memory_mb=128)
