@@ -96,6 +96,11 @@ def signal(
     """End a thread's wait_for_signal(), which returns the value. If it is not waiting yet, this is kept."""
     from pydantic_core import from_json
 
+    from planloom.runtime.lifecycle.inputs import named_thread_id
+    from planloom.runtime.waiting import signal_name, signal_value
+    from planloom.storage import waits
+    from planloom.storage.connect import connect
+
     try:
         sent = from_json(value, allow_inf_nan=False)
     except ValueError as error:
@@ -104,9 +109,15 @@ def signal(
                 f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
             ) from None
         sent = value
-    planloom.Threads(required(db)).signal(thread, name, sent)
-    say("signalled", f"{name} on thread {thread}", "green")
-    say("next", "A worker takes the run on from here, or else `planloom runs resume AGENT THREAD`.", "dim")
+    if waits.signal(connect(required(db)), named_thread_id(thread), signal_name(name), signal_value(sent)):
+        say("signalled", f"{name} on thread {thread}", "green")
+        say("next", "A worker takes the run on, or else `planloom runs resume AGENT THREAD`.", "dim")
+    else:  # which may well be a slip in the name
+        say(
+            "kept",
+            f"Nothing on thread {thread} waits for {name!r} now. Its next such wait gets it.",
+            "yellow",
+        )
 
 
 @app.command()

@@ -98,14 +98,14 @@ def reach(db: Database, draft: Draft) -> Wait:
     return db.transact(work)
 
 
-def signal(db: Database, thread_id: str, name: str, value: JsonValue) -> None:
-    """Give the value to the thread's oldest wait for this name whose time is not up, or else keep it."""
+def signal(db: Database, thread_id: str, name: str, value: JsonValue) -> bool:
+    """Give the value to the thread's oldest wait for this name whose time is not up. False if it is kept."""
     signal_id, text = uuid.uuid4().hex, to_json(value)
 
-    def work(sql: Sql) -> None:
+    def work(sql: Sql) -> bool:
         _lock(db, sql, thread_id)
-        if sql("SELECT 1 FROM planloom_signals WHERE id = ?", signal_id):
-            return  # this very one was committed just before the connection dropped
+        for sent in sql("SELECT value FROM planloom_signals WHERE id = ?", signal_id):
+            return sent["value"] is None  # this very one was committed just before the connection dropped
         if not sql(
             """SELECT 1 WHERE EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = ?)
             OR EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = ?)""",
@@ -128,8 +128,9 @@ def signal(db: Database, thread_id: str, name: str, value: JsonValue) -> None:
             "INSERT INTO planloom_signals (id, thread_id, name, value, created_at) VALUES (?, ?, ?, ?, ?)",
             *(signal_id, thread_id, name, None if takers else text, now),
         )
+        return bool(takers)
 
-    db.transact(work)
+    return db.transact(work)
 
 
 def expire(db: Database) -> None:

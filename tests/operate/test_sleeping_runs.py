@@ -69,7 +69,8 @@ def test_the_command_line_shows_the_wait_and_ends_it(sqlite):
     assert "for the signal 'reply', until" in command("run", CHASER, "Go.", "--thread", "t").stdout
     assert "It waits for the signal 'reply', until" in command("runs", "show", "t").stdout
     assert "starts like JSON" in command("runs", "signal", "t", "reply", "{oops").stderr
-    assert command("runs", "signal", "t", "reply", '{"ok": true}').returncode == 0
+    assert "Nothing on thread t waits for 'replay'" in command("runs", "signal", "t", "replay").stdout
+    assert "signalled reply" in command("runs", "signal", "t", "reply", '{"ok": true}').stdout
     assert chaser.agent(sqlite).resume("t").answer == "{'ok': True}"
 
 
