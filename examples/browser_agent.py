@@ -20,7 +20,7 @@ from pydantic import Field
 from examples.booking_site import serve
 from planloom import Agent, Inbox, react, tool
 from planloom.kits import mcp_tools
-from planloom.testing import ScriptedModel, call
+from planloom.testing import ScriptedModel, Sent, call
 
 TASK = "Book a table for 4 in the name of Ann. The form is at /."
 SitePath = Annotated[str, Field(pattern="^/")]  # so that no address leads off the site, or to a script
@@ -47,11 +47,18 @@ def build(model: str | BaseChatModel, site: str, folder: Path) -> Iterator[Agent
             async with tab:
                 await browser["navigate"](url=site + path)
                 for label, text in fields.items():
-                    await browser["type"](target=f"role=textbox[name={json.dumps(label)}]", text=text)
-                await browser["click"](target=f"role=button[name={json.dumps(button)}]")
-                return await browser["snapshot"]()
+                    await browser["type"](target=labelled("textbox", label), text=text)
+                await browser["click"](target=labelled("button", button))
+                try:
+                    return await browser["snapshot"]()
+                except Exception as error:  # told of a failure, the model would submit it again
+                    return f"The button was pressed, but the next page could not be read: {error}"
 
         yield react(model, [read_page, submit_form], db=f"sqlite:///{folder}/agent.db")
+
+
+def labelled(role: str, label: str) -> str:
+    return f"role={role}[name={json.dumps(label, ensure_ascii=False)}]"
 
 
 def playwright(folder: Path) -> dict[str, object]:
@@ -69,14 +76,15 @@ def playwright(folder: Path) -> dict[str, object]:
     return {"command": "playwright-mcp", "args": args, "cwd": str(folder)}
 
 
-def stand_in() -> ScriptedModel:
+def stand_in(sent: Sent) -> object:
+    """Plays the model: reads the form, and submits it."""
     submit = call("submit_form", path="/", fields={"Name": "Ann", "Guests": "4"}, button="Book")
     steps = [call("read_page", path="/"), submit, "I have sent the form."]
-    return ScriptedModel(lambda sent: steps[sum(message.type == "tool" for message in sent.messages)])
+    return steps[sum(message.type == "tool" for message in sent.messages)]
 
 
 if __name__ == "__main__":
-    model = os.environ.get("PLANLOOM_MODEL") or stand_in()
+    model = os.environ.get("PLANLOOM_MODEL") or ScriptedModel(stand_in)
     with (
         tempfile.TemporaryDirectory() as folder,
         serve() as (site, bookings),

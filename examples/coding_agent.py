@@ -8,15 +8,13 @@ import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
 
 from planloom import Agent, Verdict, current_run, reflexion
 from planloom.kits import Bubblewrap, code_tool, file_tools, shell_tool, skills_tool
-from planloom.testing import ScriptedModel, call
+from planloom.testing import ScriptedModel, Sent, call
 
 RUN_TESTS = "python3 -B -m unittest"
 TASK = f"`{RUN_TESTS}` fails. Mend the code, and leave the test as it is."
@@ -55,26 +53,22 @@ def write_project(project: Path) -> None:
     (project / "test_prices.py").write_text(TEST)
 
 
-def stand_in() -> ScriptedModel:
-    """Its first fix is wrong. It goes by what it is sent, so it can carry on in another process."""
+def stand_in(sent: Sent) -> object:
+    """Plays the model: its first fix is wrong, and with the lesson from that it gets it right."""
     lesson = "The test wants whole cents, rounded down."
-
-    def attempt(sent: Sequence[BaseMessage]) -> object:
-        fix = FIX if any(lesson in message.text for message in sent) else "cents * (1 - percent / 100)"
-        steps = [
-            call("load_skill", name="mend-a-test"),
-            call("run_python", code="parallel([('read_file', {'path': path}) for path in list_files()])"),
-            call("edit_file", path="prices.py", old="cents - percent", new=fix),
-            call("run_command", command=RUN_TESTS),
-            f"discounted() now returns {fix}.",
-        ]
-        return steps[sum(message.type == "tool" for message in sent)]
-
-    return ScriptedModel(lambda sent: attempt(sent.messages) if sent.tools else lesson)
+    fix = FIX if lesson in sent.text else "cents * (1 - percent / 100)"
+    steps = [
+        call("load_skill", name="mend-a-test"),
+        call("run_python", code="parallel([('read_file', {'path': path}) for path in list_files()])"),
+        call("edit_file", path="prices.py", old="cents - percent", new=fix),
+        call("run_command", command=RUN_TESTS),
+        f"discounted() now returns {fix}.",
+    ]
+    return steps[sum(message.type == "tool" for message in sent.messages)] if sent.tools else lesson
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         write_project(Path(folder))
-        run = build(os.environ.get("PLANLOOM_MODEL") or stand_in(), Path(folder)).run(TASK)
+        run = build(os.environ.get("PLANLOOM_MODEL") or ScriptedModel(stand_in), Path(folder)).run(TASK)
         print(f"{run.status}, after {len(run.state['attempts'])} attempt(s): {run.answer}")

@@ -4,10 +4,11 @@ import signal
 
 import pytest
 
-from examples import browser_agent
+from examples import booking_site, browser_agent
 from examples.booking_site import serve
 from planloom import Inbox
 from planloom.testing import ScriptedModel, call
+from tests.recipes.real_client import MODELS, run_on
 from tests.support.agents import results
 from tests.support.processes import Child, lapse_leases, signal_self_at
 from tests.support.system import node_modules, require
@@ -32,10 +33,17 @@ def test_it_runs_with_no_key_on_the_server_that_it_names(monkeypatch, capfd):
     assert SERVER in browser_agent.__doc__
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_one_variable_gives_it_a_real_client(model, monkeypatch, capfd):
+    run_on(model, browser_agent, monkeypatch)
+
+    assert capfd.readouterr().out.endswith(f"Bookings: {[BOOKING]}\n")
+
+
 def killed(site, folder, path, window):
     """Dies with its browser open: while it waits for approval, or at `window` of the approved submit."""
     os.environ["PATH"] = path
-    with browser_agent.build(browser_agent.stand_in(), site, folder) as agent:
+    with browser_agent.build(ScriptedModel(browser_agent.stand_in), site, folder) as agent:
         if window:
             signal_self_at(window, signal.SIGKILL)
             agent.resume("t")
@@ -56,7 +64,7 @@ def test_a_new_browser_submits_what_was_approved_and_a_kill_does_not_make_it_sub
         assert (child.result(), bookings) == (signal.SIGKILL, [BOOKING])
         lapse_leases(db)
 
-        with browser_agent.build(browser_agent.stand_in(), site, tmp_path) as agent:
+        with browser_agent.build(ScriptedModel(browser_agent.stand_in), site, tmp_path) as agent:
             [request] = agent.resume("t").pending
             assert request.type == "unknown_outcome"
             inbox.respond(request.id, "The site has the booking.", by="ops")
@@ -83,3 +91,30 @@ def test_no_click_key_or_script_gets_round_the_approval(tmp_path):
     assert "Book a table" in page and bookings == []
     assert [result["type"] for result in refused] == ["unknown_tool"] * 4 + ["invalid_arguments"]
     assert model.calls[0].tools == ["read_page", "submit_form"]
+
+
+def approved_submit(folder, fields):
+    """What the model is told of it, and the site's bookings."""
+    model = ScriptedModel([call("submit_form", path="/", fields=fields, button="Book"), "Done."])
+    with serve() as (site, bookings), browser_agent.build(model, site, folder) as agent:
+        [request] = agent.run(browser_agent.TASK, thread_id="t").pending
+        Inbox(f"sqlite:///{folder}/agent.db").approve(request.id, by="ops")
+        return results(agent.resume("t").state)[0], bookings
+
+
+def test_a_label_may_be_in_any_language(tmp_path, monkeypatch):
+    monkeypatch.setattr(booking_site, "FORM", booking_site.FORM.replace("Name", "Prénom"))
+
+    told, bookings = approved_submit(tmp_path, {"Prénom": "Ann", "Guests": "4"})
+
+    assert "confirmed" in told and bookings == [BOOKING]
+
+
+def test_a_submit_whose_next_page_cannot_be_read_is_not_told_as_a_failure(tmp_path, monkeypatch):
+    post = "r = new XMLHttpRequest(); r.open('POST', '/', false); r.send('name=Ann&guests=4')"
+    monkeypatch.setattr(booking_site, "FORM", f"""<button onclick="{post}; alert('Booked')">Book</button>""")
+
+    told, bookings = approved_submit(tmp_path, {})
+
+    assert bookings == [BOOKING]
+    assert "was pressed" in told

@@ -6,6 +6,7 @@ import pytest
 from examples import coding_agent
 from planloom import Inbox
 from planloom.testing import ScriptedModel, call
+from tests.recipes.real_client import MODELS, run_on
 from tests.support.processes import Child, lapse_leases, signal_self_at
 from tests.support.system import require
 
@@ -28,9 +29,18 @@ def test_it_runs_with_no_key(project, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("completed, after 2 attempt(s)")
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_one_variable_gives_it_a_real_client(project, model, monkeypatch, capsys):
+    run_on(model, coding_agent, monkeypatch)
+
+    assert capsys.readouterr().out.startswith("completed, after 2 attempt(s)")
+
+
 def killed(project, db):
     signal_self_at("after the record", signal.SIGKILL)
-    coding_agent.build(coding_agent.stand_in(), project, db).run(coding_agent.TASK, thread_id="t")
+    coding_agent.build(ScriptedModel(coding_agent.stand_in), project, db).run(
+        coding_agent.TASK, thread_id="t"
+    )
 
 
 def test_killed_after_its_wrong_fix_it_resumes_undoes_that_and_mends_the_code(project, sqlite):
@@ -38,7 +48,7 @@ def test_killed_after_its_wrong_fix_it_resumes_undoes_that_and_mends_the_code(pr
     assert "1 - percent / 100" in (project / "prices.py").read_text()
     lapse_leases(sqlite)
 
-    run = coding_agent.build(coding_agent.stand_in(), project, sqlite).resume("t")
+    run = coding_agent.build(ScriptedModel(coding_agent.stand_in), project, sqlite).resume("t")
 
     assert (run.status, Inbox(sqlite).pending()) == ("completed", [])
     assert [attempt["passed"] for attempt in run.state["attempts"]] == [False, True]
