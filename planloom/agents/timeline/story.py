@@ -21,7 +21,7 @@ from planloom.storage.sqlite.database import Sqlite
 
 @dataclass(frozen=True)
 class MadeWrite:
-    """`outcome` is done, failed, under way or unknown.
+    """`outcome` is done, failed, under way or unknown; for one that has slept, also waiting or unfinished.
 
     Once anything of its run has been undone, `rollback` is undone, stands, or "undo" and the undo's outcome.
     """
