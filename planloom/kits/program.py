@@ -201,8 +201,10 @@ class _Program:
         if entry and entry["asked"] != asked:
             raise _StopError("The program took another path when it was resumed, so it was stopped.")
         action_id = digest(self.action["id"], nth, asked)
+        (task := Task.current().owner).count_action(action_id)
         if entry:
-            Task.current().owner.actions.add(action_id)  # or the gate would take it for an abandoned write
+            if "inner" in entry:
+                task.count_as_made(entry["inner"])
             guards.absorb(scope, entry["exposure"])
             namespaces.used = entry["namespaces"]  # so that the next child is saved where it was before
             result: Result = entry["result"]
@@ -219,7 +221,8 @@ class _Program:
         }
         if tool.agent and (halted_child := await self._read(action["id"])):
             action["continues"] = halted_child
-        result = await call_tool(Invocation(scope, action))
+        with task.noting_inner_calls() as inner:
+            result = await call_tool(Invocation(scope, action, program=self.action.get("nth", 0)))
         if "halted" in result:
             await self._write(action["id"], result.get("child_ns"))
             raise Halt("cancelled" if scope.session.cancelled else "budget", result["halted"])
@@ -229,7 +232,7 @@ class _Program:
             "exposure": scope.session.exposure,
             "namespaces": namespaces.used,
         }
-        await self._write(nth, entry)
+        await self._write(nth, entry | {"inner": inner} if any(inner.values()) else entry)
         return result
 
     async def _settled(self, name: str, value: str) -> str:

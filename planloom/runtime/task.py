@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
@@ -34,6 +34,7 @@ WATCHERS: list[tuple[ContextVar[BaseCallbackHandler | None], BaseCallbackHandler
 _RUNNING = ContextVar["Task | None"]("planloom_task", default=None)
 _IN_TOOL_OF = ContextVar["Task | None"]("planloom_in_tool_of", default=None)
 _TOOL_RUN = ContextVar["_ToolRun | None"]("planloom_tool_run", default=None)
+_NOTING = ContextVar[tuple[tuple["Task", "InnerCalls"], ...]]("planloom_noting", default=())
 
 
 class Paused(BaseException):
@@ -45,7 +46,15 @@ class _ToolRun(NamedTuple):
 
     owner: "Task"
     action_id: str
+    position: tuple[int, int]  # among its task's calls. Unlike its id, that is the same in a fork
     keys: set[int]
+
+
+class InnerCalls(TypedDict):
+    """Those that a tool or a program made. They are recorded with it, since a restart will not run it."""
+
+    keys: list[int]
+    actions: list[str]
 
 
 def first_key(*call: Any) -> int:
@@ -159,10 +168,37 @@ class Task:
 
     def key_for(self, *call: Any) -> int:
         """Names a call by what it asks, and by how many identical ones came before it."""
-        return _take_key(self.keys, *call)
+        key = _take_key(self.keys, *self.as_asked_here(*call))
+        self.count_as_made({"keys": [key], "actions": []})
+        return key
+
+    def as_asked_here(self, *call: object) -> tuple[object, ...]:
+        """A tool's calls are counted apart: after a restart, the tools that had finished are not run."""
+        return (*call, *tool.position) if (tool := _TOOL_RUN.get()) and tool.owner is self else call
+
+    def count_action(self, action_id: str) -> None:
+        if action_id not in self.actions:  # a call is counted before it runs, so is not its own inner one
+            self.count_as_made({"keys": [], "actions": [action_id]})
+
+    def count_as_made(self, calls: InnerCalls) -> None:
+        """Or the gate would take a write among them for one that this attempt has abandoned."""
+        self.keys.update(calls["keys"])
+        self.actions.update(calls["actions"])
+        for noted in (noted for task, noted in _NOTING.get() if task is self):
+            noted["keys"] += calls["keys"]
+            noted["actions"] += calls["actions"]
+
+    @contextmanager
+    def noting_inner_calls(self) -> Iterator[InnerCalls]:
+        noted = InnerCalls(keys=[], actions=[])
+        token = _NOTING.set((*_NOTING.get(), (self, noted)))
+        try:
+            yield noted
+        finally:
+            _NOTING.reset(token)
 
     def key_in_its_tool(self, *call: object) -> int:
-        """As `key_for`, but a tool counts its own: after a restart, those that had finished are not run."""
+        """As `key_for`, but each attempt at a tool counts afresh, so a retry comes to the same waits."""
         if (tool := _TOOL_RUN.get()) and tool.owner is self.owner:
             return _take_key(tool.keys, tool.action_id, *call)
         return self.owner.key_for(*call)
@@ -191,8 +227,8 @@ class Task:
             WRITING_FOR.reset(writer)
 
     @contextmanager
-    def in_tool(self, action_id: str) -> Iterator[None]:
-        token, run = _IN_TOOL_OF.set(self), _TOOL_RUN.set(_ToolRun(self.owner, action_id, set()))
+    def in_tool(self, action_id: str, position: tuple[int, int]) -> Iterator[None]:
+        token, run = _IN_TOOL_OF.set(self), _TOOL_RUN.set(_ToolRun(self.owner, action_id, position, set()))
         try:
             yield
         finally:

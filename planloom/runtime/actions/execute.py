@@ -62,6 +62,7 @@ class Invocation:
     raises: bool = False  # the caller gets the tool's exception, and may try again
     retries: bool = True  # the runtime's own retries and circuit breaker apply
     is_repeat: bool = False  # the same call has already returned in this task
+    program: int = 0  # the `nth` of the program that makes it, within which its own `nth` counts
     returned: object = None
     raised: Exception | None = None
     is_in_doubt: bool = False  # the write raised, and its entry has no result
@@ -348,7 +349,8 @@ async def _run_code(invocation: Invocation, call: Call, key: str) -> object:
         scope.deadline(cancellable=not tool.writes),
         asyncio.timeout(None if is_unasked else tool.conduct.timeout),
     ):
-        with task.in_tool(invocation.action["id"]), counting_direct_calls():
+        position = (invocation.program, invocation.action.get("nth", 0))
+        with task.in_tool(invocation.action["id"], position), counting_direct_calls():
             return await tool.run(call.with_values, call.validated, hidden)
 
 

@@ -31,7 +31,7 @@ async def call_tool(invocation: Invocation) -> Result:
     scope, action = invocation.scope, invocation.action
     if scope.config.middleware and not invocation.is_inside_middleware:
         return await scope.config.middleware.around_tool(invocation)
-    Task.current().owner.actions.add(action["id"])
+    Task.current().owner.count_action(action["id"])
     if "has_placeholders" in scope.session.run and not scope.session.vault:
         restoring.require_no_placeholders(action)
     began = time.monotonic()
@@ -59,17 +59,17 @@ async def call_by_arguments(invocation: Invocation, *, is_alone: bool = False) -
     key, journal = task.owner.key_for("tool", action["name"], action["args"]), Journal.of(task)
     invocation.action = action | {"id": action_id(task, key), "nth": key}
     invocation.is_repeat = key % SAME_CALLS > 0
-    task.owner.actions.add(invocation.action["id"])
+    task.owner.count_action(invocation.action["id"])
     result: Result | None = journal.recall(key)
     if result and "raised" in result:
         scope.session.claimed.add(invocation.action["id"])
     if not result:
         exposure_before = len(scope.session.exposure)
-        with nullcontext() if is_alone else own_subgraphs(key):
+        with nullcontext() if is_alone else own_subgraphs(key), task.owner.noting_inner_calls() as inner:
             result = await call_tool(invocation)
         if "halted" in result:
             raise Halt("cancelled" if scope.session.cancelled else "budget", result["halted"])
-        journal.keep(key, result, is_error="raised" in result)
+        journal.keep(key, result, is_error="raised" in result, inner=inner)
         if len(scope.session.exposure) > exposure_before and not task.is_top:
             await task.note_at_the_top(RESERVED_CHANNELS.exposure, dict(scope.session.exposure))
     if "raised" in result:

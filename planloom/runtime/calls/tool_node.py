@@ -125,7 +125,8 @@ class _Turn:
             task.is_restart
         ):  # no write of this turn may be taken for an earlier attempt's, however they interleave
             task.owner.actions.update(
-                action_id(task, first_key("tool", c["name"], plain(c["args"]))) for c in calls
+                action_id(task, first_key(*task.owner.as_asked_here("tool", c["name"], plain(c["args"]))))
+                for c in calls
             )
 
     @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 from planloom.plumbing import pregel
 from planloom.runtime import guards
-from planloom.runtime.task import Task
+from planloom.runtime.task import InnerCalls, Task
 
 _CHANNEL = "__planloom_journal__"
 
@@ -36,14 +36,18 @@ class Journal:
         if entry["is_error"]:
             del self._entries[key]
         guards.absorb(self._task.scope, entry["exposure"])
+        if "inner" in entry:
+            self._task.count_as_made(entry["inner"])
         return entry["gave"]
 
-    def keep(self, key: int, gave: Any, *, is_error: bool = False) -> None:
+    def keep(self, key: int, gave: Any, *, is_error: bool = False, inner: InnerCalls | None = None) -> None:
         self._entries[key] = {
             "gave": gave,
             "is_error": is_error,
             "exposure": dict(self._task.scope.session.exposure),
         }
+        if inner and any(inner.values()):
+            self._entries[key]["inner"] = inner
         self._unsaved.add(key)
         self._kept_here.add(key)
 
