@@ -72,6 +72,7 @@ def threads_calls(thread_id, file):
         **dict.fromkeys(["messages", "delete", "erase"], (lambda f: f(thread_id),)),
         "runs": [lambda f: f(), lambda f: f(thread_id=thread_id), lambda f: f(status="queued")],
         "export": [lambda f: f(thread_id, file)],
+        "signal": [lambda f: f(thread_id, "reply", "Yes.")],
         "prune": [lambda f: f(older_than=timedelta(0))],
     }
 
@@ -101,6 +102,7 @@ def inbox_requests(thread_id, request_id, run_id, csrf):
         "GET /api/runs/{run_id}": (f"/api/runs/{run_id}", thread, 404),
         "POST /api/runs/{run_id}/cancel": (f"/api/runs/{run_id}/cancel", thread, 404),
         "POST /api/runs/{run_id}/resume": (f"/api/runs/{run_id}/resume", thread, 404),
+        "POST /api/signals": ("/api/signals", thread | {"json": {"name": "reply"}}, 404),
         "GET /api/requests/{request_id}": (f"/api{one}", {}, 404),
         "POST /api/requests/{request_id}": (f"/api{one}", {"json": {"type": "approve"}}, 404),
     }
