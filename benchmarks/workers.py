@@ -71,10 +71,12 @@ class _Stamps:
     """When each task reached each event, in whichever process."""
 
     def __init__(self, file):
-        self._file, self._times = file, defaultdict(dict)
+        self._file, self._times, self._unread = file, defaultdict(dict), ""
 
     def __getitem__(self, event):
-        for task, seen, at in map(str.split, self._file.readlines()):
+        self._unread += self._file.read()
+        *lines, self._unread = self._unread.split("\n")  # a worker may be halfway through the last
+        for task, seen, at in map(str.split, lines):
             self._times[seen][task] = float(at)
         return self._times[event]
 
