@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import math
 import os
 import queue
 import threading
@@ -14,7 +15,10 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
-_Jobs: TypeAlias = queue.SimpleQueue[Callable[[], None] | None]
+_Job: TypeAlias = Callable[[], None]
+_Jobs: TypeAlias = queue.SimpleQueue[_Job | None]
+
+IDLE_SECONDS = 30.0
 
 CALLER_IS_SYNC = contextvars.ContextVar("planloom_caller_is_sync", default=False)
 # The loop of the run that this code is part of, to which a sync call from another thread goes back.
@@ -24,7 +28,7 @@ _CALLER = contextvars.ContextVar["_Bridge | None"]("planloom_caller", default=No
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` on a daemon thread, so that one that hangs can be abandoned, even at exit."""
-    return await _handed_to(_workers(os.getpid()).submit, partial(function, *args, **kwargs))
+    return await workers(os.getpid()).call(_in_this_context(partial(function, *args, **kwargs)))
 
 
 async def on_callers_thread(function: Callable[[], T]) -> T:
@@ -34,16 +38,20 @@ async def on_callers_thread(function: Callable[[], T]) -> T:
         return await in_thread(function)
     caller.is_idle = False
     try:
-        return await _handed_to(caller.jobs.put, function)
+        return await _handed_to(caller.jobs.put, _in_this_context(function))
     finally:
         caller.is_idle = not caller.is_done
 
 
-async def _handed_to(submit: Callable[[Callable[[], None]], None], function: Callable[[], T]) -> T:
+def _in_this_context(function: Callable[[], T]) -> Callable[[], T]:
+    context = contextvars.copy_context()
+    context.run(HOME_LOOP.set, asyncio.get_running_loop())
+    return partial(context.run, function)
+
+
+def _handed_to(submit: Callable[[_Job], None], function: Callable[[], T]) -> asyncio.Future[T]:
     loop = asyncio.get_running_loop()
     result: asyncio.Future[T] = loop.create_future()
-    context = contextvars.copy_context()
-    context.run(HOME_LOOP.set, loop)
 
     def deliver(setter: Callable[[Any], None], value: Any) -> None:
         if not result.cancelled():
@@ -52,7 +60,7 @@ async def _handed_to(submit: Callable[[Callable[[], None]], None], function: Cal
     def work() -> None:
         outcome: tuple[Callable[[Any], None], Any]
         try:
-            outcome = result.set_result, context.run(function)
+            outcome = result.set_result, function()
         except StopIteration as error:  # an asyncio future refuses this one, and would never wake
             outcome = result.set_exception, RuntimeError(f"{error!r} was raised")
         except BaseException as error:
@@ -61,37 +69,58 @@ async def _handed_to(submit: Callable[[Callable[[], None]], None], function: Cal
             loop.call_soon_threadsafe(deliver, *outcome)
 
     submit(work)
-    return await result
+    return result
 
 
-class _Workers:
-    """As many daemon threads as there is work for. One that stays idle ends."""
+class Workers:
+    """As many daemon threads as there is work for, up to `most`. One that stays idle ends.
 
-    def __init__(self) -> None:
-        self._idle: collections.deque[queue.SimpleQueue[Callable[[], None]]] = collections.deque()
+    A `ThreadPoolExecutor` joins its threads at exit, and its futures take more CPU than a short statement.
+    """
 
-    def submit(self, work: Callable[[], None]) -> None:
-        try:
-            inbox = self._idle.pop()
-        except IndexError:
-            inbox = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=[inbox], name="planloom-call", daemon=True).start()
-        inbox.put(work)
+    def __init__(self, most: float) -> None:
+        self._room = most
+        self._idle: list[queue.SimpleQueue[_Job]] = []
+        self._backlog = collections.deque[_Job]()
+        self._lock = threading.Lock()
 
-    def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+    def call(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        """It runs even if the future is cancelled."""
+        return _handed_to(self._submit, function)
+
+    def _submit(self, job: _Job) -> None:
+        with self._lock:
+            if self._idle:
+                self._idle.pop().put(job)
+            elif self._room:
+                (inbox := queue.SimpleQueue[_Job]()).put(job)
+                threading.Thread(target=self._serve, args=[inbox], name="planloom-call", daemon=True).start()
+                self._room -= 1
+            else:
+                self._backlog.append(job)
+
+    def _serve(self, inbox: queue.SimpleQueue[_Job]) -> None:
         while True:
             try:
-                inbox.get(timeout=30)()
-                self._idle.append(inbox)
+                inbox.get(timeout=IDLE_SECONDS)()
             except queue.Empty:
-                with contextlib.suppress(ValueError):  # or else work is on its way
-                    self._idle.remove(inbox)
-                    return
+                with self._lock:
+                    if inbox.empty():  # or else a job came just now
+                        self._idle.remove(inbox)
+                        self._room += 1
+                        return
+            else:
+                with self._lock:
+                    if self._backlog:
+                        inbox.put(self._backlog.popleft())
+                    else:
+                        self._idle.append(inbox)
 
 
 @functools.cache
-def _workers(process: int) -> _Workers:
-    return _Workers()
+def workers(process: int, most: float = math.inf) -> Workers:
+    """A forked child has none of its parent's threads."""
+    return Workers(most)
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

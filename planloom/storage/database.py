@@ -1,7 +1,5 @@
 """What the rest of storage needs from a database, Postgres or SQLite."""
 
-import asyncio
-import functools
 import json
 import os
 import re
@@ -9,8 +7,10 @@ import threading
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
+
+from planloom.plumbing import threads
 
 T = TypeVar("T")
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
@@ -79,14 +79,7 @@ class Database(ABC):
                     self._opened_in = os.getpid()
 
     async def call(self, function: Callable[..., T], /, *args: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(
-            _executor(os.getpid(), self.workers), function, *args
-        )
-
-
-@functools.cache
-def _executor(process: int, workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(4 * workers, thread_name_prefix="planloom-db")
+        return await threads.workers(os.getpid(), 4 * self.workers).call(partial(function, *args))
 
 
 def to_json(value: Any) -> str:
