@@ -54,12 +54,19 @@ class Lease:
     lost: bool = False
     is_given_back: bool = False
     renewed_at: float = 0.0
+    # A cancelled caller's `acquire` goes on in its thread, and would be renewed for ever if it came last.
+    _turn: threading.Lock = field(default_factory=threading.Lock)
+    _is_wanted: bool = True
 
     @cached_property
     def db(self) -> Database:
         return _Fenced(self) if self.unfenced.durable else self.unfenced
 
     def acquire(self) -> bool:
+        with self._turn:
+            return self._is_wanted and self._take()
+
+    def _take(self) -> bool:
         began, place = time.time(), (self.thread_id, self.ns)
         taken = self.unfenced.query(
             f"""INSERT INTO planloom_leases VALUES (?, ?, ?, planloom_now() + ?)
@@ -80,6 +87,8 @@ class Lease:
         return bool(taken)
 
     def release(self) -> None:
+        with self._turn:
+            self._is_wanted = False
         _Heart.drop(self)
         self.is_given_back = bool(self.unfenced.query(f"{RELEASE} RETURNING holder", self.holder))
 

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psycopg
 import pytest
 from langgraph.types import Command
 
@@ -208,3 +209,25 @@ def test_cancel_interrupts_a_hung_model(db):
 
         assert running.result(60).status == "cancelled"
         over.set()
+
+
+def test_a_caller_that_is_cancelled_while_it_takes_the_lease_leaves_the_thread_free(postgres):
+    agent, db = react(ScriptedModel(["Hello."]), db=postgres), connect(postgres)
+    is_held_up = (
+        "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    )
+
+    async def main():
+        db.open()
+        with psycopg.connect(postgres) as slow:
+            slow.execute("INSERT INTO planloom_leases VALUES ('t', '', 'another', 0)")
+            first = asyncio.create_task(agent.arun("Hi.", thread_id="t"))
+            await asyncio.to_thread(wait_for, lambda: db.query(is_held_up))
+            first.cancel()
+            await asyncio.wait([first], timeout=0.5)
+            slow.rollback()
+        await asyncio.wait([first])
+        await asyncio.to_thread(wait_for, lambda: not db.query(is_held_up))
+        return await agent.arun("Hi.", thread_id="t")
+
+    assert asyncio.run(main()).answer == "Hello."
