@@ -1,9 +1,9 @@
 """`create_agent`: LangChain's factory builds the graph, and our innermost middleware calls the runtime."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeAlias, TypeVar, Unpack, cast
 
 from langchain.agents import AgentState as LangChainState
 from langchain.agents import factory
@@ -22,6 +22,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import TracePolicy, omit_payload
 
 from planloom.agents.agent import Agent
 from planloom.agents.graph import GraphOptions, for_langchain, graph_agent
@@ -53,6 +54,7 @@ from planloom.tools.tool import ToolLike
 from planloom.tools.toolbox import listed
 
 R = TypeVar("R")
+_AsyncHandler: TypeAlias = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
 _WRAPPERS = ("wrap_model_call", "wrap_tool_call")
 _LANGCHAINS = (
@@ -187,7 +189,16 @@ def _with_retry_boundaries(
         yield each
 
 
-class _RetryBoundary(AgentMiddleware[Any, Any, Any]):
+class _Ours(AgentMiddleware[Any, Any, Any]):
+    """Its async hooks are plain functions that return a coroutine, and their spans are empty.
+
+    LangChain traces every wrapper, and for an `async def` goes to a thread twice, even with tracing off.
+    """
+
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
+
+
+class _RetryBoundary(_Ours):
     """Between two tool wrappers: the inner may raise after a write, and the outer then retry it."""
 
     def __init__(self, inner: str) -> None:
@@ -201,14 +212,17 @@ class _RetryBoundary(AgentMiddleware[Any, Any, Any]):
         with Task.current().owner.retried_as_a_whole():
             return handler(request)
 
-    async def awrap_tool_call(
+    def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[R]]
-    ) -> R:
-        with Task.current().owner.retried_as_a_whole():
-            return await handler(request)
+    ) -> Coroutine[None, None, R]:
+        async def call() -> R:
+            with Task.current().owner.retried_as_a_whole():
+                return await handler(request)
+
+        return call()
 
 
-class _Chosen(AgentMiddleware[Any, Any, Any]):
+class _Chosen(_Ours):
     """Outermost, so that all other middleware sees the run's own model and prompt."""
 
     name = "planloom[chosen]"
@@ -221,13 +235,13 @@ class _Chosen(AgentMiddleware[Any, Any, Any]):
             request.override(system_message=SystemMessage(config.prompt)) if config.prompt else request
         )
 
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[R]]
-    ) -> R:
-        return await self.wrap_model_call(request, handler)
+    def awrap_model_call(
+        self, request: ModelRequest[Any], handler: _AsyncHandler
+    ) -> Coroutine[None, None, ModelResponse[Any]]:
+        return cast(Coroutine[None, None, ModelResponse[Any]], self.wrap_model_call(request, handler))
 
 
-class _Runtime(AgentMiddleware[Any, Any, Any]):
+class _Runtime(_Ours):
     name = "planloom"
 
     def __init__(self, *, is_wrapped: bool) -> None:
@@ -236,13 +250,14 @@ class _Runtime(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return threads.run_sync(self.awrap_model_call(request, partial(threads.in_thread, handler)))
+        return threads.run_sync(self._step(request, partial(threads.in_thread, handler)))
 
-    async def awrap_model_call(
-        self,
-        request: ModelRequest[Any],
-        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
-    ) -> ModelResponse[Any]:
+    def awrap_model_call(
+        self, request: ModelRequest[Any], handler: _AsyncHandler
+    ) -> Coroutine[None, None, ModelResponse[Any]]:
+        return self._step(request, handler)
+
+    async def _step(self, request: ModelRequest[Any], handler: _AsyncHandler) -> ModelResponse[Any]:
         task = Task.current()
         request, prompt = _as_sent(task.scope, request)
         model, stream = _facts_of(task.scope, request)

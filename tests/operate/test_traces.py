@@ -33,8 +33,8 @@ wait_for_all_tracers()
 """
 
 
-@pytest.mark.parametrize("tracing", ["true", ""])
-def test_langsmith_gets_names_the_pattern_and_the_outcome_only_when_switched_on(tracing):
+def traced(program, tracing="true"):
+    """The runs that LangSmith is sent, by id, and every path that it is asked for."""
     runs, asked = {}, []
 
     class StandIn(BaseHTTPRequestHandler):
@@ -59,9 +59,15 @@ def test_langsmith_gets_names_the_pattern_and_the_outcome_only_when_switched_on(
         }
         env |= {"LANGSMITH_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "LANGSMITH_API_KEY": "none"}
         subprocess.run(
-            [sys.executable, "-c", PROGRAM], cwd=ROOT, env=env | {"LANGSMITH_TRACING": tracing}, check=True
+            [sys.executable, "-c", program], cwd=ROOT, env=env | {"LANGSMITH_TRACING": tracing}, check=True
         )
         server.shutdown()
+    return runs, asked
+
+
+@pytest.mark.parametrize("tracing", ["true", ""])
+def test_langsmith_gets_names_the_pattern_and_the_outcome_only_when_switched_on(tracing):
+    runs, asked = traced(PROGRAM, tracing)
 
     if not tracing:
         assert asked == []
@@ -75,6 +81,38 @@ def test_langsmith_gets_names_the_pattern_and_the_outcome_only_when_switched_on(
     )
     assert root["outputs"]["outcome"]["answer"] == "done"
     assert {"attempt", "think", "act", "check", "ScriptedModel"} <= {run["name"] for run in runs.values()}
+
+
+WITH_MIDDLEWARE = """
+import asyncio
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
+from langchain_core.tracers.langchain import wait_for_all_tracers
+from planloom import create_agent
+from planloom.testing import ScriptedModel, call
+
+def look():
+    "Look."
+    return "seen"
+
+@wrap_tool_call
+async def inner(request, handler):
+    return await handler(request)
+
+agent = create_agent(ScriptedModel([call("look"), "done"]), [look], middleware=[ToolRetryMiddleware(), inner])
+asyncio.run(agent.arun("Go."))
+wait_for_all_tracers()
+"""
+
+
+def test_our_own_middleware_sends_no_second_copy_of_a_call_and_comes_between_no_spans():
+    runs, _ = traced(WITH_MIDDLEWARE)
+
+    parents = {run["name"]: runs.get(run.get("parent_run_id"), {}).get("name") for run in runs.values()}
+    assert parents["ScriptedModel"] == "model"
+    assert parents["inner.awrap_tool_call"] == "ToolRetryMiddleware.awrap_tool_call"
+    ours = [run for run in runs.values() if run["name"].startswith("planloom")]
+    assert len(ours) == 3
+    assert not any(run.keys() & {"inputs", "outputs", "error"} for run in ours)
 
 
 INGEST = {
