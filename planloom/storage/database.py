@@ -40,7 +40,7 @@ class Database(ABC):
     resends = False
     has_fts = False  # whether its word index is SQLite's FTS5
     fence = "1 = 1"  # a condition: that the writer still holds its lease, if it is a run
-    has_checkpoints = "1 = 1"  # a condition on a lease's row, which may err towards true
+    head = "''"  # for a lease's row: see `Lease.head`
     for_update = ""
     for_share = ""
     notifying = ""  # ends a write to rows that have an `agent`, and wakes its workers at the commit

@@ -48,7 +48,7 @@ class Lease:
     is_followed: bool = False  # someone reads its events from the database
     is_steered: bool = False
     tools: set[str] = field(default_factory=set)  # that were called under it, for the list of runs
-    has_checkpoints: bool = True  # False if, when it was taken, its database was seen to have none for it
+    head: str | None = ""  # its latest checkpoint when it was taken: None if there was none, "" if not known
     before_release: Callable[[], Awaitable[None]] | None = None
     outer: "Lease | None" = field(default_factory=WRITING_FOR.get)  # of a run whose code started this one
     lost: bool = False
@@ -75,12 +75,12 @@ class Lease:
             WHERE planloom_leases.expires_at < planloom_now() OR planloom_leases.holder = excluded.holder
             RETURNING (SELECT count(*) FROM {_LAPSED}) AS lapsed,
                 EXISTS (SELECT 1 FROM planloom_steering WHERE thread_id = ?) AS steered,
-                {self.unfenced.has_checkpoints} AS has_checkpoints""",
+                {self.unfenced.head} AS head""",
             *(*place, self.holder, LEASE_SECONDS, *place, self.thread_id),
         )
         self.is_steered = bool(taken and taken[0]["steered"])
         if taken and self.unfenced.durable:
-            self.renewed_at, self.has_checkpoints = began, bool(taken[0]["has_checkpoints"])
+            self.renewed_at, self.head = began, taken[0]["head"]
             _Heart.adopt(self)
         if taken and taken[0]["lapsed"]:  # of agents that are nodes, which the user's graph has moved past
             self.unfenced.query(f"DELETE FROM {_LAPSED}", *place)

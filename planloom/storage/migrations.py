@@ -160,12 +160,13 @@ MIGRATIONS = [
     CREATE INDEX planloom_tapes_by_thread ON planloom_tapes (thread_id, seq)
     """,
 ]
-_ADDS_OWNERS = _ADDS_LISTS = _ADDS_HAS_CHECKPOINTS = 3
+_ADDS_OWNERS = _ADDS_LISTS = _ADDS_HEAD = 3
 _THREADS_AT_ONCE = 500
 # A volatile function sees what was committed while its statement waited for the lease. A subquery would not.
-_HAS_CHECKPOINTS = """CREATE FUNCTION planloom_has_checkpoints(thread TEXT, namespace TEXT) RETURNS boolean
+_HEAD = """CREATE FUNCTION planloom_head(thread TEXT, namespace TEXT) RETURNS TEXT
     LANGUAGE plpgsql VOLATILE AS $$ BEGIN
-        RETURN EXISTS (SELECT 1 FROM checkpoints WHERE thread_id = thread AND checkpoint_ns = namespace);
+        RETURN (SELECT max(checkpoint_id) FROM checkpoints
+            WHERE thread_id = thread AND checkpoint_ns = namespace);
     END $$"""
 
 
@@ -193,8 +194,8 @@ def migrate(sql: Sql, *, serial: str, blob: str, writes: str, dialect: list_tabl
             _record_owners_and_forks(sql, writes)
         if version + 1 == _ADDS_LISTS and dialect:
             list_tables.build(sql, dialect)
-        if version + 1 == _ADDS_HAS_CHECKPOINTS and dialect == "postgres":
-            sql(_HAS_CHECKPOINTS)
+        if version + 1 == _ADDS_HEAD and dialect == "postgres":
+            sql(_HEAD)
         sql("INSERT INTO planloom_migrations VALUES (?)", version + 1)
 
 

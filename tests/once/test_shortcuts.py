@@ -1,6 +1,7 @@
 """The statements that a run saves at its start and its end cost it no guarantee."""
 
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,9 +15,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 from planloom import Threads, create_agent, from_graph, react, teams, tool
 from planloom.errors import LeaseLostError
 from planloom.runtime.lifecycle import saving
-from planloom.storage import leases
+from planloom.storage import leases, runs
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
+from tests.operate.test_workers import sweep
 from tests.support.processes import Child, lapse_leases
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -44,7 +46,7 @@ def test_a_lease_sees_a_checkpoint_that_was_committed_while_it_waited(postgres):
             time.sleep(0.01)
         last_save.commit()
 
-    assert (first.has_checkpoints, taking.result(), second.has_checkpoints) == (False, True, True)
+    assert (first.head, taking.result(), second.head) == (None, True, "1")
     first.release(), second.release()
 
 
@@ -204,3 +206,31 @@ def test_call_limits_hold_back_no_finished_work_past_the_next_call(script, look,
     run = limited(["Done."], lambda: "again", db).resume("t")
 
     assert [message.text for message in run.state["messages"]] == ["Look.", "", result, "Done."]
+
+
+def test_a_threads_messages_are_read_once_and_while_its_checkpoint_is(postgres, monkeypatch):
+    agent = react(model := ScriptedModel(["One.", "Two."]), db=postgres)
+    agent.run("First.", thread_id="t")
+    saver, together = agent.checkpointer, threading.Barrier(2, timeout=10)
+    for name in ("get_tuple", "get_delta_channel_history"):
+
+        def read(*args, stock=getattr(saver, name), **kwargs):  # noqa: B008
+            together.wait()
+            return stock(*args, **kwargs)
+
+        monkeypatch.setattr(saver, name, read)
+
+    run = agent.run("Second.", thread_id="t")
+
+    assert [message.text for message in run.state["messages"]] == ["First.", "One.", "Second.", "Two."]
+    assert len(model.calls) == 2
+
+
+def test_a_queued_run_that_is_cancelled_just_before_its_first_save_asks_no_model(db, monkeypatch):
+    agent, begin = react(model := ScriptedModel(["Hello."]), db=db), runs.begin
+    agent.submit("Hi.", thread_id="t")
+    monkeypatch.setattr(runs, "begin", lambda *args: agent.cancel("t") or begin(*args))
+
+    sweep(agent)
+
+    assert (runs.latest(connect(db), "t").status, model.calls) == ("cancelled", [])

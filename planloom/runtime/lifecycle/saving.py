@@ -9,7 +9,7 @@ import itertools
 import uuid
 import zlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
@@ -52,6 +52,7 @@ from planloom.storage.database import Rows, Sql, to_json
 from planloom.storage.leases import Lease, writing_for
 
 Saver = BaseCheckpointSaver[Any]
+Histories = Mapping[str, DeltaChannelHistory]
 T = TypeVar("T")
 
 LONGEST_WAIT = 0.02  # seconds, for the writes of a task whose siblings are still at work
@@ -65,7 +66,7 @@ class Outbox:
         self.lease, self._spent, self._on_cancel = lease, spent, on_cancel
         self.batch, self.tape = Batch(run_id), deque[Any]()  # any thread may add to the tape
         self.saver: OwnSaver | None = None  # if the checkpoints are in the lease's database
-        self.begin: Callable[[runs.Spent, Sql], None] | None = None  # if the first save makes the run's row
+        self.begin: Callable[[runs.Spent, Sql], bool] | None = None  # if the first save makes the run's row
         self._sending = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None  # the one that will take `batch`
@@ -131,9 +132,8 @@ class Outbox:
         write = partial(self._write, batch, tape)
         if not self.begin:
             return runs.save_spent(self.lease, spent, write)
-        self.begin(spent, write)
-        self.begin = None
-        return False
+        is_cancelled, self.begin = self.begin(spent, write), None
+        return is_cancelled
 
     def _save_last(self, batch: Batch, tape: list[Any], standing: runs.Standing) -> bool:
         try:
@@ -200,6 +200,7 @@ class RunSaver(Saver):
         self.prefetched: dict[str, CheckpointTuple | None] = {}  # read by us, so that LangGraph need not
         self.saved_later: dict[str, frozenset[str]] = {}  # by namespace: see `GraphFacts`
         self.holds_back_the_last = False  # checkpoint of a pattern, which then goes with the end of its run
+        self._read_ahead: dict[str, asyncio.Task[Histories]] = {}  # by checkpoint id
 
     def attach(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -235,9 +236,24 @@ class RunSaver(Saver):
         for saved in await self._either(lambda: [*self.inner.list(config, **filters)], gather):
             yield saved
 
-    async def aget_delta_channel_history(self, **where: Any) -> Mapping[str, DeltaChannelHistory]:
-        inner = self.inner
-        return await self._either(inner.get_delta_channel_history, inner.aget_delta_channel_history, **where)
+    def read_messages_ahead(self, at: RunnableConfig) -> None:
+        """LangGraph would ask only once it had the checkpoint, a round trip later."""
+        reading = asyncio.create_task(self._histories(at, ["messages"]))
+        reading.add_done_callback(lambda _: reading.cancelled() or reading.exception())  # it may go unused
+        self._read_ahead[at["configurable"]["checkpoint_id"]] = reading
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Histories:
+        if not (reading := self._read_ahead.pop(config["configurable"].get("checkpoint_id", ""), None)):
+            return await self._histories(config, channels)
+        others = [channel for channel in channels if channel != "messages"]
+        histories = {**(await self._histories(config, others) if others else {}), **await reading}
+        return {channel: histories[channel] for channel in channels}
+
+    async def _histories(self, config: RunnableConfig, channels: Sequence[str]) -> Histories:
+        ways = self.inner.get_delta_channel_history, self.inner.aget_delta_channel_history
+        return await self._either(*ways, config=config, channels=channels)
 
     async def aput(
         self,

@@ -245,7 +245,11 @@ class Admission:
     async def _load(self) -> Saved | None:
         """The checkpoint to follow on from: the latest, unless the caller is rewinding."""
         conf, lease = self.conf, self.lease
-        is_new = not lease.has_checkpoints and self.saver and self.saver.in_the_database_of(lease)
+        graph, is_new = self.config.graph, False
+        if self.saver and self.saver.in_the_database_of(lease):
+            is_new = lease.head is None
+            if lease.head and (graph.is_pattern or "messages" in graph.deltas):
+                self.saver.read_messages_ahead(pregel.checkpoint_at(conf, lease.ns, lease.head))
         head = saved = None if is_new else await Saved.load(self.saver, lease.thread_id, lease.ns)
         wanted = conf.get("checkpoint_map", {}).get(lease.ns) or (
             None if lease.ns else conf.get("checkpoint_id")
@@ -411,11 +415,12 @@ class Admission:
 
     def _does_nothing_before_a_save(self, admitted: Admitted) -> bool:
         """If so, that save can make the run's row. Users' code that came sooner might need the row."""
-        config, is_new = self.config, not (admitted.row or admitted.is_resuming or self.options.run_id)
+        config, is_new = self.config, not (admitted.row or admitted.is_resuming)
         is_one_database = bool(self.saver and self.saver.in_the_database_of(self.lease))
         return is_new and is_one_database and not (config.middleware or config.depends_on_the_run)
 
-    def _mark_running(self, admitted: Admitted, spent: runs.Spent, sql: Sql | None = None) -> None:
+    def _mark_running(self, admitted: Admitted, spent: runs.Spent, sql: Sql | None = None) -> bool:
+        """Says whether the run has been cancelled already."""
         config, lease, run = self.config, self.lease, admitted.run
         opening = runs.Opening(
             run=run,
@@ -432,8 +437,10 @@ class Admission:
         if runs.begin(lease, opening, sql):
             for replaced in runs.replace_others(lease, run["id"], opening.parent):
                 inbox.close(lease.db, lease.thread_id, replaced, "another run took its place")
-        if self.options.run_id and not admitted.is_resuming and not queue.is_queued(lease.db, run["id"]):
-            runs.cancel(lease.db, lease.thread_id)  # a cancel came just before there was a run for it to find
+        if not self.options.run_id or admitted.is_resuming or queue.is_queued(lease.db, run["id"]):
+            return False
+        runs.cancel(lease.db, lease.thread_id)  # a cancel came just before there was a run for it to find
+        return True
 
     def may_be_unfinished(self, head: Saved, row: runs.RunRow | None) -> bool:
         """Of a run whose checkpoint has no outcome."""

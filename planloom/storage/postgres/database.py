@@ -34,7 +34,7 @@ log = logging.getLogger("planloom")
 
 class Postgres(Database):
     resends = True
-    has_checkpoints = "planloom_has_checkpoints(thread_id, ns)"
+    head = "planloom_head(thread_id, ns)"
     for_update = " FOR UPDATE"
     for_share = " FOR KEY SHARE"
     notifying = f" RETURNING pg_notify({CHANNEL}, left(agent, {PAYLOAD_CHARACTERS}))"
