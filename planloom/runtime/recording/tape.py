@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Protocol, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage
 from langgraph.errors import GraphBubbleUp
@@ -98,6 +99,7 @@ T = TypeVar("T")
 _LONGEST_INPUT = 1500  # characters; of a longer one, and of tool results, only a digest is kept
 _WORTH_SHARING = 100
 _LONGEST_QUOTE = 160
+_SPEC_DIGESTS = WeakKeyDictionary[Tool[..., Any], tuple[dict[str, Any], str]]()
 # The only bad endings that the first release knew.
 _FIRST_CUT_OFFS = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"}
 
@@ -317,12 +319,22 @@ def _tools(scope: Scope, tape: Tape, prompt: Prompt) -> str:
     def line(spec: dict[str, Any]) -> str:
         tool = scope.config.toolbox.get(name := spec.get("function", spec).get("name", ""))
         is_partly_hidden = tool and tool.parameters.was_shown_otherwise
-        return f"{name} {digest(plain(spec))[:6]}{PARTLY_HIDDEN if is_partly_hidden else ''}"
+        return f"{name} {_spec_digest(tool, spec)}{PARTLY_HIDDEN if is_partly_hidden else ''}"
 
     if id(prompt.tools) not in tape.tool_lists:
         listed = "\n".join(map(line, prompt.tools))
         tape.tool_lists[id(prompt.tools)] = prompt.tools, tape.refer_to(listed)  # held, so that its id lasts
     return tape.tool_lists[id(prompt.tools)][1]
+
+
+def _spec_digest(tool: Tool[..., Any] | None, spec: dict[str, Any]) -> str:
+    """Kept from run to run: with dozens of tools, these would be a tenth of a short run's CPU."""
+    if tool and (known := _SPEC_DIGESTS.get(tool)) and known[0] == spec:
+        return known[1]
+    short = digest(shown := plain(spec))[:6]
+    if tool:
+        _SPEC_DIGESTS[tool] = shown, short
+    return short
 
 
 def _without_repeating(result: Result, action: Action) -> dict[str, Any]:
