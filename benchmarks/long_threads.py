@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import ormsgpack
 import psycopg
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 import planloom
@@ -18,6 +19,7 @@ from benchmarks.work import InstantModel, Script
 from tests.support.postgres import new_database
 
 DECISIONS = {"Planloom": {"type": "approve"}, "Deep Agents": {"decisions": [{"type": "approve"}]}}
+SERIALIZER = JsonPlusSerializer()
 SAMPLES = 3  # a round: each is short, and building the thread is not
 
 
@@ -31,11 +33,18 @@ def unpacked(blob):
     return ormsgpack.unpackb(blob, ext_hook=lambda code, data: unpacked(data))
 
 
-def read_messages(connection, thread_id):
-    """As plain data: no checkpoint is read, no message object is built, and nothing runs."""
+def built(blob):
+    return SERIALIZER.loads_typed(("msgpack", blob))
+
+
+READINGS = {"Floor: read the messages": unpacked, "Floor: and build them, as LangGraph does": built}
+
+
+def read_messages(connection, thread_id, load):
+    """No checkpoint is read, and nothing runs."""
     select = "SELECT type, blob FROM checkpoint_writes WHERE thread_id = %s AND channel = 'messages'"
     rows = connection.execute(select, [thread_id], binary=True).fetchall()
-    return [unpacked(zlib.decompress(blob) if "zlib" in kind else blob) for kind, blob in rows]
+    return [load(zlib.decompress(blob) if "zlib" in kind else blob) for kind, blob in rows]
 
 
 @contextmanager
@@ -81,8 +90,9 @@ def resuming(server, rounds):
                     if name == "Planloom":
                         add("Planloom, a 1-step thread", partial(approve, "short"))
                         with psycopg.connect(db) as connection:
-                            read_messages(connection, "short")
-                            add("Floor: read the messages", partial(read_messages, connection, "long"))
+                            for floor, load in READINGS.items():
+                                read_messages(connection, "short", load)
+                                add(floor, partial(read_messages, connection, "long", load))
     return [table, table.over("Deep Agents", "Approving and finishing, over Deep Agents")]
 
 
@@ -106,12 +116,15 @@ def continuing(server, rounds):
         for _ in range(SAMPLES * rounds):
             short = on_both_clocks(partial(finish, chat, "short"))
             for thread_id in threads:
-                copying = on_both_clocks(partial(list, map(copy.copy, finish(chat, thread_id))))
-                reading = on_both_clocks(partial(read_messages, connection, thread_id))
+                copying = partial(list, map(copy.copy, finish(chat, thread_id)))
+                added = {"Floor: copy them from a cache": on_both_clocks(copying)} | {
+                    floor: on_both_clocks(partial(read_messages, connection, thread_id, load))
+                    for floor, load in READINGS.items()
+                }
                 whole = on_both_clocks(partial(finish, chat, thread_id))
                 for clock, table in tables.items():
                     table.add(thread_id, "Planloom", whole[clock])
-                    table.add(thread_id, "Floor: read the messages", short[clock] + reading[clock])
-                    table.add(thread_id, "Floor: copy them from a cache", short[clock] + copying[clock])
+                    for floor, times in added.items():
+                        table.add(thread_id, floor, short[clock] + times[clock])
     ratios = (table.over("1,000 steps", f"{clock}, over 1,000 steps") for clock, table in tables.items())
     return [*tables.values(), *ratios]

@@ -88,7 +88,11 @@ async def _cpu(server, rounds):
                     "Planloom": planloom.react(model, TOOLS, db=db),
                 }
                 if way in ASYNC_WAYS:
-                    graphs |= {FLOOR: bare_loop(model, least), "Floor: nothing saved": bare_loop(model)}
+                    graphs |= {
+                        "Planloom, nothing saved": planloom.react(model, TOOLS),
+                        FLOOR: bare_loop(model, least),
+                        "Floor: nothing saved": bare_loop(model),
+                    }
                 for graph in graphs.values():
                     await run(graph, way, 5)
                 for _, (name, graph) in product(range(3 * rounds), graphs.items()):
