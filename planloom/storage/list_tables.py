@@ -21,12 +21,12 @@ ALL_TENANTS = ""  # in the totals; it is no JSON, so it is no tenant's name
 CUT_SHORT = ("budget", "stalled", "incomplete")
 TOTALLED = ("runs", "failed", "cut_short", "tokens", "usd")
 
-# From the broadest to the narrowest. Each one's index also holds those before it, so that the narrowest of
-# several filters checks the rest without reading a row.
+# Each list's order, and its filters from the broadest to the narrowest. Each one's index also holds those
+# before it, so that the narrowest of several filters checks the rest without reading a row.
 _FILTERED_BY = {
-    "planloom_requests": ("type", "agent", "name", "tenant", "user_id"),
-    "planloom_runs": ("agent", "tenant", "user_id"),
-    "planloom_audit": ("type", "event", "agent", "name", "tenant", "user_id"),
+    "planloom_requests": ("status, created_at, seq", ("type", "agent", "name", "tenant", "user_id")),
+    "planloom_runs": ("status, created_at, seq", ("agent", "tenant", "user_id")),
+    "planloom_audit": ("at, seq", ("type", "event", "agent", "name", "tenant", "user_id")),
 }
 _DAY = {"postgres": "floor({} / 86400)", "sqlite": "CAST({} / 86400 AS INTEGER)"}
 # Its key holds the run's other filters, so that they are checked without reading the run.
@@ -46,8 +46,7 @@ def build(sql: Sql, dialect: Dialect) -> None:
 
 
 def _indexes() -> Iterator[str]:
-    for table, columns in _FILTERED_BY.items():
-        order = "at, seq" if table == "planloom_audit" else "status, created_at, seq"
+    for table, (order, columns) in _FILTERED_BY.items():
         yield f"CREATE INDEX {table}_listed ON {table} ({order}) WHERE {LISTED}"
         for at, column in enumerate(columns):
             key = ", ".join([column, order, *columns[:at]])
