@@ -97,7 +97,6 @@ def signal(
     from pydantic_core import from_json
 
     from planloom.runtime.lifecycle.inputs import named_thread_id
-    from planloom.runtime.waiting import signal_name, signal_value
     from planloom.storage import waits
     from planloom.storage.connect import connect
 
@@ -109,7 +108,7 @@ def signal(
                 f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
             ) from None
         sent = value
-    if waits.signal(connect(required(db)), named_thread_id(thread), signal_name(name), signal_value(sent)):
+    if waits.signal(connect(required(db)), named_thread_id(thread), name, sent):
         say("signalled", f"{name} on thread {thread}", "green")
         say("next", "A worker takes the run on, or else `planloom runs resume AGENT THREAD`.", "dim")
     else:  # which may well be a slip in the name

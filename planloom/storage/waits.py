@@ -14,12 +14,15 @@ from typing import Literal, TypeAlias
 from pydantic import JsonValue
 
 from planloom.errors import InputError, UnknownThreadError
+from planloom.plumbing.data import plain, shorten
 from planloom.storage.database import Database, Row, Sql, to_json
 from planloom.storage.runs import UNFINISHED
 
 # A closed one is no longer waited on. If its run comes to it again, it opens with the time that it had.
 WaitStatus: TypeAlias = Literal["open", "signalled", "elapsed", "closed"]
 
+LONGEST_NAME = 200
+LARGEST_VALUE = 256 * 1024  # bytes of JSON
 MOST_KEPT = 1000  # signals on one thread that no wait has taken
 _EXPIRED_AT_ONCE = 200  # so that a sweep stays short when many come due together
 _ITS_RUN_GOES_ON = f"""EXISTS (SELECT 1 FROM planloom_runs r
@@ -98,9 +101,38 @@ def reach(db: Database, draft: Draft) -> Wait:
     return db.transact(work)
 
 
-def signal(db: Database, thread_id: str, name: str, value: JsonValue) -> bool:
+def signal_name(name: object) -> str:
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
+        raise InputError(
+            f"A signal's name is 1 to {LONGEST_NAME} printable characters, as in 'reply'; "
+            f"got {shorten(repr(name), 60)}."
+        )
+    return str.__str__(name)
+
+
+def _signal_value(value: object) -> JsonValue:
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+        size = len(text.encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"A signal's value must be JSON data: {shorten(str(error), 200)}. Convert it first."
+        ) from None
+    if size > LARGEST_VALUE:
+        raise InputError(
+            f"A signal's value is at most {LARGEST_VALUE:,} bytes of JSON, and this one is {size:,}. "
+            "Store it elsewhere, and send its id."
+        )
+    data: JsonValue = json.loads(text)
+    if plain(data) != data:
+        raise InputError("A signal's value is too deep or too long for a checkpoint. Send a smaller one.")
+    return data
+
+
+def signal(db: Database, thread_id: str, name: str, value: object) -> bool:
     """Give the value to the thread's oldest wait for this name whose time is not up. False if it is kept."""
-    signal_id, text = uuid.uuid4().hex, to_json(value)
+    name = signal_name(name)
+    signal_id, text = uuid.uuid4().hex, to_json(_signal_value(value))
 
     def work(sql: Sql) -> bool:
         _lock(db, sql, thread_id)

@@ -13,7 +13,6 @@ from planloom.pages.layout import plan_layout, progress_of, tree_layout
 from planloom.pages.waterfall import timeline_rows
 from planloom.runtime.approvals import inbox
 from planloom.runtime.lifecycle.inputs import checked_thread_id
-from planloom.runtime.waiting import signal_name, signal_value
 from planloom.storage import leases, listings, waits
 from planloom.storage.approvers import Approver
 from planloom.storage.listings import StoredRun
@@ -100,7 +99,7 @@ def resume(request: Request, run_id: str, thread: str, client: Client) -> Any:
 
 @api.post("/signals", status_code=204)
 def signal(request: Request, thread: str, client: Client, sent: _Signal) -> None:
-    waits.signal(_reach(request, thread, client), thread, signal_name(sent.name), signal_value(sent.value))
+    waits.signal(_reach(request, thread, client), thread, sent.name, sent.value)
 
 
 def _act(
