@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from planloom.cli.common import AsJson, Db, required
+from planloom.cli.common import AsJson, Db, database
 from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import ConfigError
 
@@ -25,20 +25,20 @@ def add(
     db: Db = None,
 ) -> None:
     """Print a new sign-in token for this person. It is shown once, and replaces any that they had."""
-    from planloom.storage import approvers, connect, owners
+    from planloom.storage import approvers, owners
 
     limit = owners.EVERYONE if tenant is None else _read_tenant(tenant)
-    print(approvers.add(database := connect.connect(required(db)), name, limit))
-    if (kept := approvers.named(database, name.strip()).tenant) is not None:
+    print(approvers.add(database(db), name, limit))
+    if (kept := approvers.named(database(db), name.strip()).tenant) is not None:
         print(f"It reaches only the threads of tenant={kept!r}.", file=sys.stderr)
 
 
 @app.command("list")
 def list_approvers(as_json: AsJson = False, db: Db = None) -> None:
     """List who has a token."""
-    from planloom.storage import approvers, connect
+    from planloom.storage import approvers
 
-    listed = approvers.listed(connect.connect(required(db)))
+    listed = approvers.listed(database(db))
     if as_json:
         return print_json([{"name": a.name} if a.tenant is None else a for a in listed])
     rows = ([a.name, "" if a.tenant is None else json.dumps(a.tenant, ensure_ascii=False)] for a in listed)
@@ -48,9 +48,9 @@ def list_approvers(as_json: AsJson = False, db: Db = None) -> None:
 @app.command()
 def revoke(name: str, db: Db = None) -> None:
     """Sign this person out everywhere, for good."""
-    from planloom.storage import approvers, connect
+    from planloom.storage import approvers
 
-    approvers.revoke(connect.connect(required(db)), name)
+    approvers.revoke(database(db), name)
     say("revoked", name, "green")
 
 

@@ -12,6 +12,8 @@ from planloom.errors import ConfigError
 
 if TYPE_CHECKING:
     from planloom.agents.agent import Agent
+    from planloom.storage.postgres.database import Postgres
+    from planloom.storage.sqlite.database import Sqlite
 
 Db = Annotated[
     str | None, typer.Option("--db", envvar="PLANLOOM_DB", help="postgresql://... or sqlite:///...")
@@ -33,6 +35,12 @@ def required(db: str | None) -> str:
     if db.startswith("sqlite:///") and not Path(db.removeprefix("sqlite:///")).expanduser().exists():
         print(f"Note: {db} did not exist, so it starts empty.", file=sys.stderr)
     return db
+
+
+def database(db: str | None) -> "Postgres | Sqlite":
+    from planloom.storage.connect import connect
+
+    return connect(required(db))
 
 
 def who(by: str | None) -> str:

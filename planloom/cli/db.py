@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import planloom
-from planloom.cli.common import Db, required
+from planloom.cli.common import Db, database, required
 from planloom.cli.terminal import say
 from planloom.errors import ConfigError
 
@@ -18,11 +18,10 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 @app.command()
 def migrate(db: Db = None) -> None:
     """Make or update the tables now, rather than on first use."""
-    from planloom.storage.connect import connect
     from planloom.storage.migrations import applied
 
-    database = connect(required(db))
-    say("migrated", f"{database.label} is at migration {applied(database.query)}", "green")
+    opened = database(db)
+    say("migrated", f"{opened.label} is at migration {applied(opened.query)}", "green")
 
 
 @app.command()

@@ -2,14 +2,17 @@
 
 import json
 import shlex
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import planloom
-from planloom.cli.common import AsJson, By, Db, Limit, required, who
+from planloom.cli.common import AsJson, By, Db, Limit, database, required, who
 from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import DecisionError
+
+if TYPE_CHECKING:
+    from planloom.runtime.approvals.requests import StoredRequest
 
 app = typer.Typer(help="Read and decide what waits for a person.")
 Id = Annotated[str, typer.Argument(metavar="ID", help="The request's id, from `planloom inbox list`.")]
@@ -40,10 +43,7 @@ def list_requests(
 @app.command()
 def show(id: Id, as_json: AsJson = False, db: Db = None) -> None:
     """Show a request in full, with its audit trail."""
-    from planloom.runtime.approvals import inbox
-    from planloom.storage.connect import connect
-
-    request = (stored := inbox.get(connect(required(db)), id)).shown
+    request = (stored := _stored(id, db)).shown
     if as_json:
         return print_json(request)
     shown = request.model_dump(
@@ -78,16 +78,14 @@ def approve(
     db: Db = None,
 ) -> None:
     """Let the call run."""
-    from planloom.runtime.approvals import inbox
-    from planloom.storage.connect import connect
-
-    stored = inbox.get(connect(url := required(db)), id)
+    stored = _stored(id, db)
     if stored.status == "pending" and stored.edit and args is None and version is None:
         raise DecisionError(
             f"{stored.edit.by} has edited this call. To approve it as it now is, add "
             f"--version {stored.version}, or: --args {shlex.quote(json.dumps(stored.shown.args))}"
         )
-    planloom.Inbox(url).approve(id, by=who(by), args=None if args is None else _parsed(args), version=version)
+    seen = None if args is None else _parsed(args)
+    planloom.Inbox(required(db)).approve(id, by=who(by), args=seen, version=version)
     _decided("approved", id)
 
 
@@ -134,12 +132,16 @@ def answer(
 ) -> None:
     """Give a value to a graph's interrupt() or ask_person()."""
     from planloom.cli.asking import read_answer
-    from planloom.runtime.approvals import inbox
-    from planloom.storage.connect import connect
 
-    stored = inbox.get(connect(url := required(db)), id)
-    planloom.Inbox(url).answer(id, read_answer(value, stored), by=who(by), version=version)
+    stored = _stored(id, db)
+    planloom.Inbox(required(db)).answer(id, read_answer(value, stored), by=who(by), version=version)
     _decided("answered", id)
+
+
+def _stored(request_id: str, db: str | None) -> "StoredRequest":
+    from planloom.runtime.approvals import inbox
+
+    return inbox.get(database(db), request_id)
 
 
 def _decided(how: str, request_id: str) -> None:

@@ -10,7 +10,7 @@ import typer
 
 import planloom
 from planloom.cli.agents import UNSUCCESSFUL, exit_by
-from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, load_agent, required, who
+from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, database, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
 from planloom.errors import ConfigError, InputError
 
@@ -63,12 +63,11 @@ def show(
     from planloom.agents.inspection import recorded_timeline
     from planloom.agents.timeline.story import story_of
     from planloom.cli.story import show_ending, show_entries, show_spans
-    from planloom.storage.connect import connect
 
     if steps and run_id:
         raise ConfigError("--steps is for the thread's last run. Leave it out: --run numbers the steps too.")
-    story = story_of(database := connect(required(db)), thread, run_id)
-    entries = list(recorded_timeline(recording_of(database, thread))) if steps else story.entries
+    story = story_of(opened := database(db), thread, run_id)
+    entries = list(recorded_timeline(recording_of(opened, thread))) if steps else story.entries
     if as_json:
         return print_json(asdict(story.run) | {"timeline": entries, "spans": story.spans})
     if steps:
@@ -98,7 +97,6 @@ def signal(
 
     from planloom.runtime.lifecycle.inputs import named_thread_id
     from planloom.storage import waits
-    from planloom.storage.connect import connect
 
     try:
         sent = from_json(value, allow_inf_nan=False)
@@ -108,7 +106,7 @@ def signal(
                 f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
             ) from None
         sent = value
-    if waits.signal(connect(required(db)), named_thread_id(thread), name, sent):
+    if waits.signal(database(db), named_thread_id(thread), name, sent):
         say("signalled", f"{name} on thread {thread}", "green")
         say("next", "A worker takes the run on, or else `planloom runs resume AGENT THREAD`.", "dim")
     else:  # which may well be a slip in the name
@@ -157,9 +155,8 @@ def fork(
 def cancel(thread: Thread, db: Db = None) -> None:
     """Stop a thread's run, wherever it is, and close its requests."""
     from planloom.agents.threads import cancel_thread
-    from planloom.storage.connect import connect
 
-    had_begun = cancel_thread(connect(required(db)), thread)
+    had_begun = cancel_thread(database(db), thread)
     say(
         "cancelled",
         thread if had_begun else f"{thread} had no run under way; anything queued is withdrawn",

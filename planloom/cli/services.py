@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from planloom.cli.common import Db, load_agent, required
+from planloom.cli.common import Db, database, load_agent
 from planloom.cli.terminal import say
 from planloom.plumbing.extras import needing
 
@@ -27,21 +27,20 @@ def serve(
 ) -> None:
     """Serve the web inbox."""
     from planloom.storage import approvers
-    from planloom.storage.connect import connect
     from planloom.workers.advance import Crew
     from planloom.workers.dispatch import working
 
     web, uvicorn = needing("web", "planloom.web.app"), needing("web", "uvicorn")
     crew = Crew([load_agent(target, db) for target in targets]) if targets else None
-    database = crew.db if crew else connect(required(db))
-    if not (approvers.listed(database) or proxy_header):
+    served = crew.db if crew else database(db)
+    if not (approvers.listed(served) or proxy_header):
         say(
             "sign-in",
-            f"Nobody can yet. Make a token: planloom approvers add NAME --db {database.label}",
+            f"Nobody can yet. Make a token: planloom approvers add NAME --db {served.label}",
             "yellow",
         )
     app = web.build(
-        database, allow_host or (), proxy_header, lambda app: working(crew) if crew else nullcontext()
+        served, allow_host or (), proxy_header, lambda app: working(crew) if crew else nullcontext()
     )
     say("inbox", f"http://{host}:{port}", "green")
     try:
