@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import typer
@@ -12,7 +13,7 @@ from pydantic_core import from_json
 from planloom.agents.agent import Agent
 from planloom.cli.progress import follow, show_outcome
 from planloom.cli.terminal import complain, say
-from planloom.errors import ConfigError, DecisionError
+from planloom.errors import ConfigError, DecisionError, InputError
 from planloom.plumbing.data import as_text
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import StoredRequest, parse_decision
@@ -32,19 +33,28 @@ def show_request(stored: StoredRequest) -> None:
         say("warning", warning, "red")
 
 
-def read_answer(typed: str, stored: StoredRequest) -> JsonValue:
-    """JSON if it is that, or else text. A schema that takes only the text settles it."""
-    schema = stored.terms.answer_schema
-    wants_text = bool(schema and not schema_faults(schema, typed))
+def json_or_text(typed: str) -> JsonValue:
+    """Broken JSON is refused, since an answer or a signal cannot be taken back."""
     try:
         value: JsonValue = from_json(typed, allow_inf_nan=False)
     except ValueError as error:
-        if typed.lstrip().startswith(("{", "[")) and not wants_text:  # an answer cannot be taken back
-            raise DecisionError(
+        if typed.lstrip().startswith(("{", "[")):
+            raise InputError(
                 f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
             ) from None
         return typed
-    return typed if schema and wants_text and schema_faults(schema, value) else value
+    return value
+
+
+def read_answer(typed: str, stored: StoredRequest) -> JsonValue:
+    """JSON if it is that, or else text. A schema that takes only the text settles it."""
+    schema = stored.terms.answer_schema
+    if not schema or schema_faults(schema, typed):
+        return json_or_text(typed)
+    with suppress(InputError):
+        if not schema_faults(schema, value := json_or_text(typed)):
+            return value
+    return typed
 
 
 def ask_decision(stored: StoredRequest) -> dict[str, Any]:
@@ -63,7 +73,7 @@ def ask_decision(stored: StoredRequest) -> dict[str, Any]:
             case ["answer"]:
                 try:
                     value = read_answer(typer.prompt("Your answer, as text or JSON"), stored)
-                except DecisionError as error:
+                except InputError as error:
                     complain(str(error))
                 else:
                     return {"type": "answer", "value": value}

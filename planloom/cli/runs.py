@@ -12,7 +12,7 @@ import planloom
 from planloom.cli.agents import UNSUCCESSFUL, exit_by
 from planloom.cli.common import AsJson, By, Db, Limit, Target, Thread, database, load_agent, required, who
 from planloom.cli.terminal import print_json, print_table, say
-from planloom.errors import ConfigError, InputError
+from planloom.errors import ConfigError
 
 app = typer.Typer(
     help="See what runs did, and resume, signal, cancel, roll back, export, fork or erase them."
@@ -93,19 +93,11 @@ def signal(
     db: Db = None,
 ) -> None:
     """End a thread's wait_for_signal(), which returns the value. If it is not waiting yet, this is kept."""
-    from pydantic_core import from_json
-
+    from planloom.cli.asking import json_or_text
     from planloom.runtime.lifecycle.inputs import named_thread_id
     from planloom.storage import waits
 
-    try:
-        sent = from_json(value, allow_inf_nan=False)
-    except ValueError as error:
-        if value.lstrip().startswith(("{", "[")):  # a signal cannot be taken back
-            raise InputError(
-                f"That starts like JSON, but is not: {error}. To send it as text, put it in double quotes."
-            ) from None
-        sent = value
+    sent = json_or_text(value)
     if waits.signal(database(db), named_thread_id(thread), name, sent):
         say("signalled", f"{name} on thread {thread}", "green")
         say("next", "A worker takes the run on, or else `planloom runs resume AGENT THREAD`.", "dim")
