@@ -25,10 +25,9 @@ UNSUCCESSFUL = 3  # the exit status of a run that ended in any way but `complete
 def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: By = None) -> None:
     """Run a task, showing its progress and asking for decisions."""
     from planloom.cli.asking import converse
-    from planloom.runtime.lifecycle.inputs import as_input
 
     with _saved(loaded := load_agent(target, db), thread) as (agent, thread_id):
-        status = converse(agent, as_input(task, agent.agent_config.graph), thread_id, by=who(by))
+        status = converse(agent, task, thread_id, by=who(by))
     if status == "waiting" and not loaded.agent_config.db:
         raise ConfigError("The run is waiting, and is not kept. To go on with it later, run it with --db.")
     exit_by(status)
@@ -37,16 +36,12 @@ def run(target: Target, task: str, thread: OnThread = None, db: Db = None, by: B
 def chat(target: Target, thread: OnThread = None, db: Db = None, by: By = None) -> None:
     """Talk to an agent on one thread. Ctrl-D ends it."""
     from planloom.cli.asking import converse
-    from planloom.runtime.lifecycle.inputs import as_input
 
     with _saved(load_agent(target, db), thread) as (agent, thread_id):
         while True:
             try:
                 said = typer.prompt("you".rjust(9), prompt_suffix=" ")
-                if (
-                    converse(agent, as_input(said, agent.agent_config.graph), thread_id, by=who(by))
-                    == "waiting"
-                ):
+                if converse(agent, said, thread_id, by=who(by)) == "waiting":
                     return None
             except (InputError, ModelCallError) as error:
                 complain(str(error))

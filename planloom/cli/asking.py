@@ -17,6 +17,7 @@ from planloom.errors import ConfigError, DecisionError, InputError
 from planloom.plumbing.data import as_text
 from planloom.runtime.approvals import inbox
 from planloom.runtime.approvals.requests import StoredRequest, parse_decision
+from planloom.runtime.lifecycle.inputs import as_input
 from planloom.state.schemas import schema_faults
 
 _TEXT = {"type": "string"}
@@ -88,14 +89,15 @@ def ask_decision(stored: StoredRequest) -> dict[str, Any]:
 
 def converse(
     agent: Agent[Any],
-    given: Any,
+    task: str | None,
     thread_id: str,
     *,
     by: str,
     approve_all: bool = False,
     resumed: Callable[[], Agent[Any]] | None = None,
 ) -> str:
-    """Show a run, ask for the decisions that it needs, and return its status."""
+    """Show a run, ask for the decisions that it needs, and return its status. With no task, it resumes."""
+    given = None if task is None else as_input(task, agent.agent_config.graph)
     (pending, outcome, waits), decided = follow(agent, given, thread_id), set[str]()
     # One that holds our approval and is still open needs a second approver. Any other is asking anew.
     while stored := next((s for s in pending if not (s.approvals and s.request.id in decided)), None):

@@ -27,7 +27,6 @@ def demo(
     from planloom.cli.asking import converse
     from planloom.demo import EXAMPLES
     from planloom.plumbing.data import choices
-    from planloom.runtime.lifecycle.inputs import as_input
 
     if not (example := EXAMPLES.get(pattern.replace("-", "_"))):
         raise ConfigError(f"Unknown pattern {pattern!r}. {choices(pattern, EXAMPLES)}")
@@ -47,5 +46,4 @@ def demo(
             say("resuming", "with a new agent, from the thread that was saved in SQLite", "dim")
             return example.agent(*setting, checked=not task)
 
-        given = as_input(task or example.task, agent.agent_config.graph)
-        converse(agent, given, THREAD, by="demo", approve_all=yes, resumed=resumed)
+        converse(agent, task or example.task, THREAD, by="demo", approve_all=yes, resumed=resumed)
