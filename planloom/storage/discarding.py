@@ -11,25 +11,27 @@ if TYPE_CHECKING:
     from planloom.storage.checkpoints import OwnSaver
 
 CloseRequests = Callable[[Database, str, str, str], None]  # of this thread's run, for this reason
+RUN_TABLES = (
+    "planloom_results",
+    "planloom_tapes",
+    "planloom_steering",
+    "planloom_run_tools",
+    "planloom_runs",
+)
+
+
+def delete_rows(saver: "OwnSaver", sql: Sql, thread_id: str) -> None:
+    """The thread's runs and all that they saved. Its ledger, requests and audit trail stay."""
+    waits.remove(saver.db, sql, thread_id)
+    for table in (*saver.tables, *RUN_TABLES):
+        sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+    placeholders.delete(sql, thread_id)
 
 
 def delete_thread(saver: "OwnSaver", thread_id: str) -> None:
-    def work(sql: Sql) -> None:
-        waits.remove(db, sql, thread_id)
-        for table in (
-            *saver.tables,
-            "planloom_results",
-            "planloom_tapes",
-            "planloom_steering",
-            "planloom_run_tools",
-            "planloom_runs",
-        ):
-            sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
-        placeholders.delete(sql, thread_id)
-
     queue.withdraw(db := fenced(saver.db), thread_id)
     _cut_off(saver, thread_id, "its thread was deleted")
-    db.transact(work)
+    db.transact(lambda sql: delete_rows(saver, sql, thread_id))
     word_index.purge(saver.db)
 
 

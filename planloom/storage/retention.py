@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from planloom.errors import ThreadBusyError, ThreadWaitingError, UnknownThreadError
-from planloom.storage import audit, ledger, placeholders, waits, word_index
+from planloom.storage import audit, ledger, waits, word_index
 from planloom.storage.connect import saver_for
 from planloom.storage.database import Database, Sql, to_json
+from planloom.storage.discarding import RUN_TABLES, delete_rows
 from planloom.storage.owners import View
 from planloom.storage.runs import UNFINISHED
 from planloom.storage.sqlite.database import Sqlite
@@ -16,13 +17,6 @@ from planloom.storage.sqlite.database import Sqlite
 if TYPE_CHECKING:
     from planloom.storage.postgres.database import Postgres
 
-_OUR_TABLES = (
-    "planloom_results",
-    "planloom_tapes",
-    "planloom_steering",
-    "planloom_run_tools",
-    "planloom_runs",
-)
 _IDLE = f"""SELECT thread_id FROM planloom_runs {{where}} GROUP BY thread_id
     HAVING max(saved_at) <= planloom_now() - ? AND sum(CASE WHEN {UNFINISHED} THEN 1 ELSE 0 END) = 0"""
 
@@ -43,10 +37,7 @@ def delete_thread(db: "Postgres | Sqlite", thread_id: str, idle_seconds: float =
             raise ThreadWaitingError(
                 f"Thread {thread_id!r} has an unfinished run. Cancel it, then delete it."
             )
-        waits.remove(db, sql, thread_id)
-        for table in (*saver_for(db).tables, *_OUR_TABLES):
-            sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
-        placeholders.delete(sql, thread_id)
+        delete_rows(saver_for(db), sql, thread_id)
         _require_unwanted(sql, thread_id, holder)  # `submit` takes no lease, so a message may have come since
         sql("DELETE FROM planloom_leases WHERE holder = ?", holder)
 
@@ -85,7 +76,7 @@ def erase_thread(db: "Postgres | Sqlite", thread_id: str, blanked: Callable[[str
             update = "UPDATE planloom_requests SET status = 'closed', words = '', ticket = ? WHERE id = ?"
             sql(update, blanked(row["ticket"], row["now"]), row["id"])
         had_runs = sql("DELETE FROM planloom_runs WHERE thread_id = ? RETURNING seq", thread_id)
-        for table in (*saver_for(db).tables, *_OUR_TABLES, "planloom_submissions", "planloom_followers"):
+        for table in (*saver_for(db).tables, *RUN_TABLES, "planloom_submissions", "planloom_followers"):
             sql(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
         sql("DELETE FROM planloom_placeholders WHERE thread_id = ?", thread_id)
         _erase_audit_trail(sql, thread_id, holder, is_news=bool(had_runs))
