@@ -12,7 +12,7 @@ from planloom.errors import InputError
 from planloom.plumbing.data import choices, shorten
 from planloom.state.agent import Status
 from planloom.state.budget import Limits, Usage
-from planloom.storage.database import Database, Row
+from planloom.storage.database import Database, Row, Rows
 from planloom.storage.owners import ALL_THREADS, View
 from planloom.storage.runs import UNFINISHED_STATUSES
 
@@ -27,6 +27,8 @@ IS_STOPPED = """(status = 'running' AND NOT EXISTS (SELECT 1 FROM planloom_lease
 _HALF_A_MICROSECOND = 5e-7  # by which a datetime may be later than the stored time that it shows
 QUEUED = """(SELECT *, 'queued' AS status FROM planloom_submissions s
     WHERE NOT EXISTS (SELECT 1 FROM planloom_runs WHERE thread_id = s.thread_id AND id = s.run_id))"""
+SELECT_QUEUED = f"SELECT * FROM {QUEUED} q"
+SELECT_STARTED = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs"
 # Each thread's last message: the last in its queue, or else that of its last run.
 _LAST_QUEUED = f"""{QUEUED} m
     WHERE NOT EXISTS (SELECT 1 FROM planloom_submissions WHERE thread_id = m.thread_id AND seq > m.seq)"""
@@ -134,13 +136,10 @@ def runs(
     given = {column: value for column, value in (("thread_id", thread_id), ("status", status)) if value}
     owned, owner = view.condition()
     where, params = " AND ".join([owned, *(f"{column} = ?" for column in given)]), [*owner, *given.values()]
-    waiting, started = (
-        db.query(f"SELECT {rows} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
-        for rows in (f"* FROM {QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
-    )
+    queued, started = _newest(db, limit, where, *params)
     # A long queue must not push the runs under way off the list.
     room = max(limit - len(started), limit // 5)
-    return [as_run(row) for row in (*waiting[:room], *started)][:limit]
+    return [as_run(row) for row in (*queued[:room], *started)][:limit]
 
 
 def as_run(row: Row) -> StoredRun:
@@ -149,19 +148,23 @@ def as_run(row: Row) -> StoredRun:
 
 def one_run(db: Database, thread_id: str, run_id: str) -> StoredRun | None:
     # The queue first, or a run that starts meanwhile would be in neither answer.
-    queued = db.query(f"SELECT * FROM {QUEUED} q WHERE thread_id = ? AND run_id = ?", thread_id, run_id)
-    statement = f"SELECT *, {IS_STOPPED} AS is_stopped FROM planloom_runs WHERE thread_id = ? AND id = ?"
-    started = db.query(statement, thread_id, run_id)
+    queued = db.query(f"{SELECT_QUEUED} WHERE thread_id = ? AND run_id = ?", thread_id, run_id)
+    started = db.query(f"{SELECT_STARTED} WHERE thread_id = ? AND id = ?", thread_id, run_id)
     return _started(started[0]) if started else _queued(queued[0]) if queued else None
 
 
 def runs_of_thread(db: Database, thread_id: str, skip: int, limit: int) -> list[StoredRun]:
     """Newest first."""
-    queued, started = (
-        db.query(f"SELECT {rows} WHERE thread_id = ? ORDER BY seq DESC LIMIT ?", thread_id, skip + limit)
-        for rows in (f"* FROM {QUEUED} q", f"*, {IS_STOPPED} AS is_stopped FROM planloom_runs")
-    )
-    return [*map(_queued, queued), *map(_started, started)][skip : skip + limit]
+    queued, started = _newest(db, skip + limit, "thread_id = ?", thread_id)
+    return [as_run(row) for row in (*queued, *started)][skip : skip + limit]
+
+
+def _newest(db: Database, limit: int, where: str, *params: object) -> list[Rows]:
+    """Those that are queued, and those that have started."""
+    return [
+        db.query(f"{select} WHERE {where} ORDER BY seq DESC LIMIT ?", *params, limit)
+        for select in (SELECT_QUEUED, SELECT_STARTED)
+    ]
 
 
 def _started(row: Row) -> StoredRun:

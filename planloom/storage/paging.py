@@ -13,7 +13,7 @@ from planloom.storage import audit, searching
 from planloom.storage.database import Database, Row
 from planloom.storage.filters import Condition, Filters, Place, all_of, any_of, row_by_row
 from planloom.storage.list_tables import CUT_SHORT, LISTED
-from planloom.storage.listings import IS_STOPPED, QUEUED, STATUSES
+from planloom.storage.listings import IS_STOPPED, QUEUED, SELECT_QUEUED, SELECT_STARTED, STATUSES
 from planloom.storage.owners import View
 
 MOST_COUNTED = 1000
@@ -21,7 +21,6 @@ REQUEST_STATUSES = ("pending", "decided", "closed")
 RUN_STATUSES = (*STATUSES, "stopped", "cut_short")
 
 _IN_ORDER = Condition(LISTED)
-_QUEUE = f"{QUEUED} queued"
 _RUNS_BY_TOOL = """(SELECT t.tool, t.created_at, t.seq, t.agent, t.tenant, t.user_id,
         r.status, r.holder, r.words
     FROM planloom_run_tools t JOIN planloom_runs r ON r.seq = t.seq) planloom_runs"""
@@ -118,20 +117,19 @@ def runs(db: Database, view: View, filters: Filters) -> Listing:
     """A stopped run is among the running ones too, as its stored status says."""
     status, table = filters.chosen("status", (*RUN_STATUSES, "any"), "any"), "planloom_runs"
     statuses = {"any": STATUSES, "cut_short": CUT_SHORT}.get(status, (status,))
-    whole_rows = f"SELECT *, {IS_STOPPED} AS is_stopped FROM {table}"
     has = [Condition(IS_STOPPED) if each == "stopped" else _has(each) for each in statuses]
     used = [Condition(_USED_THE_TOOL, (filters.tool,))] if filters.tool else []
     if few := _few(db, table, filters):
-        parts = [_Part(table, all_of(few, row_by_row(any_of(*has)), *used), whole_rows)]
+        parts = [_Part(table, all_of(few, row_by_row(any_of(*has)), *used), SELECT_STARTED)]
     elif filters.tool and status == "any" and not filters.words:  # its key has all the other filters
-        parts = [_Part("planloom_run_tools", all_of(*_equal(tool=filters.tool)), whole_rows)]
+        parts = [_Part("planloom_run_tools", all_of(*_equal(tool=filters.tool)), SELECT_STARTED)]
     elif filters.tool and "completed" in statuses:  # any other status has fewer runs, and its index leads
-        parts = [_Part(_RUNS_BY_TOOL, all_of(any_of(*has), *_equal(tool=filters.tool)), whole_rows)]
+        parts = [_Part(_RUNS_BY_TOOL, all_of(any_of(*has), *_equal(tool=filters.tool)), SELECT_STARTED)]
     else:
-        parts = [_Part(table, all_of(_IN_ORDER, each, *used), whole_rows) for each in has]
+        parts = [_Part(table, all_of(_IN_ORDER, each, *used), SELECT_STARTED) for each in has]
     if "queued" in statuses and not filters.tool:
         its_thread = _equal(thread_id=filters.thread)
-        parts.append(_Part(_QUEUE, all_of(*its_thread or [_IN_ORDER]), f"SELECT * FROM {_QUEUE}"))
+        parts.append(_Part(f"{QUEUED} queued", all_of(*its_thread or [_IN_ORDER]), SELECT_QUEUED))
     return _listing(db, view, filters, parts, "newest")
 
 
