@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from fastapi import Depends, Query, Request, Response
 
+from planloom.storage.database import Rows
 from planloom.storage.filters import Filters
 from planloom.storage.paging import MOST_COUNTED, Listing, Page
 
@@ -31,18 +32,20 @@ class Shown:
     def query(self, **changes: str) -> str:
         return urlencode(replace(self.filters, **changes).given)
 
-    def describe(self, request: Request, response: Response) -> None:
-        """In headers, since the API's lists are plain lists. A link is relative, so a proxy keeps it true."""
-        is_capped = self.count > MOST_COUNTED
-        response.headers["X-Total-Count"] = str(min(self.count, MOST_COUNTED))
-        response.headers["X-Total-Count-Capped"] = "true" if is_capped else "false"
-        links = [
-            f'<{address.path}?{address.query}>; rel="{relation}"'
-            for relation, cursor in (("next", self.page.next), ("prev", self.page.previous))
-            if cursor and (address := request.url.include_query_params(page=cursor))
-        ]
-        if links:
-            response.headers["Link"] = ", ".join(links)
+
+def listed_rows(listing: Listing, limit: int, request: Request, response: Response) -> Rows:
+    """A page for the API, whose lists are plain lists, so all that is said round it goes in headers."""
+    shown = Shown.of(listing, limit)
+    response.headers["X-Total-Count"] = str(min(shown.count, MOST_COUNTED))
+    response.headers["X-Total-Count-Capped"] = "true" if shown.count > MOST_COUNTED else "false"
+    links = [  # relative, so that a proxy keeps them true
+        f'<{address.path}?{address.query}>; rel="{relation}"'
+        for relation, cursor in (("next", shown.page.next), ("prev", shown.page.previous))
+        if cursor and (address := request.url.include_query_params(page=cursor))
+    ]
+    if links:
+        response.headers["Link"] = ", ".join(links)
+    return shown.page.rows
 
 
 def counted(count: int) -> str:

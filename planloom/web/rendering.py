@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from planloom.pages.templating import TEMPLATES
 from planloom.web import signin
+from planloom.web.browsing import counted
 
 
 def base(request: Request) -> str:
@@ -20,6 +21,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     shared = {
         "base": base(request),
         "csrf": csrf,
+        "counted": counted,
         "approver": approver,
         "by_proxy": request.app.state.proxy_header,
     }

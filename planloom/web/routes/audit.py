@@ -13,7 +13,7 @@ from planloom.runtime.approvals.inbox import AuditEntry
 from planloom.storage import audit, paging
 from planloom.storage.database import Row
 from planloom.storage.owners import names_in
-from planloom.web.browsing import Asked, Limit, Shown, counted
+from planloom.web.browsing import Asked, Limit, Shown, listed_rows
 from planloom.web.rendering import render
 from planloom.web.signin import Client, Person
 
@@ -31,7 +31,7 @@ _NOT_TEXT = re.compile(r"""^(?=[\W\d_])(?!\{)|(?<=[;\t\n])(?=[ "]*[=+\-@])""")
 def audit_page(request: Request, person: Person, filters: Asked) -> Response:
     shown = Shown.of(paging.audit_lines(request.app.state.db, person.view, filters))
     lines = [(row["seq"], AuditEntry(**audit.entry(row)), names_in(row)) for row in shown.page.rows]
-    return render(request, "audit.html", shown=shown, lines=lines, events=audit.EVENTS, counted=counted)
+    return render(request, "audit.html", shown=shown, lines=lines, events=audit.EVENTS)
 
 
 @pages.get("/audit.csv")
@@ -43,9 +43,8 @@ def download(request: Request, person: Person, filters: Asked) -> Response:
 def listed_lines(
     request: Request, response: Response, client: Client, filters: Asked, limit: Limit = 100
 ) -> list[AuditEntry]:
-    shown = Shown.of(paging.audit_lines(request.app.state.db, client.view, filters), limit)
-    shown.describe(request, response)
-    return [AuditEntry(**audit.entry(row)) for row in shown.page.rows]
+    listing = paging.audit_lines(request.app.state.db, client.view, filters)
+    return [AuditEntry(**audit.entry(row)) for row in listed_rows(listing, limit, request, response)]
 
 
 @api.get("/audit.csv")

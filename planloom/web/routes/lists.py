@@ -12,7 +12,7 @@ from planloom.storage.database import Database, Row
 from planloom.storage.filters import Filters, Place
 from planloom.storage.listings import StoredRun
 from planloom.storage.owners import View, names_in
-from planloom.web.browsing import Asked, Limit, Shown, counted
+from planloom.web.browsing import Asked, Limit, Shown, listed_rows
 from planloom.web.rendering import render
 from planloom.web.signin import Client, Person
 
@@ -41,7 +41,6 @@ def inbox_page(request: Request, person: Person, filters: Asked, done: str = "",
         "inbox.html",
         shown=shown,
         items=[_Item.of(row) for row in shown.page.rows],
-        counted=counted,
         done=done if done in get_args(DecisionType) else "",
         decided=decided and decided.stored,
         focus=focus,
@@ -52,25 +51,23 @@ def inbox_page(request: Request, person: Person, filters: Asked, done: str = "",
 def run_list(request: Request, person: Person, filters: Asked) -> Response:
     shown = Shown.of(paging.runs(request.app.state.db, person.view, filters))
     runs = [(listings.as_run(row), names_in(row)) for row in shown.page.rows]
-    return render(request, "runs.html", shown=shown, runs=runs, statuses=paging.RUN_STATUSES, counted=counted)
+    return render(request, "runs.html", shown=shown, runs=runs, statuses=paging.RUN_STATUSES)
 
 
 @api.get("/requests")
 def listed_requests(
     request: Request, response: Response, client: Client, filters: Asked, limit: Limit = 100
 ) -> list[requests.Request]:
-    shown = Shown.of(_requests(request.app.state.db, client.view, filters), limit)
-    shown.describe(request, response)
-    return [_Item.of(row).stored.shown for row in shown.page.rows]
+    listing = _requests(request.app.state.db, client.view, filters)
+    return [_Item.of(row).stored.shown for row in listed_rows(listing, limit, request, response)]
 
 
 @api.get("/runs", response_model=Any)  # so that a run reads as it does in /api/run
 def listed_runs(
     request: Request, response: Response, client: Client, filters: Asked, limit: Limit = 100
 ) -> list[StoredRun]:
-    shown = Shown.of(paging.runs(request.app.state.db, client.view, filters), limit)
-    shown.describe(request, response)
-    return [listings.as_run(row) for row in shown.page.rows]
+    listing = paging.runs(request.app.state.db, client.view, filters)
+    return [listings.as_run(row) for row in listed_rows(listing, limit, request, response)]
 
 
 def _requests(db: Database, view: View, filters: Filters) -> paging.Listing:

@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 
 from planloom.runtime.approvals import inbox
-from planloom.web.browsing import counted
 from planloom.web.health import Health, health
 from planloom.web.rendering import render
 from planloom.web.signin import Client, Person
@@ -13,7 +12,7 @@ pages, api = APIRouter(), APIRouter()
 
 @pages.get("/overview")
 def overview_page(request: Request, person: Person) -> Response:
-    return render(request, "overview.html", health=overview(request, person), counted=counted)
+    return render(request, "overview.html", health=overview(request, person))
 
 
 @api.get("/overview")
