@@ -4,7 +4,7 @@ import difflib
 import json
 from collections.abc import Iterator
 from importlib.resources import files
-from itertools import islice
+from itertools import accumulate, islice
 
 from planloom import prompts
 from planloom.errors import PlanloomError
@@ -45,11 +45,9 @@ class Player:
         self._unplayed = {place_of(entry): entry for entry in recording.entries}
         self._played: dict[tuple[str, int, str, str], Entry] = {}
         self.error: ReplayError | None = None  # the first
-        self._steps, self._step = {}, 0
-        steps = 0
-        for entry in recording.entries:
-            steps += entry["kind"] == "model"
-            self._steps[place_of(entry)] = steps
+        steps = accumulate(int(entry["kind"] == "model") for entry in recording.entries)
+        self._steps = dict(zip(map(place_of, recording.entries), steps, strict=True))
+        self._step = 0
 
     def take(self, entry: Entry, texts: dict[str, str]) -> Entry:
         try:

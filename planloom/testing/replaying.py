@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import partial
 from typing import Any, TypeVar
 
 from langsmith import tracing_context
@@ -63,22 +64,17 @@ def read_recording(file: str | os.PathLike[str]) -> Recording:
 
 
 async def _play(agent: Agent[T], player: Player) -> Run[T]:
-    recording = player.recording
-    first, *raised = recording.budgets
-    run = await agent._play(
-        recording, _THREAD, RunOptions(limits=first, playback=player, needs_no_context=True)
-    )
+    options = partial(RunOptions, playback=player, needs_no_context=True)
+    first, *raised = player.recording.budgets
+    run = await agent._play(player.recording, _THREAD, options(limits=first))
     for limits in raised:
         if run.status == "budget":
-            run = await agent._drive(
-                None, _THREAD, RunOptions(limits=limits, playback=player, needs_no_context=True)
-            )
+            run = await agent._drive(None, _THREAD, options(limits=limits))
     return run
 
 
 def _ending(agent: Agent[Any]) -> Ending | None:
     assert agent.agent_config.db
-    stored = listings.runs(agent.agent_config.db, _THREAD, None, 1)
-    return (
-        Ending(status=stored[0].status, reason=stored[0].reason, answer=stored[0].answer) if stored else None
-    )
+    for run in listings.runs(agent.agent_config.db, _THREAD, None, 1):
+        return Ending(status=run.status, reason=run.reason, answer=run.answer)
+    return None

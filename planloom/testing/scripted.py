@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
@@ -57,11 +58,8 @@ class ScriptedModel(BaseChatModel):
 
     def __init__(self, script: Iterable[object] | Callable[[Sent], object] = (), /, **fields: object) -> None:
         super().__init__(**cast(dict[str, Any], fields))
-        self._script = (
-            iter(lambda: script, None)
-            if callable(script)
-            else iter([script] if isinstance(script, str) else script)
-        )
+        lines = [script] if isinstance(script, str) else script
+        self._script = repeat(lines) if callable(lines) else iter(lines)
 
     @property
     def calls(self) -> list[Sent]:
