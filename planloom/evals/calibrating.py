@@ -1,7 +1,7 @@
 """Asking a judge about labelled examples, to learn how far it can be trusted."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import cast
 
 from planloom import prompts
@@ -43,11 +43,8 @@ def calibrate(judge: Judge, labelled: Labelled, *, concurrency: int = 4) -> Cali
 def _asking(judge: Judge, examples: list[Example]) -> _Ask:
     has_pairs = len(examples[0].answers) == 2
     if is_model(judge):
-        judge = (
-            pairwise(cast(ModelLike, judge))
-            if has_pairs
-            else rubric(cast(ModelLike, judge), prompts.standard)
-        )
+        model = cast(ModelLike, judge)
+        judge = pairwise(model) if has_pairs else rubric(model, prompts.standard)
     if not callable(judge):
         raise ConfigError(f"The judge is a chat model, a scorer or a function; got a {type(judge).__name__}.")
     if not isinstance(judge, Scorer):
@@ -71,13 +68,13 @@ def _trial(example: Example) -> Trial:
 
 async def _rule_on_all(ask: _Ask, shown: list[Example], concurrency: int) -> list[Ruling]:
     done: dict[int, Ruling] = {}
+    waiting = enumerate(shown)
 
-    async def work_on(waiting: Iterator[tuple[int, Example]]) -> None:
+    async def work_on() -> None:
         for position, example in waiting:
             done[position] = await _rule_on(ask, example)
 
-    queue = enumerate(shown)
-    workers = [asyncio.create_task(work_on(queue)) for _ in shown[:concurrency]]
+    workers = [asyncio.create_task(work_on()) for _ in shown[:concurrency]]
     try:
         await asyncio.gather(*workers)
     finally:  # after an error, no more is spent

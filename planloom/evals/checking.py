@@ -1,6 +1,5 @@
 """What can be found wrong with an eval before it has spent anything."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -24,11 +23,10 @@ def by_name(agents: Agents) -> dict[str, Agent[Any]]:
         raise ConfigError("An eval takes a Planloom agent, a list of them, or a dict of them by name.")
     if isinstance(agents, Mapping):
         return dict(agents)
-    if repeated := [
-        name for name, count in Counter(agent.agent_config.name for agent in listed).items() if count > 1
-    ]:
+    names = [agent.agent_config.name for agent in listed]
+    if repeated := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"Two agents are named {repeated[0]!r}. Name each, as in {{'old': a, 'new': b}}.")
-    return {agent.agent_config.name: agent for agent in listed}
+    return dict(zip(names, listed, strict=True))
 
 
 def approval_rule(given: Any) -> Approve:
@@ -109,7 +107,6 @@ def scorers_for(case: Case, given: Sequence[Score] | None) -> list[Score]:
 
 
 def _is_scorer(candidate: object) -> bool:
-    is_ours_uncalled = not isinstance(candidate, Scorer) and str(
-        getattr(candidate, "__module__", "")
-    ).startswith("planloom.evals")
+    module = str(getattr(candidate, "__module__", ""))
+    is_ours_uncalled = module.startswith("planloom.evals") and not isinstance(candidate, Scorer)
     return callable(candidate) and not is_ours_uncalled

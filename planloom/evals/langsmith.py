@@ -38,10 +38,8 @@ def require_access() -> None:
 
 def send(agent: str, cases: list[Case], trials: list[Trial], *, is_priced: bool) -> str:
     """With all cases from one dataset it is an experiment on that; otherwise, a project of its own."""
-    by_id, datasets = (
-        {case.id: case for case in cases},
-        {case.data.get("langsmith_dataset") for case in cases},
-    )
+    by_id = {case.id: case for case in cases}
+    datasets = {case.data.get("langsmith_dataset") for case in cases}
     dataset = datasets.pop() if len(datasets) == 1 else None
     name, now = f"{agent}-{uuid.uuid4().hex[:8]}", datetime.now(UTC)
     with _client("take the results") as client:
