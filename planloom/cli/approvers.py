@@ -28,8 +28,8 @@ def add(
     from planloom.storage import approvers, owners
 
     limit = owners.EVERYONE if tenant is None else _read_tenant(tenant)
-    print(approvers.add(database(db), name, limit))
-    if (kept := approvers.named(database(db), name.strip()).tenant) is not None:
+    print(approvers.add(opened := database(db), name, limit))
+    if (kept := approvers.named(opened, name.strip()).tenant) is not None:
         print(f"It reaches only the threads of tenant={kept!r}.", file=sys.stderr)
 
 
