@@ -11,7 +11,7 @@ from typing import Any
 from planloom.evals.page import page
 from planloom.evals.report import RESULTS_VERSION, Report
 from planloom.evals.trials import Trial
-from planloom.plumbing.data import as_text, digest, escape_controls, plain
+from planloom.plumbing.data import as_cell, as_text, digest, plain
 from planloom.plumbing.files import write_text
 
 _OUR_EXPORT = re.compile(r".*-[0-9a-f]{6}\.json")
@@ -72,5 +72,4 @@ def _spreadsheet(report: Report) -> str:
 
 def _cell(value: Any) -> str:
     """A spreadsheet would run text that starts like a formula."""
-    text = "" if value is None else escape_controls(as_text(value))
-    return f"'{text}" if re.match(r"\t|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]", text) else text
+    return "" if value is None else as_cell(as_text(value), r"\t|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

@@ -234,3 +234,13 @@ _ACTIVE = re.compile(
 def escape_controls(text: str) -> str:
     """Outside text that cannot act on the screen that shows it."""
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+# A spreadsheet that expects semicolons starts a cell after each, and after a line break, whatever the quotes.
+_INNER_FORMULA = re.compile(r"""(?<=[;\t\n])(?=[ "]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def as_cell(text: str, misread_start: str) -> str:
+    """Outside text for a CSV file. A `'` goes before a formula within it, and before a `misread_start`."""
+    text = _INNER_FORMULA.sub("'", escape_controls(text))
+    return f"'{text}" if re.match(misread_start, text) else text

@@ -195,14 +195,14 @@ def test_a_baseline_is_compared_on_the_cases_that_both_have(tmp_path):
 
 
 def test_each_failure_is_saved_as_a_run_that_replays_and_text_stays_text_in_the_spreadsheet(tmp_path):
-    answers = ["=cmd|' /c calc'!A0", " @SUM(1)", '"a",\r\n-1', "\x1b[2J\ud800é"]
+    answers = ["=cmd|' /c calc'!A0", " @SUM(1);=A1", '"a",\r\n-1', "\x1b[2J\ud800é"]
     agent = react(ScriptedModel(answers))
 
     evaluate(SUMS, agent, concurrency=1, out=tmp_path)
 
     with (tmp_path / "results.csv").open(encoding="utf-8-sig", newline="") as file:
         cells = [row["answer"] for row in csv.DictReader(file)]
-    assert cells == ["'=cmd|' /c calc'!A0", "' @SUM(1)", '"a",\\r\n-1', "\\x1b[2J\ufffdé"]
+    assert cells == ["'=cmd|' /c calc'!A0", "' @SUM(1);'=A1", '"a",\\r\n\'-1', "\\x1b[2J\ufffdé"]
     assert [replay(file, agent).answer for file in sorted(tmp_path.glob("failures/*"))][:3] == answers[:3]
     evaluate(SUMS, good, out=tmp_path)
     assert list(tmp_path.glob("failures/*")) == []

@@ -2,13 +2,12 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from planloom.plumbing.data import as_text, escape_controls
+from planloom.plumbing.data import as_cell, as_text
 from planloom.runtime.approvals.inbox import AuditEntry
 from planloom.storage import audit, paging
 from planloom.storage.database import Row
@@ -22,9 +21,8 @@ pages, api = APIRouter(), APIRouter()
 _LINES_AT_ONCE = 1000
 _OUR_COLUMNS = ("at", "event", "request_id", "run_id")
 _THEIR_COLUMNS = ("by", "agent", "name", "args", "message", "thread_id", "tenant", "user")
-# What starts with no letter could be taken for a formula, a number or a date. And a spreadsheet that
-# expects semicolons starts a cell after each, and after a line break, whatever the quotes say.
-_NOT_TEXT = re.compile(r"""^(?=[\W\d_])(?!\{)|(?<=[;\t\n])(?=[ "]*[=+\-@])""")
+# What starts with no letter could be taken for a formula, a number or a date.
+_NOT_TEXT = r"(?!\{)[\W\d_]"
 
 
 @pages.get("/audit")
@@ -69,7 +67,7 @@ def _cells(row: Row) -> list[str]:
     theirs = ("" if line.get(column) is None else as_text(line[column]) for column in _THEIR_COLUMNS)
     return [
         *(line[column] or "" for column in _OUR_COLUMNS),
-        *(_NOT_TEXT.sub("'", escape_controls(text.replace("\r\n", "\n"))) for text in theirs),
+        *(as_cell(text.replace("\r\n", "\n"), _NOT_TEXT) for text in theirs),
     ]
 
 
