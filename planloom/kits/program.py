@@ -17,13 +17,13 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox, is_taken
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, choices, digest, plain, shorten
-from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.calls import offload
 from planloom.runtime.calls.results import result_of_value
 from planloom.runtime.calls.tool import call_tool, own_subgraphs
 from planloom.runtime.guards import screened_error
 from planloom.runtime.recording import tape
+from planloom.runtime.recording.journal import restore_traces, traces_of
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, call_hook
 from planloom.runtime.tracing import Facts
@@ -203,9 +203,7 @@ class _Program:
         action_id = digest(self.action["id"], nth, asked)
         (task := Task.current().owner).count_action(action_id)
         if entry:
-            if "inner" in entry:
-                task.count_as_made(entry["inner"])
-            guards.absorb(scope, entry["exposure"])
+            restore_traces(task, entry)
             namespaces.used = entry["namespaces"]  # so that the next child is saved where it was before
             result: Result = entry["result"]
             return result
@@ -226,13 +224,8 @@ class _Program:
         if "halted" in result:
             await self._write(action["id"], result.get("child_ns"))
             raise Halt("cancelled" if scope.session.cancelled else "budget", result["halted"])
-        entry = {
-            "asked": asked,
-            "result": result,
-            "exposure": scope.session.exposure,
-            "namespaces": namespaces.used,
-        }
-        await self._write(nth, entry | {"inner": inner} if any(inner.values()) else entry)
+        entry = {"asked": asked, "result": result, "namespaces": namespaces.used}
+        await self._write(nth, entry | traces_of(task, inner))
         return result
 
     async def _settled(self, name: str, value: str) -> str:

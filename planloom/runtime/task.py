@@ -161,6 +161,12 @@ class Task:
         if self.parent:
             yield from self.parent.lineage()
 
+    async def save_journals(self) -> None:
+        """Its own, and those of the tasks above it."""
+        for task in self.lineage():
+            if task.journal:
+                await task.journal.save()
+
     def count(self, what: str) -> int:
         """How many times this attempt has counted `what` before."""
         self._counts[key := (self.place, what)] += 1

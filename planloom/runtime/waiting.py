@@ -113,9 +113,7 @@ def _as_new(scope: Scope, draft: Draft, skipped: int) -> Draft:
 
 async def _reach(task: Task, draft: Draft) -> Wait:
     session = task.scope.session
-    for each in task.lineage():  # a signal that is taken by a step which a crash forgets would be lost
-        if each.journal:
-            await each.journal.save()
+    await task.save_journals()  # a signal that is taken by a step which a crash forgets would be lost
     await session.outbox.send()
     return await session.db.call(waits.reach, session.db, draft)
 

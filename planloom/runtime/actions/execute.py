@@ -187,9 +187,7 @@ async def _claim_and_run(
 ) -> tuple[ledger.Entry, Result | None]:
     """The entry as it then stands; and if it has no result and nobody need be asked, what to say."""
     scope, session = invocation.scope, invocation.scope.session
-    for task in Task.current().lineage():  # what the write rests on must outlast a crash
-        if task.journal:
-            await task.journal.save()
+    await Task.current().save_journals()  # what the write rests on must outlast a crash
     if session.outbox.holds_checkpoints:
         await session.outbox.send()
     claimed = await session.db.call(ledger.claim, session.lease, entry)

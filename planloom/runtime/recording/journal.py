@@ -12,6 +12,18 @@ from planloom.runtime.task import InnerCalls, Task
 _CHANNEL = "__planloom_journal__"
 
 
+def traces_of(task: Task, inner: InnerCalls | None) -> dict[str, Any]:
+    """What a finished call has left in the run. It is kept with the result, as a restart skips the call."""
+    traces: dict[str, Any] = {"exposure": dict(task.scope.session.exposure)}
+    return traces | {"inner": inner} if inner and any(inner.values()) else traces
+
+
+def restore_traces(task: Task, entry: dict[str, Any]) -> None:
+    guards.absorb(task.scope, entry["exposure"])
+    if "inner" in entry:
+        task.count_as_made(entry["inner"])
+
+
 class Journal:
     def __init__(self, task: Task) -> None:
         self._task, self._unsaved, self._kept_here = task, set[int](), set[int]()
@@ -35,19 +47,11 @@ class Journal:
             return None
         if entry["is_error"]:
             del self._entries[key]
-        guards.absorb(self._task.scope, entry["exposure"])
-        if "inner" in entry:
-            self._task.count_as_made(entry["inner"])
+        restore_traces(self._task, entry)
         return entry["gave"]
 
     def keep(self, key: int, gave: Any, *, is_error: bool = False, inner: InnerCalls | None = None) -> None:
-        self._entries[key] = {
-            "gave": gave,
-            "is_error": is_error,
-            "exposure": dict(self._task.scope.session.exposure),
-        }
-        if inner and any(inner.values()):
-            self._entries[key]["inner"] = inner
+        self._entries[key] = {"gave": gave, "is_error": is_error, **traces_of(self._task, inner)}
         self._unsaved.add(key)
         self._kept_here.add(key)
 
