@@ -26,7 +26,6 @@ from planloom.runtime.recording import tape
 from planloom.runtime.recording.journal import restore_traces, traces_of
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, call_hook
-from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, failure_in
 from planloom.storage import results
@@ -49,25 +48,12 @@ class Runner:
     parallel: bool
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
-        scope.emit(
-            {
-                "event": "tool_started",
-                "tool_call_id": action["tool_call_id"],
-                "name": call.tool.name,
-                "args": call.args,
-            }
-        )
-        facts: Facts = {
-            "tool_call_id": action["tool_call_id"] or action["id"],
-            "action_id": action["id"],
-            "arguments": call.args,
-        }
+        invocation = Invocation(scope, action)
+        invocation.announce(call)
         async with scope.turns("sandboxes"):
-            with scope.span("execute_tool", call.tool.name, facts):
+            with invocation.traced(call) as note:
                 result = await _Program(self, scope, action, call).run()
-                facts["result"] = result["value"]
-                if not result["ok"]:
-                    facts["error"] = failure_in(result)["type"]
+                note(result)
         return result
 
 

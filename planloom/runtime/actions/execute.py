@@ -4,7 +4,8 @@ A write is claimed, run and recorded; one with no record is unknown, never guess
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +87,20 @@ class Invocation:
             scope.session.keep({**started, "agent": scope.config.name}, scope.path)
         else:
             scope.emit(started)
+
+    @contextmanager
+    def traced(self, call: Call) -> Iterator[Callable[[Result], None]]:
+        """The call's span. It yields a function that notes the result."""
+        call_id = self.action["tool_call_id"] or self.action["id"]
+        facts: Facts = {"tool_call_id": call_id, "action_id": self.action["id"], "arguments": call.args}
+
+        def note(result: Result) -> None:
+            facts["result"] = result["value"]
+            if not result["ok"]:
+                facts["error"] = failure_in(result)["type"]
+
+        with self.scope.span("execute_tool", call.tool.name, facts):
+            yield note
 
     def is_protected(self, tool: Tool[..., Any]) -> bool:
         """With no database, a tool that says nothing of itself fails as it would in LangChain."""
@@ -265,15 +280,10 @@ def _refusal(invocation: Invocation, call: Call) -> Result | None:
 
 async def _attempt(invocation: Invocation, call: Call, key: str, *, in_doubt: bool = False) -> _Ending:
     """`in_doubt`: an earlier attempt got no answer, so no error now can vouch for the action."""
-    action_id = invocation.action["id"]
-    call_id = invocation.action["tool_call_id"] or action_id
-    facts: Facts = {"tool_call_id": call_id, "action_id": action_id, "arguments": call.args}
-    with invocation.scope.span("execute_tool", call.tool.name, facts):
+    with invocation.traced(call) as note:
         invocation.announce(call)
         ending = await _with_retries(invocation, call, key, in_doubt)
-        facts["result"] = ending.result["value"]
-        if not ending.result["ok"]:
-            facts["error"] = failure_in(ending.result)["type"]
+        note(ending.result)
     return ending
 
 
