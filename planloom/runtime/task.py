@@ -32,7 +32,6 @@ SUBGRAPHS_PER_CALL = 1000
 # LangChain adds the handler in each of these to every model call. `calls/direct.py` supplies them.
 WATCHERS: list[tuple[ContextVar[BaseCallbackHandler | None], BaseCallbackHandler]] = []
 _RUNNING = ContextVar["Task | None"]("planloom_task", default=None)
-_IN_TOOL_OF = ContextVar["Task | None"]("planloom_in_tool_of", default=None)
 _TOOL_RUN = ContextVar["_ToolRun | None"]("planloom_tool_run", default=None)
 _NOTING = ContextVar[tuple[tuple["Task", "InnerCalls"], ...]]("planloom_noting", default=())
 
@@ -44,7 +43,7 @@ class Paused(BaseException):
 class _ToolRun(NamedTuple):
     """One attempt at a tool's code."""
 
-    owner: "Task"
+    task: "Task"
     action_id: str
     position: tuple[int, int]  # among its task's calls. Unlike its id, that is the same in a fork
     keys: set[int]
@@ -135,8 +134,8 @@ class Task:
 
     @property
     def is_in_tool(self) -> bool:
-        inside = _IN_TOOL_OF.get()
-        return inside is not None and inside.scope is self.scope
+        tool = _TOOL_RUN.get()
+        return tool is not None and tool.task.scope is self.scope
 
     @property
     def place(self) -> str:
@@ -144,7 +143,7 @@ class Task:
 
         A replay may skip what follows a ~.
         """
-        return f"{self._place}~" if _IN_TOOL_OF.get() is self else self._place
+        return f"{self._place}~" if (tool := _TOOL_RUN.get()) and tool.task is self else self._place
 
     def state(self) -> dict[str, Any]:
         """Of the agent's own graph."""
@@ -180,7 +179,7 @@ class Task:
 
     def as_asked_here(self, *call: object) -> tuple[object, ...]:
         """A tool's calls are counted apart: after a restart, the tools that had finished are not run."""
-        return (*call, *tool.position) if (tool := _TOOL_RUN.get()) and tool.owner is self else call
+        return (*call, *tool.position) if (tool := _TOOL_RUN.get()) and tool.task.owner is self else call
 
     def count_action(self, action_id: str) -> None:
         if action_id not in self.actions:  # a call is counted before it runs, so is not its own inner one
@@ -205,7 +204,7 @@ class Task:
 
     def key_in_its_tool(self, *call: object) -> int:
         """As `key_for`, but each attempt at a tool counts afresh, so a retry comes to the same waits."""
-        if (tool := _TOOL_RUN.get()) and tool.owner is self.owner:
+        if (tool := _TOOL_RUN.get()) and tool.task.owner is self.owner:
             return _take_key(tool.keys, tool.action_id, *call)
         return self.owner.key_for(*call)
 
@@ -234,12 +233,11 @@ class Task:
 
     @contextmanager
     def in_tool(self, action_id: str, position: tuple[int, int]) -> Iterator[None]:
-        token, run = _IN_TOOL_OF.set(self), _TOOL_RUN.set(_ToolRun(self.owner, action_id, position, set()))
+        token = _TOOL_RUN.set(_ToolRun(self, action_id, position, set()))
         try:
             yield
         finally:
-            _IN_TOOL_OF.reset(token)
-            _TOOL_RUN.reset(run)
+            _TOOL_RUN.reset(token)
 
     @contextmanager
     def calling(self, *also: type[Exception]) -> Iterator[None]:
