@@ -69,7 +69,7 @@ _RESERVED_FIELDS = ("event", "agent", "seq")
 def current_run() -> "RunContext":
     """The run that this node, tool, hook or middleware is part of. Raises `ConfigError` anywhere else."""
     task = Task.current()
-    return RunContext(task.scope, _is_a_tools=task.is_in_tool)
+    return RunContext(task.scope, _sees_values=task.is_in_tool)
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +81,7 @@ class RunContext:
     """
 
     _scope: Scope
-    _is_a_tools: bool = False  # or one of its rules', so it deals in redacted values and not in placeholders
+    _sees_values: bool = False  # in place of placeholders, as a tool, its rules and its undo do
 
     @property
     def task(self) -> str:
@@ -338,7 +338,7 @@ class RunContext:
 
     @property
     def _vault(self) -> Vault | None:
-        return self._scope.session.vault if self._is_a_tools else None
+        return self._scope.session.vault if self._sees_values else None
 
     def _with_values(self, data: T) -> T:
         return self._vault.restore(data) if self._vault else data

@@ -39,7 +39,7 @@ async def refusal(scope: Scope, call: Call) -> Result | None:
     if not (check := call.tool.conduct.check):
         return None
     given: list[object] = [call.afresh().with_bound]  # its own copy, so it cannot change what runs
-    run = RunContext(scope, _is_a_tools=True)
+    run = RunContext(scope, _sees_values=True)
     if asks_for(check, "run", after=1):
         check = partial(check, run=run)
     elif unfilled(check, after=1):

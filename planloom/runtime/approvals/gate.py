@@ -311,7 +311,7 @@ async def _rule_asks(scope: Scope, call: Call, reasons: list[str]) -> bool:
     if asks_for(rule, "run", after=1):
         from planloom.runtime.context import RunContext  # which calls the gate
 
-        rule = partial(rule, run=RunContext(scope, _is_a_tools=True))
+        rule = partial(rule, run=RunContext(scope, _sees_values=True))
     try:
         return bool(await call_hook(scope, "approval", rule, call.with_bound))
     except HookError as error:

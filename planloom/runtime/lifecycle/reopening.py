@@ -62,4 +62,4 @@ async def run_of(scope: Scope, entry: Entry) -> RunContext:
     while not (scope.config.name == entry.agent and scope.config.toolbox.whole.get(entry.name)):
         below = next(child for child in scope.config.below() if child.toolbox_of(entry.agent, entry.name))
         scope = await as_child(scope, below)
-    return RunContext(scope, _is_a_tools=True)
+    return RunContext(scope, _sees_values=True)
