@@ -13,7 +13,7 @@ from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.reopening import run_of
 from planloom.runtime.scope import Scope
 from planloom.state.messages import failure, failure_in, success
-from planloom.state.placeholders import concealed
+from planloom.state.placeholders import concealed, restored
 from planloom.storage import ledger, placeholders, results
 from planloom.storage.leases import Lease
 from planloom.storage.ledger import Entry
@@ -40,21 +40,26 @@ async def undo_writes(
 ) -> Rollback:
     """Safe to repeat: an undo that finished, or may have, is not run again. `scope` is for its `run`."""
     entries = await lease.db.call(ledger.of_run, lease.db, lease.thread_id, run_id, within)
+    values = await lease.db.call(placeholders.values_of, lease.db, lease.thread_id)
     undos = {entry.undoes: entry for entry in entries if entry.undoes}
     report = Rollback()
     for entry in reversed(entries):
         if not entry.undoes and entry.happened is not False:
-            reason = await _undo(config, lease, entry, undos.get(entry.id), scope)
-            (report.not_undone if reason else report.undone).append(
-                PastAction(entry.name, entry.args, reason)
-            )
+            reason = await _undo(config, lease, entry, undos.get(entry.id), values, scope)
+            listed = report.not_undone if reason else report.undone
+            listed.append(PastAction(entry.name, entry.args, reason))
     return report
 
 
 async def _undo(
-    config: AgentConfig, lease: Lease, entry: Entry, earlier: Entry | None, scope: Scope | None
+    config: AgentConfig,
+    lease: Lease,
+    entry: Entry,
+    earlier: Entry | None,
+    values: dict[str, str],
+    scope: Scope | None,
 ) -> str:
-    """Undo one write, or say why not."""
+    """Undo one write, or say why not. `values` are those of the thread's placeholders."""
     if not (entry.happened and entry.result):
         return "nobody knows whether it happened"
     if earlier and earlier.happened is not False:
@@ -62,10 +67,10 @@ async def _undo(
     toolbox = config.toolbox_of(entry.agent, entry.name)
     db = lease.db
     given = entry.result.get("invalid", entry.result)
-    args, value = entry.args, given["value"]
+    value = given["value"]
     if "aside" in given:
         value = await db.call(results.get, db, lease.thread_id, given["aside"], True)
-    args, value = await db.call(placeholders.for_the_user, db, lease.thread_id, (args, value))
+    args, value = restored((entry.args, value), values)
     call = toolbox and toolbox.check(entry.name, args)
     if not (isinstance(call, Call) and (undo := call.tool.conduct.undo)):
         return "its tool declares no undo"
@@ -88,7 +93,7 @@ async def _undo(
             await threads.call(undo, call.with_bound, value)
         result, happened = success(None), True
     except Exception as error:
-        values = await db.call(placeholders.values_of, db, lease.thread_id)
+        values = await db.call(placeholders.values_of, db, lease.thread_id)  # the undo may have added some
         result = failure(type(error).__name__, concealed(text_of(error), values), "")  # a model may read it
         happened = False if isinstance(error, ToolError) else None
     return _verdict(await db.call(ledger.report, lease, claimed, result, happened))
