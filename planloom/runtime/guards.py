@@ -172,11 +172,14 @@ async def _screen(what: str, checks: Iterable[Callable[[str], object]], text: st
     return text
 
 
+def exposure_from(tool: Tool[..., Any]) -> Exposure:
+    return {label: tool.name for label in ("untrusted", "private") if getattr(tool.conduct, label)}
+
+
 def note_use(scope: Scope, tool: Tool[..., Any]) -> None:
     """Before it runs: it may hand what it finds to an agent, and even its error can tell something."""
-    for label in ("untrusted", "private"):
-        if getattr(tool.conduct, label):
-            scope.session.exposure.setdefault(label, tool.name)
+    for label, source in exposure_from(tool).items():
+        scope.session.exposure.setdefault(label, source)
 
 
 def absorb(scope: Scope, exposure: Exposure | None) -> None:

@@ -37,8 +37,7 @@ async def result_of_value(
     A `ToolMessage` in `value` is changed to match.
     """
     if isinstance(value, Noted):
-        result = await result_of_value(scope, tool, value.value, tool_call_id)
-        return result | {"note": f"{value.note} {result.get('note', '')}".strip()}
+        return with_note(await result_of_value(scope, tool, value.value, tool_call_id), value.note)
     if not parts_of(value):
         return await _screened(scope, tool, value)
     reply = reply_in(value, tool_call_id)
@@ -61,16 +60,18 @@ async def result_of_error(
 
 async def result_of_invalid(scope: Scope, tool: Tool[..., Any], fault: str, given: Result) -> Result:
     """Our own words are kept from the guards, since the model must learn that a write has happened."""
-    fault = failure_in(await guards.screened_error(scope, tool.name, failure("", shorten(fault, 2000), "")))[
-        "error"
-    ]
+    screened = await guards.screened_error(scope, tool.name, failure("", shorten(fault, 2000), ""))
+    fault = failure_in(screened)["error"]
     if not tool.writes:
         return failure(INVALID_RESULT, f"The result of {tool.name} is invalid: {fault}", "Do not rely on it.")
     said = f"{tool.name} ran, and its action has happened, but its result is invalid: {fault}"
     hint = "Do not call it again. Say that it was done, and that its result could not be read."
-    result = failure(INVALID_RESULT, said, hint)
-    result["invalid"] = given
-    return result
+    return failure(INVALID_RESULT, said, hint) | {"invalid": given}
+
+
+def with_note(result: Result, note: str | None) -> Result:
+    """It goes before any that the result has."""
+    return result | {"note": f"{note} {result.get('note', '')}".strip()} if note else result
 
 
 def describe(error: Exception, tool: Tool[..., Any]) -> Result:

@@ -12,7 +12,7 @@ from planloom.runtime.actions.execute import Invocation, execute_once, execute_r
 from planloom.runtime.approvals import checking, gate, untrusted
 from planloom.runtime.calls import offload, restoring
 from planloom.runtime.calls.agent import delegate
-from planloom.runtime.calls.results import result_of_value
+from planloom.runtime.calls.results import result_of_value, with_note
 from planloom.runtime.recording import tape
 from planloom.runtime.recording.journal import Journal
 from planloom.runtime.scope import Scope
@@ -102,7 +102,7 @@ async def _resumed(invocation: Invocation) -> Result | None:
     )
     if begun and begun.conduct.untrusted:
         await untrusted.keep(scope, begun.name, result)
-    return _with_note(result, gate.edit_note(scope, action, entry.name, entry.args))
+    return with_note(result, gate.edit_note(scope, action, entry.name, entry.args))
 
 
 async def _fresh(invocation: Invocation) -> Result:
@@ -120,7 +120,7 @@ async def _fresh(invocation: Invocation) -> Result:
         await invocation.wait_turn(cleared.by_a_person)
     # Last of all, since a wait for a person, or an earlier write, may have changed what it looks at.
     if call.tool.conduct.has_checks and (refused := await checking.recorded_refusal(scope, action, call)):
-        return _with_note(refused, gate.edit_note(scope, action, call.tool.name, call.args, has_run=False))
+        return with_note(refused, gate.edit_note(scope, action, call.tool.name, call.args, has_run=False))
     guards.note_use(scope, call.tool)
     scope.session.lease.tools.add(call.tool.name)
     result = await _run(invocation, call)
@@ -128,7 +128,7 @@ async def _fresh(invocation: Invocation) -> Result:
         await untrusted.keep(scope, call.tool.name, result)
     if not cleared.by_a_person and call is proposed:
         return result
-    return _with_note(result, gate.edit_note(scope, action, call.tool.name, call.args))
+    return with_note(result, gate.edit_note(scope, action, call.tool.name, call.args))
 
 
 async def _run(invocation: Invocation, call: Call) -> Result:
@@ -173,7 +173,3 @@ async def _delegate(scope: Scope, call: Call, continues: str | None) -> Result:
     value = result["value"]
     result |= {"ok": False, "value": value if isinstance(value, dict) else {"error": value}}
     return result | {"halted": report.reason, "child_ns": report.ns} if report.halt else result
-
-
-def _with_note(result: Result, note: str | None) -> Result:
-    return result | {"note": f"{note} {result.get('note', '')}".strip()} if note else result

@@ -10,6 +10,7 @@ from planloom.plumbing.data import as_text
 from planloom.runtime import guards
 from planloom.runtime.actions.execute import PAUSED
 from planloom.runtime.approvals import inbox
+from planloom.runtime.calls.results import with_note
 from planloom.runtime.config import AgentConfig
 from planloom.runtime.lifecycle.saving import Saved
 from planloom.state.messages import UNANSWERED, result_message
@@ -90,9 +91,7 @@ def _from_the_ledger(config: AgentConfig, call: ToolCall, actions: list[ledger.E
     if "aside" in result:
         result["note"] = "This is only the start of the result."
     if entry.args != call["args"]:
-        result["note"] = f"It ran as {tool.name}({as_text(entry.args)}). {result.get('note', '')}".strip()
+        result = with_note(result, f"It ran as {tool.name}({as_text(entry.args)}).")
     message = result_message(result, call["name"], call["id"] or "", f"recorded-{entry.id}")
-    guards.stamp(
-        message, {label: tool.name for label in ("untrusted", "private") if getattr(tool.conduct, label)}
-    )
+    guards.stamp(message, guards.exposure_from(tool))
     return message
