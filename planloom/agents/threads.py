@@ -13,8 +13,8 @@ from planloom.agents.export import as_json, recording_of
 from planloom.errors import ConfigError, UnknownThreadError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
-from planloom.plumbing.threads import in_thread
 from planloom.runtime.approvals import inbox
+from planloom.runtime.approvals.inbox import async_twin
 from planloom.runtime.lifecycle.inputs import named_thread_id
 from planloom.runtime.waiting import signal_name, signal_value
 from planloom.storage import listings, placeholders, queue, retention, runs, steering, waits, word_index
@@ -48,19 +48,9 @@ class Threads:
         found = listings.threads(self._db, self._view, whole_number("limit", limit), position)
         return [placeholders.for_the_user(self._db, each.thread_id, each) for each in found]
 
-    async def alist(
-        self, *, limit: int = 100, before: ThreadSummary | str | datetime | None = None
-    ) -> builtins.list[ThreadSummary]:
-        """The async form of `list`."""
-        return await in_thread(self.list, limit=limit, before=before)
-
     def messages(self, thread_id: str) -> builtins.list[AnyMessage]:
         """What the user, the model and its tools have said, and then what the user has sent since."""
         return conversation_on(self._db, self._reach(thread_id))
-
-    async def amessages(self, thread_id: str) -> builtins.list[AnyMessage]:
-        """The async form of `messages`."""
-        return await in_thread(self.messages, thread_id)
 
     def runs(
         self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
@@ -71,12 +61,6 @@ class Threads:
         )
         return [placeholders.for_the_user(self._db, each.thread_id, each) for each in found]
 
-    async def aruns(
-        self, *, thread_id: str | None = None, status: str | None = None, limit: int = 100
-    ) -> builtins.list[StoredRun]:
-        """The async form of `runs`."""
-        return await in_thread(self.runs, thread_id=thread_id, status=status, limit=limit)
-
     def signal(self, thread_id: str, name: str, value: JsonValue = None) -> None:
         """End one `wait_for_signal(name)` on the thread, which returns `value`. One that is early is kept.
 
@@ -84,36 +68,20 @@ class Threads:
         """
         waits.signal(self._db, self._reach(thread_id), signal_name(name), signal_value(value))
 
-    async def asignal(self, thread_id: str, name: str, value: JsonValue = None) -> None:
-        """The async form of `signal`."""
-        await in_thread(self.signal, thread_id, name, value)
-
     def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:
         """Write the thread's last run to a file, for `planloom.testing.replay`."""
         write_text(file, as_json(recording_of(self._db, self._reach(thread_id))))
-
-    async def aexport(self, thread_id: str, file: str | os.PathLike[str]) -> None:
-        """The async form of `export`."""
-        await in_thread(self.export, thread_id, file)
 
     def delete(self, thread_id: str) -> None:
         """Delete a thread whose runs have all ended. Its ledger, requests and audit trail stay."""
         retention.delete_thread(self._db, self._reach(thread_id))
         word_index.purge(self._db)
 
-    async def adelete(self, thread_id: str) -> None:
-        """The async form of `delete`."""
-        await in_thread(self.delete, thread_id)
-
     def prune(self, *, older_than: timedelta) -> builtins.list[str]:
         """Delete the threads whose last run ended this long ago, and return their ids."""
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise ConfigError(f"older_than={older_than!r} must be a timedelta, as in timedelta(days=30).")
         return retention.prune(self._db, older_than.total_seconds(), self._view)
-
-    async def aprune(self, *, older_than: timedelta) -> builtins.list[str]:
-        """The async form of `prune`."""
-        return await in_thread(self.prune, older_than=older_than)
 
     def erase(self, thread_id: str) -> None:
         """Cancel the thread's run, and remove all that was said in it, its forks and its memories.
@@ -124,10 +92,6 @@ class Threads:
             raise UnknownThreadError(f"There is no thread {thread_id!r} in {self._db.label}.")
         erasing.erase_threads(self._db, [thread_id])
 
-    async def aerase(self, thread_id: str) -> None:
-        """The async form of `erase`."""
-        await in_thread(self.erase, thread_id)
-
     def erase_all(self) -> builtins.list[str]:
         """Erase all of this owner's memories, and every thread that they have or had. It returns the ids."""
         if self._view.is_all:
@@ -137,9 +101,15 @@ class Threads:
             )
         return erasing.erase_owner(self._db, self._view)
 
-    async def aerase_all(self) -> builtins.list[str]:
-        """The async form of `erase_all`."""
-        return await in_thread(self.erase_all)
+    alist = async_twin(list)
+    amessages = async_twin(messages)
+    aruns = async_twin(runs)
+    asignal = async_twin(signal)
+    aexport = async_twin(export)
+    adelete = async_twin(delete)
+    aprune = async_twin(prune)
+    aerase = async_twin(erase)
+    aerase_all = async_twin(erase_all)
 
     def _reach(self, thread_id: str) -> str:
         self._view.require(self._db, thread_id := named_thread_id(thread_id))

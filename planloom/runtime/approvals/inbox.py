@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import JsonValue
 
@@ -20,6 +20,7 @@ from planloom.storage.database import Database, Row, Sql, to_json, to_words
 from planloom.storage.owners import ALL_THREADS, EVERYONE, TENANT, USER, Everyone, View
 
 P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -46,12 +47,14 @@ class AuditEntry:
     message: str | None = None
 
 
-def _twin(method: Callable[P, T]) -> Callable[P, Coroutine[None, None, T]]:
-    """The async form of a blocking method."""
+def async_twin(
+    method: Callable[Concatenate[S, P], T],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    """The async form of a blocking method, or of a subclass's own in its place."""
 
     @functools.wraps(method)
-    async def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await in_thread(method, *args, **kwargs)
+    async def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await in_thread(getattr(self, method.__name__), *args, **kwargs)
 
     return twin
 
@@ -113,8 +116,9 @@ class Inbox:
             for row in audit_trail(self._db, thread_id, request_id, whole_number("limit", limit), self._view)
         ]
 
-    apending, aapprove, aedit, areject = _twin(pending), _twin(approve), _twin(edit), _twin(reject)
-    arespond, aanswer, aaudit = _twin(respond), _twin(answer), _twin(audit)
+    apending, aaudit = async_twin(pending), async_twin(audit)
+    aapprove, aedit, areject = async_twin(approve), async_twin(edit), async_twin(reject)
+    arespond, aanswer = async_twin(respond), async_twin(answer)
 
     def _decide(self, request_id: str, by: str, version: int | None, **decision: Any) -> None:
         if not (isinstance(by, str) and by.strip()):
