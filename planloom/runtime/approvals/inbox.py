@@ -54,7 +54,8 @@ def async_twin(
 
     @functools.wraps(method)
     async def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await in_thread(getattr(self, method.__name__), *args, **kwargs)
+        blocking: Callable[P, T] = getattr(self, method.__name__)
+        return await in_thread(blocking, *args, **kwargs)
 
     return twin
 

@@ -66,7 +66,7 @@ async def result_of_invalid(scope: Scope, tool: Tool[..., Any], fault: str, give
         return failure(INVALID_RESULT, f"The result of {tool.name} is invalid: {fault}", "Do not rely on it.")
     said = f"{tool.name} ran, and its action has happened, but its result is invalid: {fault}"
     hint = "Do not call it again. Say that it was done, and that its result could not be read."
-    return failure(INVALID_RESULT, said, hint) | {"invalid": given}
+    return {**failure(INVALID_RESULT, said, hint), "invalid": given}
 
 
 def with_note(result: Result, note: str | None) -> Result:
