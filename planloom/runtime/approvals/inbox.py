@@ -132,7 +132,7 @@ class Inbox:
         decide(self._db, {request_id: parsed}, view=self._view)
 
 
-# Changes a stored at the given time, and returns the audit event with its detail, if there was a change.
+# Changes a request at the given time, and returns the audit event with its detail, if there was a change.
 Change = Callable[[StoredRequest, datetime], tuple[str, dict[str, Any]] | None]
 
 
@@ -173,24 +173,22 @@ def decide(
     Those `from_the_graph` came in a resume value, which the graph checks, and which may repeat the inbox.
     """
 
-    def deciding(decision: Decision) -> Change:
-        def change(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
-            if stored.is_overdue(now):
-                stored.expire()
-            if stored.request.id not in from_the_graph:
-                stored.check_answer(decision)
-            elif stored.agrees_with(decision):
-                return None
-            action = decision.edited_action or stored.shown
-            stored.decide(decision, now)
-            said = decision.model_dump(include={"by", "message"}, exclude_none=True)
-            if decision.type == "answer":
-                said["message"] = as_text(decision.value)
-            return decision.type, said | {"name": action.name, "args": action.args}
+    def change(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
+        decision = decisions[stored.request.id]
+        if stored.is_overdue(now):
+            stored.expire()
+        if stored.request.id not in from_the_graph:
+            stored.check_answer(decision)
+        elif stored.agrees_with(decision):
+            return None
+        action = decision.edited_action or stored.shown
+        stored.decide(decision, now)
+        said = decision.model_dump(include={"by", "message"}, exclude_none=True)
+        if decision.type == "answer":
+            said["message"] = as_text(decision.value)
+        return decision.type, said | {"name": action.name, "args": action.args}
 
-        return change
-
-    _apply(db, {request_id: deciding(decision) for request_id, decision in decisions.items()}, view)
+    _apply(db, decisions.keys(), change, view)
 
 
 def reopen(db: Database, request_id: str, warning: str) -> StoredRequest:
@@ -198,12 +196,12 @@ def reopen(db: Database, request_id: str, warning: str) -> StoredRequest:
         stored.reopen(warning)
         return "reopened", {"message": warning}
 
-    return _apply(db, {request_id: change})[0]
+    return _apply(db, [request_id], change)[0]
 
 
 def mark_announced(db: Database, request_ids: Collection[str], *, of_its_decision: bool = False) -> None:
     flag = "decision_announced" if of_its_decision else "announced"
-    _apply(db, dict.fromkeys(request_ids, lambda stored, now: setattr(stored, flag, True)))
+    _apply(db, request_ids, lambda stored, now: setattr(stored, flag, True))
 
 
 def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Collection[str] = ()) -> None:
@@ -214,9 +212,8 @@ def close(db: Database, thread_id: str, run_id: str, because: str, sparing: Coll
         return "closed", {"message": because}
 
     waiting = "SELECT id FROM planloom_requests WHERE thread_id = ? AND run_id = ? AND status = 'pending'"
-    _apply(
-        db, {row["id"]: change for row in db.query(waiting, thread_id, run_id) if row["id"] not in sparing}
-    )
+    request_ids = {row["id"] for row in db.query(waiting, thread_id, run_id)}
+    _apply(db, request_ids.difference(sparing), change)
 
 
 def expire(db: Database, view: View = ALL_THREADS) -> list[StoredRequest]:
@@ -224,7 +221,7 @@ def expire(db: Database, view: View = ALL_THREADS) -> list[StoredRequest]:
     owned, owner = ("1 = 1", []) if view.is_all else view.owners
     is_overdue = "status = 'pending' AND expires_at <= planloom_now()"
     overdue = db.query(f"SELECT id FROM planloom_requests WHERE {is_overdue} AND {owned}", *owner)
-    return _apply(db, {row["id"]: _expire for row in overdue})
+    return _apply(db, [row["id"] for row in overdue], _expire)
 
 
 def _expire(stored: StoredRequest, now: datetime) -> tuple[str, dict[str, Any]] | None:
@@ -254,7 +251,7 @@ def current(db: Database, thread_id: str, run_id: str) -> dict[str, StoredReques
     expiring = [
         i for i, stored in requests.items() if stored.status == "pending" and stored.request.expires_at
     ]
-    return requests | {stored.request.id: stored for stored in _apply(db, dict.fromkeys(expiring, _expire))}
+    return requests | {stored.request.id: stored for stored in _apply(db, expiring, _expire)}
 
 
 def pending(
@@ -275,19 +272,21 @@ def audit_trail(
     return [audit.entry(row) for row in reversed(rows)]
 
 
-def _apply(db: Database, changes: Mapping[str, Change], view: View = ALL_THREADS) -> list[StoredRequest]:
+def _apply(
+    db: Database, request_ids: Collection[str], change: Change, view: View = ALL_THREADS
+) -> list[StoredRequest]:
     write_id = uuid.uuid4().hex
 
     def work(sql: Sql) -> list[StoredRequest]:
         requests = []
-        for request_id in sorted(changes):  # one lock order, so no deadlock
+        for request_id in sorted(request_ids):  # one lock order, so no deadlock
             row = _row(sql, request_id, view, db.for_update)
             requests.append(stored := _read(row))
             if sql(
                 "SELECT 1 FROM planloom_audit WHERE request_id = ? AND write_id = ?", request_id, write_id
             ):
                 continue  # this very change was committed just before the connection dropped
-            if event := changes[request_id](stored, _time(row["now"])):
+            if event := change(stored, _time(row["now"])):
                 _audit(sql, stored, *event, write_id)
                 if stored.status == "decided":  # this is what wakes the run, so it commits with the decision
                     wake = "UPDATE planloom_runs SET decided = decided + 1 WHERE thread_id = ? AND id = ?"
@@ -296,7 +295,7 @@ def _apply(db: Database, changes: Mapping[str, Change], view: View = ALL_THREADS
             sql(update, stored.status, stored.model_dump_json(), request_id)
         return requests
 
-    return db.transact(work) if changes else []
+    return db.transact(work) if request_ids else []
 
 
 def _row(sql: Sql, request_id: str, view: View, lock: str = "") -> Row:
