@@ -87,26 +87,27 @@ async def clear(invocation: "Invocation", action: Action, call: Call) -> Cleared
     if (ruled := ruling(scope, call.tool)) == "deny":
         hint = "Do not call it again. Go on without it, or say that it is not permitted."
         return failure("denied", f"The policy does not permit {call.tool.name}, so it did not run.", hint)
-    if call.tool.writes and (hold := HOLD.get()) and not _request_for(scope, action):
+    was_asked = _request_for(scope, action) is not None
+    if call.tool.writes and (hold := HOLD.get()) and not was_asked:
         hold.refused.append(call.tool.name)
         return failure(HELD, hold.reason, "Do not try another write. Say what was not done.")
     twins = await _twins(scope, call) if invocation.is_protected(call.tool) else []
     if scope.session.saver is None and any(_is_lost(scope, twin) for twin in twins):
         return unknown_outcome(call.tool.name) | {"note": "This call was refused: it repeats that one."}
     reasons = guards.reasons_to_ask(scope, call.tool)
-    if call.tool.writes:
-        repeats = partial(_reasons_from_the_ledger, invocation, call, twins)
-        reasons += await tape.fact(scope, "repeats", repeats, action.get("nth", 0), call=call.fingerprint)
     is_reviewed = _is_reviewed(scope, action, call, twins)
+    if call.tool.writes:
+        repeats = partial(_reasons_from_the_ledger, invocation, call, twins, is_reviewed)
+        reasons += await tape.fact(scope, "repeats", repeats, action.get("nth", 0), call=call.fingerprint)
     if ruled == "ask" and not is_reviewed:
         reasons.append(f"The policy asks for approval of {call.tool.name}.")
     # A request that is already open stands, even if the rule has been relaxed since.
-    if not (_request_for(scope, action) or reasons):
+    if not (was_asked or reasons):
         if is_reviewed and conduct.approvers == 1 and conduct.effect != "irreversible":
             return Cleared(call, by_a_person=True)
         if not await _rule_asks(scope, call, reasons):
             return Cleared(call, by_a_person=False)
-    is_to_be_checked = conduct.has_checks and not _request_for(scope, action)
+    is_to_be_checked = conduct.has_checks and not was_asked
     if is_to_be_checked and (
         refused := await checking.recorded_refusal(scope, action, call, is_for_a_request=True)
     ):
@@ -169,14 +170,12 @@ async def ask_person(
     action: Action,
     description: str,
     *,
-    terms: DecisionRules | None = None,
+    terms: DecisionRules,
     warnings: Sequence[str] = (),
     expires_after: float | None = None,
 ) -> Decision:
     """The decision on the request whose id is `action["id"]`. Until there is one, this pauses the task."""
-    stored = await open_request(
-        scope, kind, action, description, terms or DecisionRules(), warnings, expires_after
-    )
+    stored = await open_request(scope, kind, action, description, terms, warnings, expires_after)
     return await _decision(scope, stored)
 
 
@@ -270,7 +269,8 @@ async def announce_decisions(scope: Scope) -> list[Event]:
             session.keep(event)
         if is_new:
             events.append(event)
-            told += [request.id] if await _tell_of_decision(scope, request, decision) else []
+            if await _tell_of_decision(scope, request, decision):
+                told.append(request.id)
     await session.db.call(partial(inbox.mark_announced, session.db, told, of_its_decision=True))
     return events
 
@@ -359,7 +359,7 @@ def _reviews(scope: Scope, call: Call, *, same_args: bool = True) -> list[Reques
 
 
 async def _reasons_from_the_ledger(
-    invocation: "Invocation", call: Call, twins: list[ledger.Entry]
+    invocation: "Invocation", call: Call, twins: list[ledger.Entry], is_reviewed: bool
 ) -> list[str]:
     """Why a person must approve this write, whatever its tool's own rule says."""
     scope, task = invocation.scope, Task.current()
@@ -372,18 +372,12 @@ async def _reasons_from_the_ledger(
             return ["The same action has already run, before this thread was deleted, rewound or forked."]
     if scope.session.run["has_old_review"]:
         return ["This run is a fork. Its plan was reviewed for the original, and may now do something else."]
-    if (
-        invocation.is_repeat
-        and _reviews(scope, call)
-        and not _is_reviewed(scope, invocation.action, call, twins)
-    ):
+    if invocation.is_repeat and _reviews(scope, call) and not is_reviewed:
         return ["The same action was approved once, and has already run."]
     if not invocation.is_protected(call.tool):
         return []
     approved_as_other = {review.tool_call_id for review in _reviews(scope, call, same_args=False)}
-    if invocation.action["tool_call_id"] in approved_as_other and not _is_reviewed(
-        scope, invocation.action, call, twins
-    ):
+    if invocation.action["tool_call_id"] in approved_as_other and not is_reviewed:
         return ["This call was approved with other arguments, and has been changed since."]
     return [
         "Before this step started again, it had already called "

@@ -10,6 +10,7 @@ from planloom.plumbing.data import as_text, digest, shorten
 from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation, execute_once, execute_read, new_entry
 from planloom.runtime.approvals import checking, gate, untrusted
+from planloom.runtime.approvals.requests import DecisionRules
 from planloom.runtime.calls import offload, restoring
 from planloom.runtime.calls.agent import delegate
 from planloom.runtime.calls.results import result_of_value, with_note
@@ -143,9 +144,10 @@ async def _run(invocation: Invocation, call: Call) -> Result:
             scope, action, call.tool.name, call.args, partial(_execute, invocation, call)
         )
     question = action | {"id": digest(action["id"], "question"), "args": call.args}
-    return gate.stand_in(
-        await gate.ask_person(scope, "question", question, call.args["question"]), "The question"
+    decision = await gate.ask_person(
+        scope, "question", question, call.args["question"], terms=DecisionRules()
     )
+    return gate.stand_in(decision, "The question")
 
 
 async def _execute(invocation: Invocation, call: Call) -> Result:
