@@ -48,19 +48,17 @@ class Adoption:
 
     def deltas_of(self, graph: AnyGraph) -> dict[str, str]:
         """The lists that only grow. A checkpoint would otherwise hold each whole, again and again."""
-        reduced = {
-            name: c
-            for name, c in graph.channels.items()
-            if isinstance(c, BinaryOperatorAggregate) and self._uses_deltas
-        }
-        return {
-            name: "messages" if channel.operator is add_messages else "add"
-            for name, channel in reduced.items()
-            if name != "__root__"
-            and (
-                channel.operator is add_messages or (channel.operator is operator.add and channel.value == [])
-            )
-        }
+        deltas = {}
+        for name, channel in graph.channels.items():
+            if not (
+                self._uses_deltas and isinstance(channel, BinaryOperatorAggregate) and name != "__root__"
+            ):
+                continue
+            if channel.operator is add_messages:
+                deltas[name] = "messages"
+            elif channel.operator is operator.add and channel.value == []:
+                deltas[name] = "add"
+        return deltas
 
     def _node(self, name: str, node: pregel.PregelNode) -> pregel.PregelNode:
         gated_before, subgraphs_before = self._gated, self._subgraphs
@@ -89,16 +87,16 @@ class Adoption:
                 gated, self._gated = GatedToolNode.adopting(value, self._declarations), self._gated + 1
                 self.tools = gated.declared | self.tools
                 return gated
-            case RunnableSerializable() if not isinstance(
-                value, BaseChatModel | BaseTool
-            ):  # such as `with_fallbacks`
+            # Such as `with_fallbacks`.
+            case RunnableSerializable() if not isinstance(value, BaseChatModel | BaseTool):
                 changes = {
                     name: new for name, old in vars(value).items() if (new := self._runnable(old)) is not old
                 }
                 return value.model_copy(update=changes) if changes else value
             case list() | tuple() | dict():
                 olds = list(value.values() if isinstance(value, dict) else value)
-                if any(map(operator.is_not, news := list(map(self._runnable, olds)), olds)):
+                news = list(map(self._runnable, olds))
+                if any(map(operator.is_not, news, olds)):
                     return (
                         dict(zip(value, news, strict=True)) if isinstance(value, dict) else type(value)(news)
                     )

@@ -135,16 +135,14 @@ def _prompts(given: object) -> dict[str, str]:
 
 
 def _per_run(given: Mapping[str, Any]) -> PerRun:
-    hooks = {
-        name: None if isinstance(hook, str) and name == "prompt" else function_of_the_run(name, hook)
-        for name in ("prompt", "select_tools", "deps_factory")
-        if (hook := given.get(name)) is not None
-    }
+    def hook(name: str) -> Callable[..., object] | None:
+        return None if given.get(name) is None else function_of_the_run(name, given[name])
+
     of_middleware = (tool for each in given.get("middleware", ()) for tool in getattr(each, "tools", ()))
     return PerRun(
-        prompt=hooks.get("prompt"),
-        select_tools=hooks.get("select_tools"),
-        deps_factory=hooks.get("deps_factory"),
+        prompt=None if isinstance(given.get("prompt"), str) else hook("prompt"),
+        select_tools=hook("select_tools"),
+        deps_factory=hook("deps_factory"),
         brought_tools=frozenset(map(name_of_tool, [*memory_tools(given), *of_middleware])),
     )
 
@@ -153,11 +151,12 @@ def with_agent(given: ToolLike, adopt: Callable[[AnyGraph], Any]) -> ToolLike:
     """If it is a compiled graph, or a tool made of one, that graph becomes an `Agent`."""
     declared = tool(given) if isinstance(given, Pregel) else given
     if (
-        not (isinstance(declared, Tool) and declared.agent)
-        or (child := adopt(declared.agent)) is declared.agent
+        isinstance(declared, Tool)
+        and declared.agent
+        and (child := adopt(declared.agent)) is not declared.agent
     ):
-        return declared
-    return replace(declared, agent=child)
+        return replace(declared, agent=child)
+    return declared
 
 
 def memory_tools(given: Mapping[str, Any]) -> list[Tool[..., Any]]:

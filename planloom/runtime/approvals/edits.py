@@ -48,10 +48,6 @@ class Fault(NamedTuple):
         return f"{'.'.join(map(str, self.place))}: {self.message}" if self.place else self.message
 
 
-def value_faults(schema: Schema, value: object) -> list[Fault]:
-    return _faults(schema, value, in_a_plan=False)
-
-
 def answer_faults(schema: Schema, value: object) -> list[Fault]:
     """As in an edit, a key that the schema does not name is a fault, since a model would drop it unsaid."""
 
@@ -69,8 +65,8 @@ def argument_faults(
     schema: Schema, edited: object, original: object, *, in_a_plan: bool = False
 ) -> list[Fault]:
     """Those that the edit brings in. A tool takes some of what its schema does not, such as "5" for 5."""
-    before = _faults(schema, original, in_a_plan) if original is not None else []
-    return [fault for fault in _faults(schema, edited, in_a_plan) if fault not in before]
+    before = value_faults(schema, original, in_a_plan) if original is not None else []
+    return [fault for fault in value_faults(schema, edited, in_a_plan) if fault not in before]
 
 
 def step_faults(
@@ -94,7 +90,7 @@ def step_faults(
     ]
 
 
-def _faults(schema: Schema, value: object, in_a_plan: bool) -> list[Fault]:
+def value_faults(schema: Schema, value: object, in_a_plan: bool = False) -> list[Fault]:
     validator = _Validator(schema, registry=Registry())  # an empty registry fetches no $ref
     counts = partial(_counts_in_a_plan, validator) if in_a_plan else None
     try:

@@ -287,31 +287,28 @@ class _Gate:
         )
 
 
+def _last_reply(messages: object) -> AIMessage | None:
+    newest = reversed(messages) if isinstance(messages, list) else ()
+    return next((message for message in newest if isinstance(message, AIMessage)), None)
+
+
 def _maker_of(call: ToolCall, state: object) -> AIMessage | None:
     """The reply that holds this call, under whichever key the state has its messages."""
-    values = (
-        state.values() if isinstance(state, Mapping) else getattr(state, "__dict__", {"": state}).values()
-    )
-    histories = (
-        each for each in values if isinstance(each, list) and each and isinstance(each[-1], BaseMessage)
-    )
-    latest = (next((m for m in reversed(each) if isinstance(m, AIMessage)), None) for each in histories)
-    return next((m for m in latest if m and any(made["id"] == call["id"] for made in m.tool_calls)), None)
+    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {"": state})
+    for held in fields.values():
+        is_a_history = isinstance(held, list) and held and isinstance(held[-1], BaseMessage)
+        reply = _last_reply(held) if is_a_history else None
+        if reply and any(made["id"] == call["id"] for made in reply.tool_calls):
+            return reply
+    return None
 
 
 def _reason(task: Task) -> str:
     """What the model said as it made the calls."""
-    messages = (
-        pregel.state_reader(task.config)(["messages"]).get("messages")
-        if "messages" in task.scope.config.graph.keys and task.is_top
-        else None
-    )
-    replies = (
-        (message for message in reversed(messages) if isinstance(message, AIMessage))
-        if isinstance(messages, list)
-        else ()
-    )
-    return next((shorten(clean(reply.text), 1000) for reply in replies), "")
+    if not ("messages" in task.scope.config.graph.keys and task.is_top):
+        return ""
+    reply = _last_reply(pregel.state_reader(task.config)(["messages"]).get("messages"))
+    return shorten(clean(reply.text), 1000) if reply else ""
 
 
 def _as_failure(error: ToolError) -> Result:

@@ -36,6 +36,7 @@ TaskInput: TypeAlias = Content | Mapping[str, object]  # or the graph's own inpu
 CALLER_KEYS = ("user", "tenant", "context")
 # Under `configurable`, these are LangGraph's and its server's. It stores none that starts with "__".
 _NOT_THE_CALLERS = re.compile(r"__|langgraph_|checkpoint_(id|ns|map)$|(thread|run|task|graph|assistant)_id$")
+_UNREADABLE = (ValueError, NotImplementedError, TypeError, KeyError)  # from `convert_to_messages`
 
 log = logging.getLogger("planloom")
 
@@ -81,10 +82,9 @@ def as_input(task: object, graph: GraphFacts) -> dict[str, Any]:
 
 
 def read_messages(given: object) -> list[BaseMessage]:
-    raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
     try:
-        parsed = convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
-    except (ValueError, NotImplementedError, TypeError, KeyError) as error:
+        parsed = _parsed_messages(given)
+    except _UNREADABLE as error:
         raise InputError(f"The input's messages cannot be read: {shorten(str(error), 300)}") from None
     if not any(m.content.strip() if isinstance(m.content, str) else m.content for m in parsed):
         raise InputError("There is no task. Pass it as run('...'), or as {'messages': [('user', '...')]}.")
@@ -139,9 +139,8 @@ def new_run(config: AgentConfig, task: str, caller: Mapping[str, Any]) -> RunInf
 
 
 def task_in(messages: Sequence[BaseMessage]) -> str:
-    return str(
-        next((message for message in reversed(messages) if message.type == "human"), messages[-1]).text
-    )
+    asked = next((message for message in reversed(messages) if message.type == "human"), messages[-1])
+    return str(asked.text)
 
 
 async def screened_input(config: AgentConfig, given: Any, vault: Vault | None) -> tuple[Any, str]:
@@ -162,10 +161,9 @@ async def screened_input(config: AgentConfig, given: Any, vault: Vault | None) -
 
 def messages_in(given: object) -> list[BaseMessage]:
     """None, if a user's graph keeps something else under that name. What it refuses is its own to say."""
-    raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
     try:
-        return convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
-    except (ValueError, NotImplementedError, TypeError, KeyError):
+        return _parsed_messages(given)
+    except _UNREADABLE:
         return []
 
 
@@ -231,6 +229,11 @@ def continuing_state(run: RunInfo) -> dict[str, Any]:
     """The input that sends a run which hit its budget back to work, with all else as it was."""
     go_on = note("go_on", "The budget has been raised, and you may call tools again. Carry on with the task.")
     return {"messages": [go_on], "run": run, "outcome": None}
+
+
+def _parsed_messages(given: object) -> list[BaseMessage]:
+    raw = given.get("messages") if isinstance(given, Mapping) else getattr(given, "messages", None)
+    return convert_to_messages(raw if isinstance(raw, list) else [raw] if raw else [])
 
 
 def _storable(message: BaseMessage) -> BaseMessage:
