@@ -73,11 +73,8 @@ def recording_of(db: "Postgres | Sqlite", thread_id: str) -> Recording:
 def _start_of_a_pattern(
     state: dict[str, Any], head: CheckpointTuple | None, opening: dict[str, Any]
 ) -> dict[str, Any]:
-    carried = {
-        key: value
-        for key, value in (head.checkpoint["channel_values"] if head else {}).items()
-        if key in _CARRIED
-    }
+    values = head.checkpoint["channel_values"] if head else {}
+    carried = {key: value for key, value in values.items() if key in _CARRIED}
     ids = [message.id for message in state["messages"]]
     if opening["last_message"] not in ids:
         raise IncompatibleThreadError("The run's task has been removed from its thread's messages.")

@@ -257,11 +257,8 @@ class GraphAgent(Agent[T]):
         snapshot = await self._snapshot(scope.session.saver, pregel.checkpoint_at(start.conf, scope.ns))
         if snapshot.next and not _has_stopped(scope):
             return None
-        return (
-            dict(snapshot.values)
-            if isinstance(snapshot.values, dict)
-            else dict.fromkeys(keys, snapshot.values)
-        )
+        values = snapshot.values
+        return dict(values) if isinstance(values, dict) else dict.fromkeys(keys, values)
 
     def _has_room_for_an_outcome(self, output: object) -> TypeGuard[dict[str, Any]]:
         return (

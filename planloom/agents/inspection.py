@@ -51,19 +51,16 @@ def stored_state(
     state = pregel.channel_values(_channels(), reader, point)
     for written in pregel.pending_values(point, "results"):  # steps that finished while others wait
         state["results"] = state.get("results", {}) | written
-    state["messages"] = [
-        *state["messages"],
-        *(m for ms in pregel.pending_values(point, "messages") for m in ms),
-    ]
+    pending = (message for written in pregel.pending_values(point, "messages") for message in written)
+    state["messages"] = [*state["messages"], *pending]
     return state
 
 
 def _messages_of_a_graph(reader: OwnSaver, point: CheckpointTuple) -> list[AnyMessage]:
     """Its keys are the user's, so even this one may hold something else."""
     try:
-        saved = pregel.channel_values({"messages": delta_channel("messages", "messages")}, reader, point)[
-            "messages"
-        ]
+        channels = {"messages": delta_channel("messages", "messages")}
+        saved = pregel.channel_values(channels, reader, point)["messages"]
         return pregel.merge_messages(saved, pregel.pending_values(point, "messages"))
     except (ValueError, TypeError, NotImplementedError, KeyError):
         return []
@@ -104,6 +101,5 @@ def _said(entry: Entry) -> str:
     if "error" in entry["got"]:
         return str(entry["got"]["error"])
     reply = AIMessage(**entry["got"]["reply"])
-    return "\n".join(
-        [reply.text, *(f"{call['name']} {as_text(call['args'])}" for call in reply.tool_calls)]
-    ).strip()
+    calls = (f"{call['name']} {as_text(call['args'])}" for call in reply.tool_calls)
+    return "\n".join([reply.text, *calls]).strip()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, get_args, overload
 
 from langchain_core.messages import (
@@ -192,12 +193,8 @@ class RunContext:
 
         `tools`, or their names, are shown, not run.
         """
-        return cast(
-            AIMessage | T,
-            _blocking(
-                "call_model", lambda: self.acall_model(messages, role=role, tools=tools, output=output)
-            ),
-        )
+        call = partial(self.acall_model, messages, role=role, tools=tools, output=output)
+        return cast(AIMessage | T, _blocking("call_model", call))
 
     async def acall_tool(self, name: str, args: Mapping[str, object]) -> ToolMessage:
         """The async form of `call_tool`."""
@@ -229,9 +226,8 @@ class RunContext:
         given = inputs.as_input(task, child.agent_config.graph)
         asked = task if isinstance(task, str) else as_text(plain(task))
         async with self._recorded():
-            with own_subgraphs(
-                Task.current().owner.key_for("agent", child.agent_config.name, _without_ids(plain(task)))
-            ):
+            key = Task.current().owner.key_for("agent", child.agent_config.name, _without_ids(plain(task)))
+            with own_subgraphs(key):
                 report = await delegate(scope, child, given, task=asked, reserve=0)
             if report.halt:
                 raise report.halt

@@ -157,11 +157,8 @@ def new_entry(invocation: Invocation, call: Call) -> ledger.Entry:
 
 async def execute_once(invocation: Invocation, entry: ledger.Entry) -> Result:
     """Take a write's entry from wherever it stands to its result."""
-    scope, session, call = (
-        invocation.scope,
-        invocation.scope.session,
-        invocation.check(entry.name, entry.args),
-    )
+    scope, session = invocation.scope, invocation.scope.session
+    call = invocation.check(entry.name, entry.args)
     may_retry, tried_here = invocation.raises and "raised" in (entry.result or ()), False
     while entry.result in (None, PAUSED) or (may_retry and not tried_here):
         # An error that nobody here has caught is not being retried on purpose: the run has started again.
@@ -180,10 +177,8 @@ async def execute_once(invocation: Invocation, entry: ledger.Entry) -> Result:
             async with scope.slot(is_held=Task.current().is_in_tool):
                 scope.check()
                 session.answering.add(entry.id)
-                (entry, unrecorded), tried_here = (
-                    await session.protect(_claim_and_run(invocation, call, entry)),
-                    True,
-                )
+                entry, unrecorded = await session.protect(_claim_and_run(invocation, call, entry))
+                tried_here = True
         except Halt:
             if begun and scope.config.graph.is_pattern:
                 return unknown_outcome(entry.name)
@@ -215,10 +210,9 @@ async def _claim_and_run(
     session.claimed.add(entry.id)
     # The first release sent the model's own key, and the other side knows the action by that.
     key = entry.id if entry.keyed else entry.args.get(KEY) or entry.id
+    in_doubt = entry.keyed and entry.attempt > 0 and not entry.result
     try:
-        ending = await _attempt(
-            invocation, call, key=key, in_doubt=entry.keyed and entry.attempt > 0 and not entry.result
-        )
+        ending = await _attempt(invocation, call, key=key, in_doubt=in_doubt)
     except Halt as halt:
         if not scope.config.graph.is_pattern:
             raise
@@ -250,24 +244,20 @@ async def _ask_what_happened(invocation: Invocation, entry: ledger.Entry) -> Res
         ),
         warnings=[] if entry.keyed else ["If it did happen, running it again will do it twice."],
     )
+    result = unknown_outcome(entry.name)
     if decision.type == "approve":
         call = invocation.check(entry.name, entry.args)
         if not (isinstance(call, Call) and (refused := await checking.refusal(scope, call))):
             return None
-        result = unknown_outcome(entry.name) | {
-            "note": f"It was not tried again. {failure_in(refused)['error']}"
-        }
+        result["note"] = f"It was not tried again. {failure_in(refused)['error']}"
     elif decision.type == "respond":
         result = success(decision.message)
     else:
-        result = unknown_outcome(entry.name) | {
-            "note": f"A person dropped it. {decision.message or ''}".strip()
-        }
+        result["note"] = f"A person dropped it. {decision.message or ''}".strip()
     if await session.db.call(ledger.record, session.db, entry, result, result["ok"] or None):
         return result
-    reported = await session.db.call(
-        ledger.find, session.db, entry.id
-    )  # just now, by the process that ran it
+    # Just now, by the process that ran it.
+    reported = await session.db.call(ledger.find, session.db, entry.id)
     return (reported and reported.result) or result
 
 
@@ -313,11 +303,8 @@ async def _with_retries(invocation: Invocation, call: Call, key: str, in_doubt: 
                 breaker.record(answered=not transient)
                 vouched = isinstance(error, ToolError) and not in_doubt
                 invocation.raised = error
-                return _Ending(
-                    await result_of_error(scope, tool, error, is_raised=invocation.raises),
-                    False if vouched else None,
-                    in_doubt,
-                )
+                result = await result_of_error(scope, tool, error, is_raised=invocation.raises)
+                return _Ending(result, happened=False if vouched else None, in_doubt=in_doubt)
             async with scope.deadline():
                 await asyncio.sleep(wait)
             call = call.afresh()  # the failed attempt may have changed its arguments

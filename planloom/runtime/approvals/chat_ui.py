@@ -62,10 +62,8 @@ def as_one_batch(snapshot: StateSnapshot) -> StateSnapshot:
 
 def keyed_by_request(value: Any, seen: StateSnapshot, requests: Mapping[str, StoredRequest]) -> object:
     """The answer to such a batch, from a caller who has named the checkpoint at which it saw that."""
-    batch, decisions = (
-        [requests[each.id] for each in _batch_in(seen) if each.id in requests],
-        value["decisions"],
-    )
+    batch = [requests[each.id] for each in _batch_in(seen) if each.id in requests]
+    decisions = value["decisions"]
     if not (seen.created_at and batch and len(batch) == len(decisions)):
         return value
     for stored in batch:

@@ -67,9 +67,8 @@ async def reopen_refused(task: Task, error: BaseException) -> bool:
 async def reopen(task: Task, group: list[StoredRequest], why: str) -> None:
     session = task.scope.session
     for stored in group:
-        await gate.announce(
-            task.scope, await session.db.call(inbox.reopen, session.db, stored.request.id, why)
-        )
+        reopened = await session.db.call(inbox.reopen, session.db, stored.request.id, why)
+        await gate.announce(task.scope, reopened)
 
 
 def decisions_in(value: object, group: list[StoredRequest]) -> dict[str, Decision]:
@@ -82,8 +81,7 @@ def decisions_in(value: object, group: list[StoredRequest]) -> dict[str, Decisio
     if not (isinstance(decisions, list | tuple) and len(decisions) == len(group)):
         raise DecisionError(
             f"This pause has {len(group)} action(s), so it takes {{'decisions': [...]}} with one "
-            "decision for each, "
-            f"in order; got {shorten(repr(value), 200)}."
+            f"decision for each, in order; got {shorten(repr(value), 200)}."
         )
     return {
         stored.request.id: chat_ui.read_decision(decision, stored)
@@ -151,10 +149,8 @@ class _Asked(NamedTuple):
 
 
 def _what_it_asks(task: Task, pause: Interrupt, messages: Sequence[BaseMessage]) -> Iterator[_Asked]:
-    value, schema = (
-        plain(pause.value),
-        pause.response_schema if isinstance(pause.response_schema, dict) else None,
-    )
+    value = plain(pause.value)
+    schema = pause.response_schema if isinstance(pause.response_schema, dict) else None
     reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), AIMessage(""))
     match value:
         case {"action_requests": [*actions], "review_configs": [*reviews]} if (
@@ -165,10 +161,8 @@ def _what_it_asks(task: Task, pause: Interrupt, messages: Sequence[BaseMessage])
         ):
             calls = list(reply.tool_calls)
             for number, (action, review) in enumerate(zip(actions, reviews, strict=True)):
-                call = next(
-                    (c for c in calls if (c["name"], plain(c["args"])) == (action["name"], action["args"])),
-                    None,
-                )
+                asks = (action["name"], action["args"])
+                call = next((c for c in calls if (c["name"], plain(c["args"])) == asks), None)
                 calls = [other for other in calls if other is not call]
                 terms = DecisionRules(allowed=review["allowed_decisions"], is_batched=True)
                 yield _approval(
@@ -232,8 +226,7 @@ async def _open(
         "interrupt", action["name"], action["args"], pregel.answers_given(task.config)
     )
     is_new = action["id"] not in session.requests
-    if (
-        is_new and (await session.db.call(inbox.find, session.db, action["id"])) is not None
-    ):  # a copy of a thread has the same ids
+    # A copy of a thread has the same ids.
+    if is_new and await session.db.call(inbox.find, session.db, action["id"]) is not None:
         action["id"] = scope.id_for(action["id"])
     return await gate.open_request(scope, kind, action, description, terms, expires_after=expires_after)

@@ -131,11 +131,9 @@ def _decision_in(value: Any, stored: StoredRequest) -> Decision:
         if len(listed) > 1:
             raise DecisionError(f"{stored.request.name} takes one decision, and got {len(listed)}.")
         return chat_ui.read_decision(listed[0], stored)
-    return (
-        Decision(type="answer", value=plain(value))
-        if "answer" in stored.allowed and not _is_a_decision(value)
-        else parse_decision(value)
-    )
+    if "answer" in stored.allowed and not _is_a_decision(value):
+        return Decision(type="answer", value=plain(value))
+    return parse_decision(value)
 
 
 class _Bare(dict[str, Any]):
@@ -237,17 +235,15 @@ def for_the_graph(
     given: Mapping[str, Any], requests: Mapping[str, StoredRequest], shown: list[Interrupt]
 ) -> tuple[dict[str, Any], dict[str, bool]]:
     """The resume value; and for each user's interrupt in it, whether the caller answered it just now."""
-    pauses, decided = (
-        interrupts.grouped(requests),
-        interrupts.answers(requests, (pause.id for pause in shown)),
-    )
+    pauses, shown_ids = interrupts.grouped(requests), [pause.id for pause in shown]
+    decided = interrupts.answers(requests, shown_ids)
     resume = dict(decided)
     for key, value in given.items():
-        if key not in pauses and key not in requests:  # a tool's own interrupt, in a pattern
-            resume[key] = value
-        elif key in pauses and pauses[key][0].terms.interrupt_id and not pauses[key][0].terms.is_batched:
-            if any(key == pause.id for pause in shown):
-                resume[key] = value  # as it was given, which need not be plain data
-        elif key in pauses and not pauses[key][0].terms.interrupt_id:
+        if key not in pauses:
+            if key not in requests:  # a tool's own interrupt, in a pattern
+                resume[key] = value
+        elif not (terms := pauses[key][0].terms).interrupt_id:
             resume[key] = "decided"  # its node reads the decision from its row
+        elif not terms.is_batched and key in shown_ids:
+            resume[key] = value  # as it was given, which need not be plain data
     return resume, {key: key in given for key in decided}

@@ -63,13 +63,11 @@ async def delegate(
     is_one_of_many: bool = False,
 ) -> Report:
     """Run a child on a brief, or on this agent's own task as a conversation, keeping `reserve` steps back."""
-    messages = (
-        [with_attachments(work.text())]
-        if isinstance(work, Brief)
-        else []
-        if isinstance(work, Mapping)
-        else list(work)
-    )
+    messages: list[AnyMessage] = []
+    if isinstance(work, Brief):
+        messages = [with_attachments(work.text())]
+    elif not isinstance(work, Mapping):
+        messages = list(work)
     given = work if isinstance(work, Mapping) else {"messages": messages}
     task = task or (work.goal if isinstance(work, Brief) else scope.task)
     options = RunOptions(
@@ -134,18 +132,19 @@ def with_attachments(text: str) -> HumanMessage:
     return HumanMessage([{"type": "text", "text": text}, *blocks] if blocks else text)
 
 
-async def _writes_within(scope: Scope, ns: str) -> list[str]:
+async def _entries_within(scope: Scope, ns: str) -> list[ledger.Entry]:
     session = scope.session
-    entries = await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
+    return await session.db.call(ledger.of_run, session.db, session.thread_id, session.run["id"], ns)
+
+
+async def _writes_within(scope: Scope, ns: str) -> list[str]:
+    entries = await _entries_within(scope, ns)
     return [shorten(f"{e.name}({as_text(e.args)})", 300) for e in entries if e.happened is not False]
 
 
 async def standing_writes(scope: Scope) -> list[Call]:
     async def read() -> list[dict[str, Any]]:
-        session = scope.session
-        entries = await session.db.call(
-            ledger.of_run, session.db, session.thread_id, session.run["id"], scope.ns
-        )
+        entries = await _entries_within(scope, scope.ns)
         undone = {entry.undoes for entry in entries if entry.happened}
         standing = (entry for entry in entries if not entry.undoes and entry.id not in undone)
         return [vars(Call.of(e.name, e.args, e.result or unknown_outcome(e.name))) for e in standing]

@@ -91,11 +91,10 @@ class _Call:
 
     def end(self, reply: AIMessage) -> None:
         scope, session = self.task.scope, self.task.scope.session
-        cost = (
-            tape.played_reply(self.recorded["got"])[1]
-            if self.recorded
-            else cost_of(scope, self.model.tariff, self.prompt, reply)
-        )
+        if self.recorded:
+            _, cost = tape.played_reply(self.recorded["got"])
+        else:
+            cost = cost_of(scope, self.model.tariff, self.prompt, reply)
         scope.meter.charge(cost)
         if self.steered:
             reply.response_metadata = reply.response_metadata | {STEERED: self.steered}
@@ -188,17 +187,11 @@ class _Inline(_Handler):
         self, serialized: dict[str, Any], input_str: str, *, metadata: dict[str, Any] | None = None, **_: Any
     ) -> None:
         """`ToolNode` labels its calls. One that gets here from a node is in no place that we could adopt."""
-        task = _calling_task()
-        if (
-            task
-            and "lc_tool_call_id" in (metadata or ())
-            and task.scope.config.graph.refuses_plain_tools
-            and not task.is_in_tool
-        ):
+        task = _calling_task() if "lc_tool_call_id" in (metadata or ()) else None
+        if task and task.scope.config.graph.refuses_plain_tools and not task.is_in_tool:
             task.managed.stop = error = ConfigError(
                 f"A plain ToolNode inside a node was about to run {serialized.get('name')}, with no "
-                "approval or "
-                "ledger. Build it with planloom.tool_node(), or the agent that has it with "
+                "approval or ledger. Build it with planloom.tool_node(), or the agent that has it with "
                 "planloom.create_agent()."
             )
             raise error
@@ -249,9 +242,8 @@ def _is_playing() -> bool:
 
 
 def _recorded_reply(run_id: UUID) -> AIMessage | None:
-    return (
-        tape.played_reply(call.recorded["got"])[0] if (call := _calls.get(run_id)) and call.recorded else None
-    )
+    call = _calls.get(run_id)
+    return tape.played_reply(call.recorded["got"])[0] if call and call.recorded else None
 
 
 WATCHERS.extend(

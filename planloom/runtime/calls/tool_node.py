@@ -109,10 +109,8 @@ class _Turn:
     def __init__(self, node: GatedToolNode, task: Task, calls: list[ToolCall]) -> None:
         self.node, self.task, self.calls, self.problems = node, task, calls, list[BaseException]()
         order, toolbox = task.scope.memo(TaskOrder), task.scope.config.toolbox
-        writes = [
-            name not in node.declared or toolbox.may_write(node.declared[name])
-            for name in (c["name"] for c in calls)
-        ]
+        declared = (node.declared.get(call["name"]) for call in calls)
+        writes = [tool is None or toolbox.may_write(tool) for tool in declared]
         self._ended = [Future[bool]() if is_write else None for is_write in writes]  # says whether it paused
         self._earlier_tasks = order.before(task.config)
         self.raised = set[int]()  # the calls whose tool has raised, by index
@@ -121,9 +119,8 @@ class _Turn:
         self.reason = _reason(task) if any(writes) else ""
         if not any(writes):
             order.end(task.config, is_paused=False)
-        if (
-            task.is_restart
-        ):  # no write of this turn may be taken for an earlier attempt's, however they interleave
+        # No write of this turn may be taken for an earlier attempt's, however they interleave.
+        if task.is_restart:
             task.owner.actions.update(
                 action_id(task, first_key(*task.owner.as_asked_here("tool", c["name"], plain(c["args"]))))
                 for c in calls
@@ -244,15 +241,10 @@ class _Gate:
             "tool_call_id": call["id"] or "",
             "reason": turn.reason,
         }
+        if not tool.is_declared:
+            tool = replace(tool, run=partial(self._run, call, action["args"], is_blocking))
         invocation = Invocation(
-            turn.task.scope,
-            action,
-            tool=tool
-            if tool.is_declared
-            else replace(tool, run=partial(self._run, call, action["args"], is_blocking)),
-            runtime=self._request.runtime,
-            raises=True,
-            retries=False,
+            turn.task.scope, action, tool=tool, runtime=self._request.runtime, raises=True, retries=False
         )
         invocation.wait_turn = partial(
             turn.wait_turn, _CALL.get(), is_protected=invocation.is_protected(tool)

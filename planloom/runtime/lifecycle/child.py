@@ -43,17 +43,15 @@ async def started_as_child(
     if is_journalled := bool(saver and options.is_one_of_many and config.graph.is_one_call and not saved):
         conf[keys.CONFIG_KEY_CHECKPOINTER] = saver = None
     if saver:
-        saver.prefetched[ns], saver.saved_later[ns] = (
-            saved.point if saved else None,
-            config.graph.saved_later,
-        )
+        saver.prefetched[ns] = saved.point if saved else None
+        saver.saved_later[ns] = config.graph.saved_later
     run, outcome = (saved.run, saved.outcome) if saved else (None, None)
     if saved and run and (options.continues or run.get("called_at", ns) == called_at):
         saved.require_same_shape(config.graph, session.thread_id)
         guards.absorb(parent, saved.exposure)
         given, spent = None, session.spent.get(ns) or (outcome["usage"] if outcome else None)
     else:
-        run, given = await _first_input(config, given, caller, options.task, nth)
+        run, given = await _first_input(config, given, parent, options.task, nth)
         outcome, spent = None, session.spent.get(ns)
         if called_at != ns:
             run["called_at"] = called_at
@@ -113,9 +111,9 @@ async def started_as_child(
 
 
 async def _first_input(
-    config: AgentConfig, given: Any, caller: Task, task: str | None, nth: int
+    config: AgentConfig, given: Any, parent: Scope, task: str | None, nth: int
 ) -> tuple[RunInfo, Any]:
-    vault = caller.scope.session.vault
+    vault = parent.session.vault
     if config.reversible_guard and not vault:
         raise ConfigError(
             f"{config.name} has redact(reversible=True), and the agent above it could not restore its "
@@ -127,10 +125,7 @@ async def _first_input(
     else:
         given, asked = await inputs.screened_input(config, given, vault)
         messages = inputs.messages_in(given)
-    run, parent = (
-        inputs.new_run(config, await guards.screen_task(config, task, vault) if task else asked, {}),
-        caller.scope,
-    )
+    run = inputs.new_run(config, await guards.screen_task(config, task, vault) if task else asked, {})
     if config.memory and messages:
         recalling = partial(config.memory.at_start, run["task"], parent.session.run)
         messages = inputs.with_recalled(messages, await tape.fact(parent, "recalled", recalling, nth))

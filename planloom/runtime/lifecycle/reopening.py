@@ -32,6 +32,8 @@ async def reopened(
         return
     context = StrictSerializer(config.graph.types).unpack(run["context"])
     has_a_class = context_schema and (is_dataclass(context_schema) or issubclass(context_schema, BaseModel))
+    if context_schema and has_a_class and isinstance(context, dict):
+        context = context_schema(**context)
     session = Session(
         config=config,
         options=RunOptions(),
@@ -42,9 +44,7 @@ async def reopened(
         spent=row.spent,
         is_resumed=True,
         exposure={},
-        context=context_schema(**context)
-        if context_schema and has_a_class and isinstance(context, dict)
-        else context,
+        context=context,
         cancelled=False,
         follows_a_crash=False,
         vault=await open_vault(config, lease.db, lease.thread_id),

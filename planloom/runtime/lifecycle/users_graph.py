@@ -72,11 +72,9 @@ class GraphAdmission(Admission):
                 self.is_rewind or not requests or bool(row and row.status == "waiting")
             )
         is_pending = not self.is_rewind and any(stored.status == "pending" for stored in requests.values())
-        return (
-            {}
-            if admitted.is_left_to_the_graph and not is_pending
-            else super().address(value, admitted, shown)
-        )
+        if admitted.is_left_to_the_graph and not is_pending:
+            return {}
+        return super().address(value, admitted, shown)
 
     def is_out_of_budget(self, admitted: Admitted) -> bool:
         return bool(
@@ -124,9 +122,8 @@ class GraphAdmission(Admission):
 async def going_on_at_once(start: Started) -> Started | None:
     """If a user's interrupt was decided before it was raised: by a recording, or between a crash and now."""
     scope, session = start.scope, start.scope.session
-    if not (
-        answers := interrupts.answers(session.requests, session.interrupted_by - session.answers_sent.keys())
-    ):
+    unanswered = session.interrupted_by - session.answers_sent.keys()
+    if not (answers := interrupts.answers(session.requests, unanswered)):
         return None
     if session.vault:
         answers = await interrupts.with_placeholders(session.vault, session.requests, answers)
@@ -142,9 +139,8 @@ async def conclude(scope: Scope, state: Mapping[str, Any], output: object) -> No
     config = scope.config
     if not scope.outcome:
         outcome = scope.end(*_ending(scope, state, output))
-        if as_text(outcome["answer"]) not in scope.memo(set[str]) and await guards.screen_outcome(
-            scope, outcome
-        ):
+        is_screened = as_text(outcome["answer"]) in scope.memo(set[str])
+        if not is_screened and await guards.screen_outcome(scope, outcome):
             scope.answer = None
         scope.say_the_answer()
     if config.memory and scope.outcome:
@@ -175,11 +171,9 @@ def _ending(scope: Scope, state: Mapping[str, Any], output: object) -> tuple[Sta
     try:
         return status, reason, read(shape, as_text(answer)).written
     except UnreadableError as error:
-        return (
-            (status, reason, None)
-            if halt
-            else ("incomplete", f"the answer is not a valid {name_of(shape)}: {error}", None)
-        )
+        if halt:
+            return status, reason, None
+        return "incomplete", f"the answer is not a valid {name_of(shape)}: {error}", None
 
 
 def _since(task: str, messages: object) -> list[object]:

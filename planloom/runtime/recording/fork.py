@@ -97,10 +97,9 @@ def _is_about(entry: Entry, call: Entry) -> bool:
     if entry["at"] == call["at"]:
         return entry["nth"] == call["nth"]
     asked = entry["asked"]
-    return asked.get("asked_by") == "the graph" and (asked["tool"], asked["args"]) == (
-        call["name"],
-        call["asked"]["args"],
-    )
+    if asked.get("asked_by") != "the graph":
+        return False
+    return asked["tool"] == call["name"] and asked["args"] == call["asked"]["args"]
 
 
 def _is_a_mishap(entry: Entry) -> bool:
