@@ -49,10 +49,8 @@ class Adoption:
     def deltas_of(self, graph: AnyGraph) -> dict[str, str]:
         """The lists that only grow. A checkpoint would otherwise hold each whole, again and again."""
         deltas = {}
-        for name, channel in graph.channels.items():
-            if not (
-                self._uses_deltas and isinstance(channel, BinaryOperatorAggregate) and name != "__root__"
-            ):
+        for name, channel in graph.channels.items() if self._uses_deltas else ():
+            if name == "__root__" or not isinstance(channel, BinaryOperatorAggregate):
                 continue
             if channel.operator is add_messages:
                 deltas[name] = "messages"
