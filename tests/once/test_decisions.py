@@ -14,6 +14,7 @@ from planloom.errors import (
     ThreadWaitingError,
     UnknownThreadError,
 )
+from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
 from tests.support.agents import APPROVE, ask, decide, echo, one_call_model, payments, results, thread
 from tests.support.bank import OWN_SHAPES, SHAPES, paying_agent
@@ -182,6 +183,16 @@ def test_three_pauses_are_decided_one_by_one_across_restarts(db):
     react(model, [pay], db=db).invoke(Command(resume=answers), thread())
     assert [message.status for message in model.calls[1].messages[-3:]] == ["error", "success", "success"]
     assert paid == ["b", "c"]
+
+
+def test_the_inbox_lists_the_oldest_request_first_even_if_its_row_came_last(db):
+    """On Postgres, of two requests that open at once, the first to read the clock may be stored second."""
+    model = ScriptedModel([[call("pay", to=name) for name in "ab"], "ok"])
+    first, second = react(model, [payments()[0]], db=db).run("Go.", thread_id="t").pending
+    last = "DEFAULT" if db.startswith("postgres") else "seq + 10"
+    connect(db).query(f"UPDATE planloom_requests SET seq = {last} WHERE id = ?", first.id)
+
+    assert Inbox(db).pending() == [first, second]
 
 
 def test_a_nested_agent_waits_at_its_second_gate(db):

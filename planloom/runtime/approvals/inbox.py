@@ -259,7 +259,8 @@ def pending(
 ) -> list[StoredRequest]:
     where, values = _matching(view, agent=agent, thread_id=thread_id)
     statement = f"SELECT ticket FROM planloom_requests WHERE status = 'pending'{where} ORDER BY seq LIMIT ?"
-    return [_read(row) for row in db.query(statement, *values, limit)]
+    found = map(_read, db.query(statement, *values, limit))
+    return sorted(found, key=lambda stored: stored.request.created_at)  # as `Run.pending`; `seq` may differ
 
 
 def audit_trail(
