@@ -17,16 +17,15 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from planloom.kits.sandbox import UNDEFINED, CallFailedError, Ending, Sandbox, is_taken
 from planloom.plumbing import pregel
 from planloom.plumbing.data import as_text, choices, digest, plain, shorten
-from planloom.runtime import guards
 from planloom.runtime.actions.execute import Invocation
 from planloom.runtime.calls import offload
 from planloom.runtime.calls.results import result_of_value
 from planloom.runtime.calls.tool import call_tool, own_subgraphs
 from planloom.runtime.guards import screened_error
 from planloom.runtime.recording import tape
+from planloom.runtime.recording.journal import restore_traces, traces_of
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task, call_hook
-from planloom.runtime.tracing import Facts
 from planloom.state.budget import Halt
 from planloom.state.messages import Action, Result, failure, failure_in
 from planloom.storage import results
@@ -49,25 +48,12 @@ class Runner:
     parallel: bool
 
     async def __call__(self, scope: Scope, action: Action, call: Call) -> Result:
-        scope.emit(
-            {
-                "event": "tool_started",
-                "tool_call_id": action["tool_call_id"],
-                "name": call.tool.name,
-                "args": call.args,
-            }
-        )
-        facts: Facts = {
-            "tool_call_id": action["tool_call_id"] or action["id"],
-            "action_id": action["id"],
-            "arguments": call.args,
-        }
+        invocation = Invocation(scope, action)
+        invocation.announce(call)
         async with scope.turns("sandboxes"):
-            with scope.span("execute_tool", call.tool.name, facts):
+            with invocation.traced(call) as note:
                 result = await _Program(self, scope, action, call).run()
-                facts["result"] = result["value"]
-                if not result["ok"]:
-                    facts["error"] = failure_in(result)["type"]
+                note(result)
         return result
 
 
@@ -203,9 +189,7 @@ class _Program:
         action_id = digest(self.action["id"], nth, asked)
         (task := Task.current().owner).count_action(action_id)
         if entry:
-            if "inner" in entry:
-                task.count_as_made(entry["inner"])
-            guards.absorb(scope, entry["exposure"])
+            restore_traces(task, entry)
             namespaces.used = entry["namespaces"]  # so that the next child is saved where it was before
             result: Result = entry["result"]
             return result
@@ -226,13 +210,8 @@ class _Program:
         if "halted" in result:
             await self._write(action["id"], result.get("child_ns"))
             raise Halt("cancelled" if scope.session.cancelled else "budget", result["halted"])
-        entry = {
-            "asked": asked,
-            "result": result,
-            "exposure": scope.session.exposure,
-            "namespaces": namespaces.used,
-        }
-        await self._write(nth, entry | {"inner": inner} if any(inner.values()) else entry)
+        entry = {"asked": asked, "result": result, "namespaces": namespaces.used}
+        await self._write(nth, entry | traces_of(task, inner))
         return result
 
     async def _settled(self, name: str, value: str) -> str:

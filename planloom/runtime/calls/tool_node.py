@@ -109,10 +109,8 @@ class _Turn:
     def __init__(self, node: GatedToolNode, task: Task, calls: list[ToolCall]) -> None:
         self.node, self.task, self.calls, self.problems = node, task, calls, list[BaseException]()
         order, toolbox = task.scope.memo(TaskOrder), task.scope.config.toolbox
-        writes = [
-            name not in node.declared or toolbox.may_write(node.declared[name])
-            for name in (c["name"] for c in calls)
-        ]
+        declared = (node.declared.get(call["name"]) for call in calls)
+        writes = [tool is None or toolbox.may_write(tool) for tool in declared]
         self._ended = [Future[bool]() if is_write else None for is_write in writes]  # says whether it paused
         self._earlier_tasks = order.before(task.config)
         self.raised = set[int]()  # the calls whose tool has raised, by index
@@ -121,9 +119,8 @@ class _Turn:
         self.reason = _reason(task) if any(writes) else ""
         if not any(writes):
             order.end(task.config, is_paused=False)
-        if (
-            task.is_restart
-        ):  # no write of this turn may be taken for an earlier attempt's, however they interleave
+        # No write of this turn may be taken for an earlier attempt's, however they interleave.
+        if task.is_restart:
             task.owner.actions.update(
                 action_id(task, first_key(*task.owner.as_asked_here("tool", c["name"], plain(c["args"]))))
                 for c in calls
@@ -244,15 +241,10 @@ class _Gate:
             "tool_call_id": call["id"] or "",
             "reason": turn.reason,
         }
+        if not tool.is_declared:
+            tool = replace(tool, run=partial(self._run, call, action["args"], is_blocking))
         invocation = Invocation(
-            turn.task.scope,
-            action,
-            tool=tool
-            if tool.is_declared
-            else replace(tool, run=partial(self._run, call, action["args"], is_blocking)),
-            runtime=self._request.runtime,
-            raises=True,
-            retries=False,
+            turn.task.scope, action, tool=tool, runtime=self._request.runtime, raises=True, retries=False
         )
         invocation.wait_turn = partial(
             turn.wait_turn, _CALL.get(), is_protected=invocation.is_protected(tool)
@@ -287,31 +279,28 @@ class _Gate:
         )
 
 
+def _last_reply(messages: object) -> AIMessage | None:
+    newest = reversed(messages) if isinstance(messages, list) else ()
+    return next((message for message in newest if isinstance(message, AIMessage)), None)
+
+
 def _maker_of(call: ToolCall, state: object) -> AIMessage | None:
     """The reply that holds this call, under whichever key the state has its messages."""
-    values = (
-        state.values() if isinstance(state, Mapping) else getattr(state, "__dict__", {"": state}).values()
-    )
-    histories = (
-        each for each in values if isinstance(each, list) and each and isinstance(each[-1], BaseMessage)
-    )
-    latest = (next((m for m in reversed(each) if isinstance(m, AIMessage)), None) for each in histories)
-    return next((m for m in latest if m and any(made["id"] == call["id"] for made in m.tool_calls)), None)
+    fields = state if isinstance(state, Mapping) else getattr(state, "__dict__", {"": state})
+    for held in fields.values():
+        is_a_history = isinstance(held, list) and held and isinstance(held[-1], BaseMessage)
+        reply = _last_reply(held) if is_a_history else None
+        if reply and any(made["id"] == call["id"] for made in reply.tool_calls):
+            return reply
+    return None
 
 
 def _reason(task: Task) -> str:
     """What the model said as it made the calls."""
-    messages = (
-        pregel.state_reader(task.config)(["messages"]).get("messages")
-        if "messages" in task.scope.config.graph.keys and task.is_top
-        else None
-    )
-    replies = (
-        (message for message in reversed(messages) if isinstance(message, AIMessage))
-        if isinstance(messages, list)
-        else ()
-    )
-    return next((shorten(clean(reply.text), 1000) for reply in replies), "")
+    if not ("messages" in task.scope.config.graph.keys and task.is_top):
+        return ""
+    reply = _last_reply(pregel.state_reader(task.config)(["messages"]).get("messages"))
+    return shorten(clean(reply.text), 1000) if reply else ""
 
 
 def _as_failure(error: ToolError) -> Result:

@@ -32,6 +32,8 @@ async def reopened(
         return
     context = StrictSerializer(config.graph.types).unpack(run["context"])
     has_a_class = context_schema and (is_dataclass(context_schema) or issubclass(context_schema, BaseModel))
+    if context_schema and has_a_class and isinstance(context, dict):
+        context = context_schema(**context)
     session = Session(
         config=config,
         options=RunOptions(),
@@ -42,9 +44,7 @@ async def reopened(
         spent=row.spent,
         is_resumed=True,
         exposure={},
-        context=context_schema(**context)
-        if context_schema and has_a_class and isinstance(context, dict)
-        else context,
+        context=context,
         cancelled=False,
         follows_a_crash=False,
         vault=await open_vault(config, lease.db, lease.thread_id),
@@ -62,4 +62,4 @@ async def run_of(scope: Scope, entry: Entry) -> RunContext:
     while not (scope.config.name == entry.agent and scope.config.toolbox.whole.get(entry.name)):
         below = next(child for child in scope.config.below() if child.toolbox_of(entry.agent, entry.name))
         scope = await as_child(scope, below)
-    return RunContext(scope, _is_a_tools=True)
+    return RunContext(scope, _sees_values=True)
