@@ -13,10 +13,9 @@ from planloom.agents.export import as_json, recording_of
 from planloom.errors import ConfigError, UnknownThreadError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.files import write_text
+from planloom.plumbing.threads import async_twin
 from planloom.runtime.approvals import inbox
-from planloom.runtime.approvals.inbox import async_twin
 from planloom.runtime.lifecycle.inputs import named_thread_id
-from planloom.runtime.waiting import signal_name, signal_value
 from planloom.storage import listings, placeholders, queue, retention, runs, steering, waits, word_index
 from planloom.storage.connect import connect
 from planloom.storage.database import Database
@@ -66,7 +65,7 @@ class Threads:
 
         A worker goes on with the run, or else `resume` does.
         """
-        waits.signal(self._db, self._reach(thread_id), signal_name(name), signal_value(value))
+        waits.signal(self._db, self._reach(thread_id), name, value)
 
     def export(self, thread_id: str, file: str | os.PathLike[str]) -> None:
         """Write the thread's last run to a file, for `planloom.testing.replay`."""

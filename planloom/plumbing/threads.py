@@ -10,10 +10,12 @@ import math
 import os
 import queue
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
+P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 _Job: TypeAlias = Callable[[], None]
 _Jobs: TypeAlias = queue.SimpleQueue[_Job | None]
@@ -29,6 +31,19 @@ _CALLER = contextvars.ContextVar["_Bridge | None"]("planloom_caller", default=No
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` on a daemon thread, so that one that hangs can be abandoned, even at exit."""
     return await workers(os.getpid()).call(_in_this_context(partial(function, *args, **kwargs)))
+
+
+def async_twin(
+    method: Callable[Concatenate[S, P], T],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    """The async form of a blocking method, or of a subclass's own in its place."""
+
+    @functools.wraps(method)
+    async def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        blocking: Callable[P, T] = getattr(self, method.__name__)
+        return await in_thread(blocking, *args, **kwargs)
+
+    return twin
 
 
 async def on_callers_thread(function: Callable[[], T]) -> T:

@@ -1,7 +1,6 @@
 """Pausing a task until a time or a signal. The wait's row is the truth; its interrupt only shows it."""
 
 import copy
-import json
 import time
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from pydantic import JsonValue
 
 from planloom.errors import ConfigError, InputError
 from planloom.plumbing import pregel
-from planloom.plumbing.data import plain, shorten
+from planloom.plumbing.data import shorten
 from planloom.plumbing.failures import SignalTimeoutError
 from planloom.runtime.approvals.resuming import WAITS_FOR
 from planloom.runtime.calls.tool import action_id
@@ -17,11 +16,9 @@ from planloom.runtime.recording.tape import Cue
 from planloom.runtime.scope import Scope
 from planloom.runtime.task import Task
 from planloom.storage import waits
-from planloom.storage.waits import Draft, Wait
+from planloom.storage.waits import Draft, Wait, signal_name
 
 LONGEST_WAIT = 10 * 365 * 86400  # which also catches a timestamp that is given for a length
-LONGEST_NAME = 200
-LARGEST_VALUE = 256 * 1024  # bytes of JSON
 MOST_SKIPPED = 100  # in an eval, where a loop of pauses might never end
 
 
@@ -34,34 +31,6 @@ async def wait_for_signal(scope: Scope, name: str, seconds: float | None) -> Jso
     if wait.status == "elapsed":
         raise SignalTimeoutError(f"No signal {name!r} came in time.")
     return copy.deepcopy(wait.value)  # a retry must get it as it was sent
-
-
-def signal_name(name: object) -> str:
-    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
-        raise InputError(
-            f"A signal's name is 1 to {LONGEST_NAME} printable characters, as in 'reply'; "
-            f"got {shorten(repr(name), 60)}."
-        )
-    return str.__str__(name)
-
-
-def signal_value(value: object) -> JsonValue:
-    try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
-        size = len(text.encode())
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"A signal's value must be JSON data: {shorten(str(error), 200)}. Convert it first."
-        ) from None
-    if size > LARGEST_VALUE:
-        raise InputError(
-            f"A signal's value is at most {LARGEST_VALUE:,} bytes of JSON, and this one is {size:,}. "
-            "Store it elsewhere, and send its id."
-        )
-    data: JsonValue = json.loads(text)
-    if plain(data) != data:
-        raise InputError("A signal's value is too deep or too long for a checkpoint. Send a smaller one.")
-    return data
 
 
 async def _wait(scope: Scope, signal: str | None, seconds: float | None) -> Wait:

@@ -1,27 +1,22 @@
 """The inbox, and the tables behind it. Each change locks the request's row, so the first decision wins."""
 
-import functools
 import uuid
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from pydantic import JsonValue
 
 from planloom.errors import DecisionError, ThreadAccessError, UnknownRequestError
 from planloom.plumbing.arguments import whole_number
 from planloom.plumbing.data import as_text, escape_controls, shorten
-from planloom.plumbing.threads import in_thread
+from planloom.plumbing.threads import async_twin
 from planloom.runtime.approvals.requests import Decision, Request, StoredRequest, parse_decision
 from planloom.storage import audit
 from planloom.storage.connect import connect
 from planloom.storage.database import Database, Row, Sql, to_json, to_words
 from planloom.storage.owners import ALL_THREADS, EVERYONE, TENANT, USER, Everyone, View
-
-P = ParamSpec("P")
-S = TypeVar("S")
-T = TypeVar("T")
 
 
 class RequestAccessError(ThreadAccessError, UnknownRequestError):
@@ -45,19 +40,6 @@ class AuditEntry:
     name: str | None = None
     args: dict[str, Any] | None = None
     message: str | None = None
-
-
-def async_twin(
-    method: Callable[Concatenate[S, P], T],
-) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
-    """The async form of a blocking method, or of a subclass's own in its place."""
-
-    @functools.wraps(method)
-    async def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        blocking: Callable[P, T] = getattr(self, method.__name__)
-        return await in_thread(blocking, *args, **kwargs)
-
-    return twin
 
 
 class Inbox:
