@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,6 +45,11 @@ class Call:
     @classmethod
     def of(cls, name: str, args: dict[str, Any], result: Result) -> "Call":
         return _read(name, args, result_text(result), result["ok"])
+
+
+def calls_behind(record: Mapping[str, Any]) -> list[Call]:
+    """Those that state keeps as plain data, under "calls"."""
+    return [Call(**call) for call in record.get("calls", ())]
 
 
 def calls_in(messages: Iterable[BaseMessage]) -> list[Call]:
@@ -103,9 +108,8 @@ def reports_an_error(value: object) -> bool:
 
 def lists_errors(value: object) -> bool:
     """Errors and no data, as in GraphQL's `{"data": null, "errors": [...]}`."""
-    if not isinstance(value := as_data(value), dict) or not isinstance(
-        value.get("errors"), list | dict | str
-    ):
+    value = as_data(value)
+    if not (isinstance(value, dict) and isinstance(value.get("errors"), list | dict | str)):
         return False
     filled = {key for key, part in value.items() if (any(part.values()) if isinstance(part, dict) else part)}
     return "errors" in filled and filled <= _AROUND_ERRORS
@@ -129,9 +133,9 @@ def gives_nothing(value: object) -> bool:
     """Nothing to use, as with `None`, `{"user": None}` or "Not found". A write may end so and have worked."""
     if isinstance(value := as_data(value), dict):
         return value.get("found") is False or all(part is None for part in value.values())
-    return value is None or (
-        isinstance(value, str) and (not value.strip() or bool(_NOTHING.fullmatch(value)))
-    )
+    if isinstance(value, str):
+        return not value.strip() or bool(_NOTHING.fullmatch(value))
+    return value is None
 
 
 def listed(calls: Sequence[Call], characters: int) -> str:

@@ -76,7 +76,7 @@ def _without_blanks(step: Any) -> Any:
 
 
 def dependencies(step: Step) -> list[str]:
-    named = [reference["id"] for reference in _references(step)]
+    named = [reference["id"] for reference in references_in(step)]
     return list(dict.fromkeys([*step.get("after", []), *named]))
 
 
@@ -136,7 +136,7 @@ def _step_faults(step: Step, tools: Collection[str], known: set[str]) -> Iterato
         yield "it needs either a `goal`, or a `tool` with its `args`"
     if "tool" in step and step["tool"] not in tools:
         yield f"unknown tool {step['tool']!r}. {choices(step['tool'], tools)}"
-    for reference in _references(step):
+    for reference in references_in(step):
         if not is_well_formed(reference):
             yield f"malformed reference {reference[0]}: write it like ${{id.field[0]}}"
     for needed in dependencies(step):
@@ -144,7 +144,7 @@ def _step_faults(step: Step, tools: Collection[str], known: set[str]) -> Iterato
             yield f"undefined reference to {needed!r}: no step has that id"
 
 
-def _references(step: Step) -> Iterator[re.Match[str]]:
+def references_in(step: Step) -> Iterator[re.Match[str]]:
     return references([step.get("goal"), step.get("args"), step.get("done_when")])
 
 

@@ -3,7 +3,7 @@
 from typing import Any, NotRequired
 
 from planloom.state.agent import AgentState
-from planloom.state.evidence import Call
+from planloom.state.evidence import Call, calls_behind
 from planloom.state.structured import Answered
 from planloom.state.verdict import Checked
 
@@ -28,4 +28,4 @@ class ReflexionState(AgentState):
 
 def calls_of(state: ReflexionState) -> list[Call]:
     """Those of the latest attempt."""
-    return [Call(**call) for call in trial.get("calls", ())] if (trial := state["trial"]) else []
+    return calls_behind(state["trial"] or {})

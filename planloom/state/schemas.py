@@ -39,9 +39,8 @@ def standard(schema: Any) -> Any:
             schema["items"] = {**schema["items"], "enum": schema.pop("enum")}
     schema |= {key: standard(schema[key]) for key in _ONE_SCHEMA if key in schema}
     schema |= {key: [standard(part) for part in schema[key]] for key in _SCHEMA_LISTS if key in schema}
-    for key in _SCHEMA_MAPS:
-        if key in schema:
-            schema[key] = {name: standard(part) for name, part in schema[key].items()}
+    for key in schema.keys() & _SCHEMA_MAPS:
+        schema[key] = {name: standard(part) for name, part in schema[key].items()}
     return schema
 
 

@@ -33,9 +33,8 @@ class Entry(TypedDict):
 class Start(BaseModel):
     messages: list[dict[str, Any]]  # the thread's conversation, up to and with the task
     state: dict[str, Any]  # what else the thread carried into the run
-    input: Any = (
-        None  # a user's graph has this, packed, in place of `messages`, and all its channels in `state`
-    )
+    # A user's graph has this, packed, in place of `messages`, and all its channels in `state`.
+    input: Any = None
     caller: dict[str, Any]
     forked_from: list[str]
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, NotRequired
 
 from planloom.state.agent import AgentState, Status, deltas, merge_entries
-from planloom.state.evidence import Call
+from planloom.state.evidence import Call, calls_behind
 from planloom.state.structured import Answered
 
 
@@ -47,10 +47,6 @@ class AgreementState(TeamState):
 
 class DebateState(TeamState):
     round: int
-
-
-def calls_behind(given: Contribution) -> list[Call]:
-    return [Call(**call) for call in given.get("calls", ())]
 
 
 def calls_of(state: TeamState) -> list[Call]:

@@ -6,7 +6,7 @@ from langgraph.channels import Topic
 from typing_extensions import TypedDict
 
 from planloom.state.agent import AgentState, deltas, merge_entries
-from planloom.state.evidence import Call
+from planloom.state.evidence import Call, calls_behind
 from planloom.state.messages import Result
 
 ROOT = "0"
@@ -77,7 +77,7 @@ def calls_on(tree: Tree, thought_id: str) -> list[Call]:
     """Those that led to this thought."""
     calls = list[Call]()
     for thought in lineage(tree, thought_id):
-        calls += (Call(**call) for call in tree[thought["parent"] or ROOT].get("calls", ()))
+        calls += calls_behind(tree[thought["parent"] or ROOT])
         if "observation" in thought:
             result: Result = {"ok": thought.get("ok", True), "value": thought["observation"]}
             calls.append(Call.of(thought["call"]["name"], thought["call"]["args"], result))

@@ -63,8 +63,5 @@ def faults(schema: Schema, value: Any) -> list[str]:
         errors = list(islice(validator.iter_errors(value), 10))
     except Unresolvable as error:
         return [f"the schema refers to {error.ref}, which is not part of it"]
-    places = (".".join(map(str, error.absolute_path)) for error in errors)
-    return [
-        shorten(f"{place}: {error.message}" if place else error.message, 300)
-        for place, error in zip(places, errors, strict=True)
-    ]
+    findings = ((".".join(map(str, error.absolute_path)), error.message) for error in errors)
+    return [shorten(f"{place}: {message}" if place else message, 300) for place, message in findings]

@@ -65,9 +65,8 @@ async def answer(run: PatternRun, state: PlanState, *, joiner: Joiner) -> Update
         given = await run.ask_output(f"{run.prompt}\n\n{run.instructions(*roles)}".strip(), messages)
         return await _checked(run, state, joiner, given, None, status, reason)
     form = json_instruction(run.output) if run.output else ""
-    system = "\n\n".join(
-        filter(None, (run.prompt, run.instructions(*roles, *["replanning"] * may_replan), form))
-    )
+    instructions = run.instructions(*roles, *["replanning"] * may_replan)
+    system = "\n\n".join(filter(None, (run.prompt, instructions, form)))
     prompt = Prompt([SystemMessage(system.strip()), *messages])
     reply = without_calls(await run.ask_whole(run.stronger_if(bool(state.get("checks"))), prompt, "model"))
     if asks_for_a_plan := _asks_for_a_plan(run, state, str(reply.text), is_in_doubt):
@@ -77,11 +76,9 @@ async def answer(run: PatternRun, state: PlanState, *, joiner: Joiner) -> Update
     given = None if asks_for_a_plan or note_kind(reply) else str(reply.text)
     if (given := await reshape(run, given) if run.output else given) is None:
         why = f"another plan was needed: {reply.text}" if asks_for_a_plan else "the model gave no answer"
-        return run.end(
-            progress.partial_answer(state),
-            status=status if reason else "incomplete",
-            reason=reason or shorten(why, 1000),
-        )
+        if not reason:
+            status, reason = "incomplete", shorten(why, 1000)
+        return run.end(progress.partial_answer(state), status=status, reason=reason)
     return await _checked(run, state, joiner, given, None if run.output else reply, status, reason)
 
 
@@ -107,9 +104,8 @@ async def _checked(
             return {"checks": checks} | run.end(best_answer(checks), status="incomplete", reason=why)
     if reply and any(message.id == reply.id for message in state["messages"]):
         reply.id = None
-    return ({"messages": [reply]} if reply else {}) | run.end(
-        given, status=status, reason=reason, spoken=bool(reply)
-    )
+    ended = run.end(given, status=status, reason=reason, spoken=bool(reply))
+    return {"messages": [reply]} | ended if reply else ended
 
 
 async def _direct_answer(run: PatternRun, state: PlanState) -> Any:
@@ -127,7 +123,7 @@ def _question(run: PatternRun, state: PlanState) -> list[AnyMessage]:
         failure = failure_told(check["answer"], check["feedback"], run.longest_result)
         told.append(f"This answer failed the check:\n{failure}")
     asked = [HumanMessage("\n\n".join([*told, "Now give the answer."]))] if told else []
-    return [*so_far(state["messages"], state.get("summary")), *asked]
+    return [*so_far(state), *asked]
 
 
 def _is_in_doubt(state: PlanState) -> bool:

@@ -6,7 +6,7 @@ from pydantic import JsonValue
 
 from planloom.authoring import PatternRun
 from planloom.state.evidence import found_nothing, gives_nothing, lists_errors
-from planloom.state.plan import Step, StepResult
+from planloom.state.plan import Step, StepResult, references_in
 from planloom.state.references import BadReferenceError, references, substitute
 
 
@@ -15,11 +15,7 @@ def unfit_input(
 ) -> str | None:
     """The step that gave nothing to act on, among its inputs or theirs."""
     for needed, given in inputs.items():
-        used = {
-            found[0]: found["path"]
-            for found in references([step.get("goal"), step.get("args"), step.get("done_when")])
-            if found["id"] == needed
-        }
+        used = {found[0]: found["path"] for found in references_in(step) if found["id"] == needed}
         parts = _parts([reference for reference, path in used.items() if path], values)
         if _has_a_gap(run, step, parts):
             return needed

@@ -30,9 +30,8 @@ async def _draft(run: PatternRun, state: PlanState, hook: Hook | None, most_repl
     is_empty = isinstance(draft, dict) and draft.get("steps") == [] and not run.replays_first_release
     if not is_empty and (faults := plan_faults(draft, run.toolbox.names, finished(state["results"]))):
         if state["drafts"] + 1 >= MOST_DRAFTS:
-            return run.end(
-                partial_answer(state), status="incomplete", reason=f"no valid plan: {'; '.join(faults)}"
-            )
+            reason = f"no valid plan: {'; '.join(faults)}"
+            return run.end(partial_answer(state), status="incomplete", reason=reason)
         return {"draft": shorten(as_text(draft), 8000), "faults": faults, "drafts": state["drafts"] + 1}
     is_replan = bool(what_went_wrong(state))
     if not (steps := read_steps(draft)):  # the task needs no tool, or the planner sees no other way
@@ -92,10 +91,7 @@ async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
         run.instructions("planner", "plan_format"),
         f"Tools:\n{bullets(tools)}" if tools else "There are no tools.",
     ]
-    messages: list[BaseMessage] = [
-        SystemMessage("\n\n".join(filter(None, system))),
-        *so_far(state["messages"], state.get("summary")),
-    ]
+    messages: list[BaseMessage] = [SystemMessage("\n\n".join(filter(None, system))), *so_far(state)]
     if state["results"] or objection:
         progress = report(state, 2 * run.longest_result) or "(no steps)"
         progress += f"\n\nThat is not enough: {objection}" if objection else ""
@@ -109,11 +105,8 @@ async def _ask_planner(run: PatternRun, state: PlanState) -> Any:
             HumanMessage(f"This plan was refused:\n{state['draft']}\n\n{faults}\n\nSend it again, mended.")
         )
     model = run.stronger_if(bool(state["results"] or state["drafts"]), "planner")
-    reply = await run.ask_whole(
-        model,
-        Prompt(messages, schema=_schema([tool.name for tool in shown]), streamed=False),
-        "planner",
-    )
+    prompt = Prompt(messages, schema=_schema([tool.name for tool in shown]), streamed=False)
+    reply = await run.ask_whole(model, prompt, "planner")
     called = (call["args"] for call in reply.tool_calls if "steps" in call["args"])
     return plan_in(reply.text) or next(called, reply.text)
 
@@ -151,9 +144,6 @@ async def review(run: PatternRun, state: PlanState) -> Update:
     if decision.type == "respond":
         return {"draft": as_text({"steps": steps}), "faults": [f"The reviewer says: {decision.message}"]}
     if decision.type == "reject":
-        return run.end(
-            partial_answer(state),
-            status="cancelled",
-            reason=f"the plan was rejected. {decision.message or ''}".strip(),
-        )
+        reason = f"the plan was rejected. {decision.message or ''}".strip()
+        return run.end(partial_answer(state), status="cancelled", reason=reason)
     return {}

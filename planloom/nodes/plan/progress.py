@@ -1,7 +1,7 @@
 """Where a plan stands, for routers and for prompts."""
 
 from planloom.plumbing.data import as_text, shorten
-from planloom.state.evidence import Call
+from planloom.state.evidence import Call, calls_behind
 from planloom.state.messages import HELD, Result, failure_in, result_text
 from planloom.state.plan import PlanState, Step, StepResult, finished, unfinished
 
@@ -32,11 +32,10 @@ def as_given(result: StepResult) -> Result:
 def calls_of(state: PlanState) -> list[Call]:
     calls = list[Call]()
     for result in state["results"].values():
-        calls += (Call(**call) for call in result.get("calls", ()))
+        calls += calls_behind(result)
         if "args" in result:
-            calls.append(
-                Call.of(result["step"]["tool"], result["args"], result.get("written", as_given(result)))
-            )
+            returned = result.get("written", as_given(result))
+            calls.append(Call.of(result["step"]["tool"], result["args"], returned))
     return calls
 
 

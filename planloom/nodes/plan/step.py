@@ -12,7 +12,7 @@ from planloom.nodes.checks import judge
 from planloom.nodes.plan.inputs import cannot_be_filled, unfit_input
 from planloom.nodes.plan.progress import REPORTED, as_given, is_for_the_joiner, runnable
 from planloom.plumbing.data import as_text, digest, plain, shorten
-from planloom.state.evidence import Call, as_data, lists_errors, reports_an_error
+from planloom.state.evidence import as_data, calls_behind, lists_errors, reports_an_error
 from planloom.state.messages import HELD, failure, is_a_persons_reply, result_text
 from planloom.state.plan import PlanState, Step, StepResult, dependencies
 from planloom.state.references import BadReferenceError, substitute
@@ -40,12 +40,11 @@ class Assignment(TypedDict):
 def fan_out(state: PlanState) -> list[Send]:
     steps = runnable(state)
     sent = {step["id"] for step in steps}
-    return [
-        Send(
-            "step", Assignment(step=s, round=state["round"], awaits=[i for i in dependencies(s) if i in sent])
-        )
-        for s in steps
-    ]
+
+    def assigned(step: Step) -> Assignment:
+        return {"step": step, "round": state["round"], "awaits": [i for i in dependencies(step) if i in sent]}
+
+    return [Send("step", assigned(step)) for step in steps]
 
 
 async def step(run: PatternRun, assignment: Assignment, *, executor: Member) -> Update:
@@ -54,11 +53,8 @@ async def step(run: PatternRun, assignment: Assignment, *, executor: Member) -> 
     futures = run.futures("results", lambda written: written)
     with futures.working_on(step_id):
         awaited = await futures.wait(assignment["awaits"])
-        inputs = {
-            needed: awaited.get(needed) or earlier[needed] for needed in dependencies(assignment["step"])
-        }
-        work = _Work(run, assignment, inputs, earlier)
-        result = await work.result(executor)
+        inputs = {i: awaited.get(i) or earlier[i] for i in dependencies(assignment["step"])}
+        result = await _Work(run, assignment, inputs, earlier).result(executor)
     futures.post(step_id, result)
     run.publish({"event": "step_finished", "id": step_id, "ok": result["ok"]})
     # A new plan may reuse an id for other work. What was done under it is kept, under another.
@@ -126,7 +122,7 @@ class _Work:
             result = await self._do(executor)
         if result["ok"] and "done_when" in self.step:
             standard = await self._fill(self.step["done_when"])
-            calls = [Call(**call) for call in self.record.get("calls", ())] or None
+            calls = calls_behind(self.record) or None
             verdict = await judge(
                 self.run, as_text(self.step), result_text(result), standard, calls, reserve=1
             )
@@ -154,7 +150,7 @@ class _Work:
             self.record["cannot_be_filled"] = True
 
     def _was_refused_before_a_pause(self) -> bool:
-        failed = (call["result"] for call in self.record.get("calls", ()) if not call["ok"])
+        failed = (call.result for call in calls_behind(self.record) if not call.ok)
         return any(isinstance(told, dict) and told.get("type") == HELD for told in failed)
 
     async def _reports_failure(self, result: Result) -> bool:
@@ -217,16 +213,13 @@ class _Work:
     def _done_before(self, work: str) -> Result | None:
         """Finished work that a replan repeats: the same write under any id, or this step if still fresh."""
         self.record["work"] = work
+        is_fresh = not ("tool" in self.step and self.has_new_inputs)
         for step_id, result in self.earlier.items():
             is_earlier = result["round"] < self.record["round"] and not is_a_persons_reply(result)
             if is_earlier and result.get("work") == work:
                 if "written" in result:
                     return result["written"]
-                if (
-                    result["ok"]
-                    and step_id == self.step["id"]
-                    and not ("tool" in self.step and self.has_new_inputs)
-                ):
+                if result["ok"] and step_id == self.step["id"] and is_fresh:
                     return cast(Result, {k: v for k, v in result.items() if k in Result.__annotations__})
         return None
 

@@ -17,6 +17,7 @@ from planloom.state.verdict import Checked, best_answer, rank
 
 _FIRST_RELEASES_TRACE = 8_000  # characters, from the end
 _FAILURES_SHOWN = 3
+_SELF_JUDGED = "the model judged its own answer; no checker was given"
 
 
 async def attempt(run: PatternRun, state: ReflexionState, *, actor: Member, reserve: int) -> Update:
@@ -42,11 +43,9 @@ async def _attempt(run: PatternRun, state: ReflexionState, actor: Member, reserv
     }
     if report.source is not None:
         trial["source"] = report.source
-    if report.halt:
+    if halt := report.halt:
         best = best_so_far(state | {"trial": trial})
-        return {"trial": trial | {"halted": True}} | run.end(
-            best, status=report.halt.status, reason=report.halt.reason
-        )
+        return {"trial": trial | {"halted": True}} | run.end(best, status=halt.status, reason=halt.reason)
     if report.status == "cancelled":  # a person rejected the actor's plan
         return run.end(best_answer(state["attempts"]), status="cancelled", reason=report.reason)
     if report.status in ("budget", "stalled") or report.answer is None:
@@ -81,10 +80,7 @@ def _briefing(run: PatternRun, state: ReflexionState, actor: Member) -> list[Any
         "Earlier attempts did these, which were not undone; do not repeat them": state["standing_writes"],
     }
     extra = "".join(f"\n\n{title}:\n{bullets(items)}" for title, items in sections.items() if items)
-    return with_addition(so_far(state["messages"], state.get("summary")), extra)
-
-
-_SELF_JUDGED = "the model judged its own answer; no checker was given"
+    return with_addition(so_far(state), extra)
 
 
 async def check(

@@ -12,6 +12,8 @@ from planloom.state.brief import bullets
 from planloom.state.messages import BYTES_PER_TOKEN
 from planloom.state.reflexion import ReflexionState
 
+RECALLED = 5
+CONSIDERED = 200
 _ASSUMED_WINDOW = 128_000  # tokens
 _SHORTEST_LINE = 200
 
@@ -27,10 +29,8 @@ async def reflect(run: PatternRun, state: ReflexionState, *, remembers: bool) ->
         question = f"The agent's tools:\n{listed}\n\n{question}"
     if state["lessons"]:
         question += f"\n\nLessons that it already had:\n{bullets(state['lessons'])}"
-    lesson = shorten(
-        await run.ask_text("model", with_rules(run, "reflector"), run.with_attachments(question)) or feedback,
-        2000,
-    )
+    said = await run.ask_text("model", with_rules(run, "reflector"), run.with_attachments(question))
+    lesson = shorten(said or feedback, 2000)
     if remembers:
         await remember(run, lesson)
     run.publish({"event": "lesson_learned", "lesson": lesson})
@@ -45,10 +45,6 @@ def _within_window(run: PatternRun, trace: str) -> str:
         longest = longest * 3 // 4
         trace = "\n".join(shorten(line, longest) for line in lines)
     return trace if len(trace) <= room else f"{trace[: room // 2]}\n…\n{trace[-room // 2 :]}"
-
-
-RECALLED = 5
-CONSIDERED = 200
 
 
 async def recall(run: PatternRun, state: ReflexionState) -> Update:
@@ -79,14 +75,12 @@ def _words(text: str) -> set[str]:
 
 async def undo(run: PatternRun, state: ReflexionState, *, writes: bool) -> Update:
     """Undo a failed attempt's writes, so that the next starts from the same world."""
-    standing, trial = state["standing_writes"], state["trial"]
+    trial = state["trial"]
     assert trial
 
     async def what_stands() -> list[str]:
         report = await run.undo(trial["ns"])
         return [shorten(f"{a.name}({as_text(a.args)})", 300) for a in reversed(report.not_undone)]
 
-    return {
-        "trial": None,
-        "standing_writes": standing + await run.record("undo", what_stands) if writes else standing,
-    }
+    left = await run.record("undo", what_stands) if writes else []
+    return {"trial": None, "standing_writes": state["standing_writes"] + left}

@@ -48,8 +48,7 @@ def branch(work: Work) -> Callable[..., Awaitable[Update]]:
 
 
 def the_task(run: PatternRun) -> str:
-    state = run.read(TreeState)
-    messages = so_far(state["messages"], state.get("summary"))
+    messages = so_far(run.read(TreeState))
     earlier = f"The conversation so far:\n{transcript(messages[:-1])}\n\n" if len(messages) > 1 else ""
     return f"{earlier}Task:\n{messages[-1].text}"
 
@@ -70,9 +69,8 @@ def to_examine(state: TreeState, search: Search) -> list[Send]:
     if unobserved := [t for t in new if "call" in t and "observation" not in t]:
         return [Send("observe", Job(ids=[thought["id"]])) for thought in unobserved]
     # A hook does not say which of its thoughts are answers, so each one is checked.
-    if search.verify and (
-        unchecked := [t for t in new if "passed" not in t and (search.propose or t.get("final"))]
-    ):
+    unchecked = [t for t in new if "passed" not in t and (search.propose or t.get("final"))]
+    if search.verify and unchecked:
         return [Send("verify", Job(ids=[thought["id"]])) for thought in unchecked]
     groups = [new] if search.scoring == "vote" and new else [[thought] for thought in new]
     return [

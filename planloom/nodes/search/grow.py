@@ -26,21 +26,15 @@ async def grow(run: PatternRun, state: TreeState, *, search: Search) -> Update:
             if "sample" in finding:
                 thought["samples"] = samples = [*thought.get("samples", ()), finding["sample"]]
                 if len(samples) >= search.samples:
-                    thought["score"] = sum(samples) / len(samples)
-                    run.publish(
-                        {
-                            "event": "thought_scored",
-                            "path": path(tree, thought["id"]),
-                            "score": thought["score"],
-                        }
-                    )
+                    thought["score"] = score = sum(samples) / len(samples)
+                    steps = path(tree, thought["id"])
+                    run.publish({"event": "thought_scored", "path": steps, "score": score})
     for parent, children in proposed.items():
         await _add_children(run, tree, parent, children, search)
 
-    update: Update = {
-        "tree": {i: thought for i, thought in tree.items() if thought is not state["tree"].get(i)}
-    }
-    if any(thought.get("passed") for thought in update["tree"].values()):
+    changed = {i: thought for i, thought in tree.items() if thought is not state["tree"].get(i)}
+    update: Update = {"tree": changed}
+    if any(thought.get("passed") for thought in changed.values()):
         return update | await conclude(run, tree, "completed", "")
     if halted:
         return update | await conclude(run, tree, cast(Status, halted[0]), halted[1])
@@ -83,19 +77,15 @@ async def _add_children(
         tree[str(len(tree))] = cast(Thought, thought | {"final": True} if depth == search.depth else thought)
 
 
-class _Keys(set[Hashable]):
-    """The keys of the thoughts in the tree. They need not be plain data, so a resume computes them again."""
-
-    loaded = False
-
-
 async def _known_keys(run: PatternRun, tree: Tree, search: Search) -> set[Hashable]:
-    keys = run.memo(_Keys)
-    if not keys.loaded:
-        for thought in tree.values():
-            if (parent := thought["parent"]) is not None and "error" not in thought:
-                keys.add(await _key(run, search, [*path(tree, parent), thought["text"]]))
-        keys.loaded = True
+    """The keys of the thoughts in the tree. They need not be plain data, so a resume computes them again."""
+    if not (keys := run.memo(set[Hashable])):
+        paths = [
+            [*path(tree, parent), thought["text"]]
+            for thought in tree.values()
+            if (parent := thought["parent"]) is not None and "error" not in thought
+        ]
+        keys.update([await _key(run, search, thoughts) for thoughts in paths])
     return keys
 
 

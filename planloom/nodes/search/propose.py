@@ -71,10 +71,10 @@ async def propose(run: PatternRun, tree: Tree, job: Job, search: Search) -> list
     question += f"\n\nPropose up to {search.breadth} {wanted}."
     texts, calls = await _ask(run, search, question, failed)
     children = [_thought(run, text) for text in texts if text.strip()]
-    facts: list[Finding] = (
-        [{"id": parent, "facts": {"calls": [vars(call) for call in calls]}}] if calls else []
-    )
-    return [*facts, {"id": parent, "children": children}]
+    findings: list[Finding] = [{"id": parent, "children": children}]
+    if calls:
+        findings.insert(0, {"id": parent, "facts": {"calls": [vars(call) for call in calls]}})
+    return findings
 
 
 def _refuted(run: PatternRun, tree: Tree) -> list[str]:
@@ -90,9 +90,8 @@ async def _ask(
     asked = run.with_attachments(question)
     if not search.researcher:
         system, model = f"{run.prompt}\n\n{run.instructions('proposer')}", run.stronger_if(failed)
-        return (
-            await run.ask_json("proposer", at_most(search.breadth), system, asked, model=model)
-        ).thoughts, ()
+        proposed = await run.ask_json("proposer", at_most(search.breadth), system, asked, model=model)
+        return proposed.thoughts, ()
     report = await run.delegate(search.researcher, asked, reserve=0, escalated=failed)
     if isinstance(report.answer, dict):
         return Thoughts.model_validate(report.answer).thoughts, report.calls
@@ -138,14 +137,9 @@ def _answer_in(text: str) -> str:
 
 async def reflect(run: PatternRun, state: TreeState) -> Update:
     tip = state["tree"][state["failed_path"] or ROOT]
-    question = (
-        f"{the_task(run)}\n\nSteps:\n{steps_so_far(state['tree'], tip['id'])}\n\n{tip.get('feedback', '')}"
-    )
-    lesson = shorten(
-        await run.ask_text(
-            "model", with_rules(run, "path_reflector"), run.with_attachments(question.strip())
-        ),
-        1000,
-    )
+    steps = steps_so_far(state["tree"], tip["id"])
+    question = f"{the_task(run)}\n\nSteps:\n{steps}\n\n{tip.get('feedback', '')}".strip()
+    said = await run.ask_text("model", with_rules(run, "path_reflector"), run.with_attachments(question))
+    lesson = shorten(said, 1000)
     run.publish({"event": "lesson_learned", "lesson": lesson})
     return {"tree": {tip["id"]: tip | {"reflection": lesson}}, "failed_path": None}

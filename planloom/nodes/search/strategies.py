@@ -33,9 +33,8 @@ class Search:
 def beam(tree: Tree, search: Search) -> list[Thought]:
     """Level by level, keeping the best few."""
     deepest = max(thought["depth"] for thought in tree.values())
-    kept = _promising([t for t in tree.values() if t["depth"] == deepest and not _is_refuted(t)], search)[
-        : search.beam
-    ]
+    level = [t for t in tree.values() if t["depth"] == deepest and not _is_refuted(t)]
+    kept = _promising(level, search)[: search.beam]
     return [] if kept and _settles(kept[0], search) else [thought for thought in kept if is_open(thought)]
 
 

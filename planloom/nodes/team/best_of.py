@@ -12,9 +12,9 @@ from planloom.nodes.team.voting import count_votes
 from planloom.plumbing.arguments import asks_for
 from planloom.plumbing.data import as_text
 from planloom.state.agent import Hook, Status
-from planloom.state.evidence import listed
+from planloom.state.evidence import calls_behind, listed
 from planloom.state.messages import conversation
-from planloom.state.team import Contribution, TeamState, calls_behind
+from planloom.state.team import Contribution, TeamState
 from planloom.state.verdict import Checked, rank
 
 _TIED = "a tie: the judge's choice changed with the order, so the earlier attempt stands"
@@ -57,10 +57,10 @@ async def choose(
         # The same words may be true of one attempt's calls, and false of another's.
         to_check = completed if asks_for(verify, "calls", after=2) else distinct.values()
         best = max([await _check(run, verify, agent, given) for given in to_check], key=rank)
+        if best["passed"]:
+            return await end_with(best["answer"], "completed", "")
         reason = f"none of {len(keys)} attempts passed the check. {best['feedback']}".strip()
-        return await end_with(
-            best["answer"], *(("completed", "") if best["passed"] else ("incomplete", reason))
-        )
+        return await end_with(best["answer"], "incomplete", reason)
     if run.has_role("judge"):
         try:
             winner, is_tied = await _knockout(run, agent, list(distinct.values()), both_orders)

@@ -31,11 +31,8 @@ async def close_round(run: PatternRun, state: DebateState, *, agents: list[Membe
     if halt := halt_of(run, state, keys):
         raise halt
     if not _positions(state["contributions"], keys):
-        return run.end(
-            None,
-            status="incomplete",
-            reason=f"no debater answered: {state['contributions'][keys[0]]['reason']}",
-        )
+        why = state["contributions"][keys[0]]["reason"]
+        return run.end(None, status="incomplete", reason=f"no debater answered: {why}")
     return {"round": state["round"] + 1} | await condense(run, state)
 
 
@@ -46,7 +43,7 @@ async def judge(run: PatternRun, state: DebateState, *, agents: list[Member]) ->
     )
     form = json_instruction(run.output) if run.output else ""
     system = SystemMessage(f"{run.prompt}\n\n{run.instructions('debate_judge')}\n\n{form}".strip())
-    messages = [system, *so_far(state["messages"], state.get("summary")), HumanMessage("\n\n".join(rounds))]
+    messages = [system, *so_far(state), HumanMessage("\n\n".join(rounds))]
     reply = await run.ask_whole(run.model("judge"), Prompt(messages, streamed=False), "judge")
     if not reply.text.strip():
         return run.end(None, status="incomplete", reason="the judge gave no answer")

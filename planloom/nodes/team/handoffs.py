@@ -18,11 +18,9 @@ def can_hand_off(agent: Member) -> bool:
 
 
 def with_transfer_tools(agent: Member, team: dict[str, Member]) -> Member:
-    return (
-        agent.with_handoffs(_transfer_to(other) for other in team.values() if other is not agent)
-        if can_hand_off(agent)
-        else agent
-    )
+    if not can_hand_off(agent):
+        return agent
+    return agent.with_handoffs(_transfer_to(other) for other in team.values() if other is not agent)
 
 
 async def own(
@@ -35,21 +33,14 @@ async def own(
     )
     by_tool = {f"transfer_to_{name}": name for name in team}
     for message in report.messages if report.status == "completed" else ():
-        called = (
-            isinstance(message, ToolMessage)
-            and message.status == "success"
-            and agent.toolbox.get(message.name or "")
-        )
-        if called and called.ends_loop:
+        has_run = isinstance(message, ToolMessage) and message.status == "success"
+        if has_run and (called := agent.toolbox.get(message.name or "")) and called.ends_loop:
             if len(notes) >= most:
-                return update | run.end(
-                    None, status="stalled", reason=f"the agents passed the task on more than {most} times"
-                )
+                reason = f"the agents passed the task on more than {most} times"
+                return update | run.end(None, status="stalled", reason=reason)
             target = by_tool[called.name]
-            return update | {
-                "owner": target,
-                "handoffs": [*notes, f"{agent.name} to {target}: {message.text}"],
-            }
+            note = f"{agent.name} to {target}: {message.text}"
+            return update | {"owner": target, "handoffs": [*notes, note]}
     if not can_hand_off(agent) and not report.halt:  # it could never give the conversation back
         update["owner"] = next(iter(team))
     return update | await conclude_with(run, agent, report)

@@ -16,20 +16,14 @@ async def classify(run: PatternRun, state: RouteState, *, agents: dict[str, Memb
     names: Any = Literal[tuple(agents)]
     menu = bullets([describe(agent) for agent in agents.values()])
     system = f"{run.prompt}\n\n{run.instructions('router')}\n{menu}"
+    shape = create_model("Choice", agent=(names, ...))
     try:
-        choice: Any = await run.ask_json(
-            "model",
-            create_model("Choice", agent=(names, ...)),
-            system,
-            so_far(state["messages"], (state | condensed).get("summary")),
-        )
+        choice: Any = await run.ask_json("model", shape, system, so_far(state | condensed))
     except UnreadableError as error:
         return run.end(None, status="incomplete", reason=f"no agent was chosen: {error}")
     return {"choice": choice.agent, **condensed}
 
 
 async def hand_over(run: PatternRun, state: RouteState, *, agent: Member) -> Update:
-    report, update = await assign(
-        run, agent.name, agent, so_far(state["messages"], state.get("summary")), speaks=True
-    )
+    report, update = await assign(run, agent.name, agent, so_far(state), speaks=True)
     return update | await conclude_with(run, agent, report)
