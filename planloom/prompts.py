@@ -1,32 +1,5 @@
 """Our instructions to models, by role. `prompts={role: text}` replaces one."""
 
-__all__ = [
-    "action_proposer",
-    "actor",
-    "comparer",
-    "debate_judge",
-    "debater",
-    "direct_answer",
-    "evidence",
-    "executor",
-    "formatter",
-    "joiner",
-    "judge",
-    "path_reflector",
-    "plan_format",
-    "planner",
-    "proposer",
-    "reducer",
-    "reflector",
-    "replanning",
-    "router",
-    "scorer",
-    "standard",
-    "summariser",
-    "supervisor",
-    "voter",
-]
-
 # The loop of `react`, which is also the default executor and actor.
 actor = (
     "Work step by step. Use tools to find facts and to act; never guess what a tool can tell you. Say in "
@@ -122,3 +95,5 @@ debate_judge = (
     "Agents have debated the user's task. Weigh their arguments, not their number, and give the best answer."
 )
 reducer = "Combine these results into one answer, and mention any that failed. The task:"
+
+__all__ = sorted(role for role in dir() if not role.startswith("_"))

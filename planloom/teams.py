@@ -68,9 +68,8 @@ def route(model: ModelOption, agents: Sequence[Graph], **options: Unpack[Pattern
         graph.add_node(nodes[name], node(hand_over, latest_answer, agent=agent))
         graph.add_edge(nodes[name], END)
     fresh = {"choice": "", "contributions": emptied({})}
-    return pattern.compile(
-        graph, fresh_state=fresh, members={nodes[name]: [agent] for name, agent in team.items()}
-    )
+    members = {nodes[name]: [agent] for name, agent in team.items()}
+    return pattern.compile(graph, fresh_state=fresh, members=members)
 
 
 def pipeline(
@@ -112,9 +111,8 @@ def pipeline(
         graph.add_conditional_edges(checking, edge(to_stage), [*names[number : number + 2], END])
     fresh = {"stage": 0, "tries": 0, "feedback": "", "contributions": emptied({})}
     members = {name: [stage.agent] for name, stage in zip(names, grouped, strict=True)}
-    return Pattern(pipeline, None, (), options, budget=_TEAM).compile(
-        graph, fresh_state=fresh, members=members
-    )
+    pattern = Pattern(pipeline, None, (), options, budget=_TEAM)
+    return pattern.compile(graph, fresh_state=fresh, members=members)
 
 
 def supervisor(
@@ -126,10 +124,8 @@ def supervisor(
 ) -> Agent[T]:
     """Delegate to the agents, in parallel where the work allows, and answer from their results."""
     team = [member.agent for member in _by_name(agents).values()]
-    return loop(
-        Pattern(supervisor, required(model), [*team, *tools], options, budget=_TEAM, writes=True),
-        roles=["supervisor"],
-    )
+    pattern = Pattern(supervisor, required(model), [*team, *tools], options, budget=_TEAM, writes=True)
+    return loop(pattern, roles=["supervisor"])
 
 
 def handoffs(agents: Sequence[Graph], *, limit: int = 5, **options: Unpack[PatternOptions[T]]) -> Agent[T]:
@@ -196,9 +192,8 @@ def map_reduce(
     graph.add_edge("map", "reduce")
     graph.add_edge("reduce", END)
     fresh = {"items": emptied({}), "contributions": emptied({})}
-    return Pattern(map_reduce, None, (), options, budget=_MAP).compile(
-        graph, fresh_state=fresh, members=children
-    )
+    pattern = Pattern(map_reduce, None, (), options, budget=_MAP)
+    return pattern.compile(graph, fresh_state=fresh, members=children)
 
 
 def best_of(
@@ -260,10 +255,9 @@ def debate(
     graph.add_edge("argue", "close_round")
     graph.add_conditional_edges("close_round", edge(onward), ["argue", "judge", END])
     graph.add_edge("judge", END)
+    fresh = {"round": 0, "contributions": emptied({})}
     pattern = Pattern(debate, required(model), (), options, budget=_TEAM)
-    return pattern.compile(
-        graph, fresh_state={"round": 0, "contributions": emptied({})}, members={"argue": team}
-    )
+    return pattern.compile(graph, fresh_state=fresh, members={"argue": team})
 
 
 def _members(agents: Sequence[Graph]) -> list[Member]:

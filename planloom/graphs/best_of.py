@@ -30,12 +30,8 @@ def all_at_once(
 
     graph = StateGraph(TeamState)
     graph.add_node("attempt", node(attempt, agent=agent))
-    graph.add_node(
-        "choose",
-        node(
-            choose, latest_answer, agent=agent, keys=keys, verify=verify, vote=vote, both_orders=both_orders
-        ),
-    )
+    rules = {"verify": verify, "vote": vote, "both_orders": both_orders}
+    graph.add_node("choose", node(choose, latest_answer, agent=agent, keys=keys, **rules))
     graph.add_conditional_edges(START, edge(to_work), ["attempt", "choose"])
     graph.add_edge("attempt", "choose")
     graph.add_edge("choose", END)

@@ -69,11 +69,8 @@ def plan_execute(
         raise ConfigError(f"review={review!r} must be True or False.")
     hook = None if pattern.takes_as("planner", planner) else optional_function("planner", planner)
     member = worker(pattern, executor, "executor")
-    joiner = Joiner(
-        cast(Hook | None, hook),
-        whole_number("replans", replans, least=0),
-        optional_checker(verify),
-    )
+    whole_number("replans", replans, least=0)
+    joiner = Joiner(cast(Hook | None, hook), replans, optional_checker(verify))
     graph = _graph(joiner, member, reviewed=review)
     return pattern.compile(graph, fresh_state=FRESH, members={"step": [member]}, calls_of=calls_of)
 

@@ -6,7 +6,6 @@ from langgraph.graph import END, START, StateGraph
 
 from planloom.authoring import (
     Agent,
-    Member,
     ModelLike,
     ModelOption,
     Pattern,
@@ -56,48 +55,33 @@ def reflexion(
             f"reflexion repeats its attempts, so it takes no irreversible tool: {', '.join(final)}. "
             "Call it after the run, or from an agent above this one."
         )
-    graph = _graph(
-        actor=member,
-        verify=optional_checker(verify),
-        attempts=whole_number("attempts", attempts),
-        patience=None if patience is None else whole_number("patience", patience),
-        remembers=remember,
-        writes=any(tool.writes for tool in reachable),
-    )
-    return pattern.compile(graph, fresh_state=FRESH, members={"attempt": [member]}, calls_of=calls_of)
+    optional_checker(verify)
+    whole_number("attempts", attempts)
+    if patience is not None:
+        whole_number("patience", patience)
 
-
-def _graph(
-    *,
-    actor: Member,
-    verify: Verify | None,
-    attempts: int,
-    patience: int | None,
-    remembers: bool,
-    writes: bool,
-) -> StateGraph[ReflexionState]:
     def at_start(state: ReflexionState) -> str:
         """A run that goes on with a larger budget picks up where it stopped."""
         if not state["trial"]:
-            return "recall" if remembers and not state["attempts"] else "attempt"
+            return "recall" if remember and not state["attempts"] else "attempt"
         if state["trial"].get("halted"):
             return "attempt"
         return "reflect" if len(state["attempts"]) > state["reflected"] else "check"
 
     graph = StateGraph(ReflexionState)
-    graph.add_node("attempt", node(attempt, best_so_far, actor=actor, reserve=0 if verify else 1))
+    graph.add_node("attempt", node(attempt, best_so_far, actor=member, reserve=0 if verify else 1))
     graph.add_node(
         "check", node(check, best_so_far, verify=verify, most_attempts=attempts, patience=patience)
     )
-    graph.add_node("reflect", node(reflect, best_so_far, remembers=remembers))
-    graph.add_node("undo", node(undo, best_so_far, writes=writes))
+    graph.add_node("reflect", node(reflect, best_so_far, remembers=remember))
+    graph.add_node("undo", node(undo, best_so_far, writes=any(tool.writes for tool in reachable)))
     graph.add_conditional_edges(
-        START, edge(at_start), ["attempt", "check", "reflect", *["recall"] * remembers]
+        START, edge(at_start), ["attempt", "check", "reflect", *["recall"] * remember]
     )
-    if remembers:
+    if remember:
         graph.add_node("recall", node(recall, best_so_far))
         graph.add_edge("recall", "attempt")
     for source, target in (("attempt", "check"), ("check", "reflect"), ("reflect", "undo")):
         graph.add_conditional_edges(source, unless_ended(target), [target, END])
     graph.add_edge("undo", "attempt")
-    return graph
+    return pattern.compile(graph, fresh_state=FRESH, members={"attempt": [member]}, calls_of=calls_of)

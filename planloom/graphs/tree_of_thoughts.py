@@ -76,6 +76,8 @@ def tree_of_thoughts(
         raise ConfigError("scoring= and samples= are for the model's scores. Drop them, or drop evaluate=.")
     if not (threshold is None or isinstance(threshold, int | float)):
         raise ConfigError(f"threshold={threshold!r} must be a number.")
+    if threshold is None and (search, scoring) == ("dfs", "value") and not evaluate:
+        threshold = 0.1
     uses_tools = bool(pattern.toolbox.names) and not propose
     researches = uses_tools and search != "mcts"
     settings = Search(
@@ -85,9 +87,7 @@ def tree_of_thoughts(
         depth=whole_number("depth", depth),
         scoring=one_of("scoring", scoring, get_args(Scoring)),
         samples=whole_number("samples", samples),
-        threshold=0.1
-        if threshold is None and (search, scoring) == ("dfs", "value") and not evaluate
-        else threshold,
+        threshold=threshold,
         rollouts=whole_number("rollouts", rollouts),
         propose=optional_function("propose", propose),
         evaluate=optional_function("evaluate", evaluate),

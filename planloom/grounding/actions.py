@@ -32,15 +32,8 @@ _KINDS = [*_DEEDS, *_EDITS]
 # These take their meaning from their object: "I have issued a refund".
 _LIGHT = "process issue apply complete submit make made initiate place confirm arrange handle taken"
 _OBJECTS = {"reservation": "book", "order": "ordered", "confirmation": "send", "ticket": "create"}
-_STATES = (
-    "scheduled",
-    "booked",
-    "reserved",
-    "completed",
-    "made",
-    "confirmed",
-    "paid",
-)  # "it is booked for May"
+# These may only describe a state: "it is booked for May".
+_STATES = ("scheduled", "booked", "reserved", "completed", "made", "confirmed", "paid")
 _MONEY = re.compile(r"amount|cents|dollars|usd", re.I)  # in an argument's name
 _PREPOSITION = re.compile(r"\b(?:to|for|of|in|on|with|as|from|at)\b")
 
@@ -176,11 +169,12 @@ def _shortfall(claim: _Claim, tried: list[Outcome]) -> str | None:
     worked, failed = [call for call in tried if call.worked], [call for call in tried if not call.worked]
     if not worked:
         return f"{failed[-1].name} did not succeed"
-    done = {key for call in worked for m in mentions(text_in([call.args, call.result])) for key in m.gives}
+    carried_out = [m for call in worked for m in mentions(text_in([call.args, call.result]))]
+    done = {key for m in carried_out for key in m.gives}
     sent = [m for call in tried for m in mentions(text_in(call.args))]
     shapes = {_shape(m.text) for m in sent if m.kind == "id"}
     refused = {m.value for call in failed for m in mentions(text_in(call.args)) if m.value}
-    refused -= {m.value for call in worked for m in mentions(text_in([call.args, call.result])) if m.value}
+    refused -= {m.value for m in carried_out if m.value}
     named = mentions(claim.about)
     for mention in named:
         is_other = _shape(mention.text) in shapes and not mention.needs & done
