@@ -66,13 +66,11 @@ class Folder:
             raise ToolError(f"{path!r} is not UTF-8 text.") from None
 
     def create(self, path: str, text: str) -> None:
-        place = self.place(path)
-        if len(text.encode()) > LARGEST_FILE:
-            raise ToolError(f"A file may have at most {LARGEST_FILE:,} bytes.")
+        place, data = self.place(path), _encoded(text)
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
             with place.open("xb") as file:
-                file.write(text.encode())
+                file.write(data)
         except OSError as error:
             raise ToolError(
                 f"Cannot create {path!r}: {error.strerror}.", hint="To change a file, edit it."
@@ -84,6 +82,13 @@ class Folder:
         if not os.access(place, os.W_OK):
             raise ToolError(f"{path!r} is read-only.")
         with tempfile.TemporaryDirectory(dir=place.parent, prefix=".") as scratch:
-            (draft := Path(scratch, "draft")).write_bytes(text.encode())
+            (draft := Path(scratch, "draft")).write_bytes(_encoded(text))
             draft.chmod(stat.S_IMODE(place.stat().st_mode))
             draft.replace(place)
+
+
+def _encoded(text: str) -> bytes:
+    """A larger file could not be read again, so neither could the write be undone."""
+    if len(data := text.encode()) > LARGEST_FILE:
+        raise ToolError(f"A file may have at most {LARGEST_FILE:,} bytes.")
+    return data

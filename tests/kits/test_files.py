@@ -99,3 +99,13 @@ def test_an_undo_leaves_a_file_that_someone_has_changed_since(root, sqlite):
 
     assert "has changed since" in agent.rollback("t").not_undone[0].reason
     assert (root / "a.py").read_text() == "mine"
+
+
+def test_an_edit_cannot_make_a_file_too_large_to_read_or_to_undo(root):
+    tools, text = kit(root), "x" + " " * 4_999_999
+    tools["create_file"]("full.txt", text)
+
+    with pytest.raises(ToolError, match="at most 5,000,000 bytes"):
+        tools["edit_file"]("full.txt", "x", "é")
+
+    assert tools["read_file"]("full.txt") == text
