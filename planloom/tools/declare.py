@@ -13,9 +13,10 @@ from langgraph.pregel import Pregel
 from planloom.errors import ConfigError
 from planloom.plumbing.data import choices
 from planloom.state.brief import Brief
-from planloom.tools import langchain_tools, parameters, returns, signatures
+from planloom.tools import parameters, returns, signatures
 from planloom.tools.arguments import call_with_validated
-from planloom.tools.tool import ApprovalRule, Check, Conduct, Effect, P, R, Tool, Undo
+from planloom.tools.langchain_tools import Invoker, as_it_comes, parameters_of
+from planloom.tools.tool import AnyGraph, ApprovalRule, Check, Conduct, Effect, P, R, Tool, Undo
 
 
 class ToolOptions(TypedDict, total=False):
@@ -40,9 +41,7 @@ class ToolOptions(TypedDict, total=False):
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 @overload
-def tool(
-    target: BaseTool | Pregel[Any, Any, Any, Any], /, **options: Unpack[ToolOptions]
-) -> Tool[..., Any]: ...
+def tool(target: BaseTool | AnyGraph, /, **options: Unpack[ToolOptions]) -> Tool[..., Any]: ...
 @overload
 def tool(target: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 def tool(target: Any = None, /, **options: Any) -> Any:
@@ -78,10 +77,9 @@ def tool(target: Any = None, /, **options: Any) -> Any:
             f"tool(agent) takes only name= and description=, not {', '.join(options)}. "
             "Delegating is not an action: declare these on the child's own tools."
         )
-    declared = dataclasses.replace(
-        declared, **labels, conduct=dataclasses.replace(declared.conduct, **options)
-    )
-    if declared.conduct.validate_result:
+    conduct = dataclasses.replace(declared.conduct, **options)
+    declared = dataclasses.replace(declared, **labels, conduct=conduct)
+    if conduct.validate_result:
         returns.require_a_type(declared)
     if not declared.agent:
         _look_like_its_function(declared)
@@ -140,17 +138,18 @@ def _makes_tools(function: Any) -> bool:
     return any(get_origin(part) is Tool for kind in kinds for part in (kind, *get_args(kind)))
 
 
-def _from_langchain(target: BaseTool) -> Tool[..., Any]:
+def _from_langchain(target: BaseTool, *, is_declared: bool = True) -> Tool[..., Any]:
     inner = signatures.declared_in(*parameters.functions_of(target))
     return Tool(
         name=target.name,
         description=target.description or target.name,
-        parameters=langchain_tools.parameters_of(target),
+        parameters=parameters_of(target) if is_declared else as_it_comes(target),
         conduct=inner.conduct if inner else Conduct(),
         function=lambda **args: target.invoke(args),
-        run=langchain_tools.Invoker(target),
+        run=Invoker(target),
         return_direct=target.return_direct,
         source=target,
+        is_declared=is_declared,
     )
 
 
@@ -161,19 +160,7 @@ def undeclared(target: BaseTool) -> Tool[..., Any]:
         return declared
     if isinstance(wrapped := getattr(target, "func", None), Tool):  # as `ToolNode` wraps any callable
         return wrapped
-    if parameters.asks_for_the_runtime(target):
-        return _from_langchain(target)
-    return Tool(
-        name=target.name,
-        description=target.description or target.name,
-        parameters=langchain_tools.as_it_comes(target),
-        conduct=Conduct(),
-        function=lambda **args: target.invoke(args),
-        run=langchain_tools.Invoker(target),
-        return_direct=target.return_direct,
-        source=target,
-        is_declared=False,
-    )
+    return _from_langchain(target, is_declared=parameters.asks_for_the_runtime(target))
 
 
 class DeclaredTool(BaseTool):
@@ -183,13 +170,9 @@ class DeclaredTool(BaseTool):
 
     @classmethod
     def of(cls, declared: Tool[..., Any], name: str) -> BaseTool:
-        if declared.source and not declared.is_declared:
-            return declared.source
-        extras = {
-            field: getattr(declared.source, field)
-            for field in ("extras", "metadata", "tags")
-            if declared.source
-        }
+        if (source := declared.source) and not declared.is_declared:
+            return source
+        extras = {field: getattr(source, field) for field in ("extras", "metadata", "tags")} if source else {}
         return cls(
             name=name,
             description=declared.description,
@@ -205,7 +188,7 @@ class DeclaredTool(BaseTool):
         )
 
 
-def _from_agent(agent: Pregel[Any, Any, Any, Any]) -> Tool[..., Any]:
+def _from_agent(agent: AnyGraph) -> Tool[..., Any]:
     """A graph that is no `Agent` yet becomes one when an agent is built with this tool."""
     config = getattr(agent, "agent_config", None)
     name = config.name if config else agent.get_name()

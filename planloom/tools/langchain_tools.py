@@ -47,9 +47,8 @@ def parameters_of(tool: BaseTool) -> Parameters:
         injected = {
             name: fill for name, fill in parameters.injectors(hints).items() if name not in own | bound
         }
-        shown = parameters.without(
-            replace(_shown_by(tool, {*injected, *own, *bound}), injected=injected), bound
-        )
+        shown = replace(_shown_by(tool, {*injected, *own, *bound}), injected=injected)
+        shown = parameters.without(shown, bound)
     if tool.response_format == "content_and_artifact" or _call_id_names(tool):
         shown.injected[CALL_ID] = lambda runtime: runtime.tool_call_id
     func, coroutine = map(signatures.bound_values, parameters.functions_of(tool))
@@ -62,17 +61,16 @@ def as_it_comes(tool: BaseTool) -> Parameters:
         schema = convert_to_openai_tool(tool)["function"]["parameters"]
     except (PydanticUserError, ValueError, KeyError):  # only a model that is shown it needs a schema
         schema = {}
+    model = parameters.model_of(tool)
 
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         """Refuses only JSON text that the tool would refuse, so that the call is tried with it decoded."""
         as_text = {name for name, value in shown.decoded(args).items() if value != args[name]}
-        if as_text and (not _model_of(tool) or as_text & _refused_by(tool, args)):
+        if as_text and (not model or as_text & _refused_by(tool, args)):
             raise InvalidArgumentsError(f"{', '.join(as_text)} holds JSON text")
         return args
 
-    drops_other_keys = bool(
-        schema and (model := _model_of(tool)) and model.model_config.get("extra") != "allow"
-    )
+    drops_other_keys = schema and model and model.model_config.get("extra") != "allow"
     shown = Parameters(
         {"properties": {}} | schema,
         validate,
@@ -86,7 +84,7 @@ class Invoker:
 
     def __init__(self, tool: BaseTool) -> None:
         self.tool, self._has_bound = tool, bool(parameters.bound_in(tool))
-        self._is_strict = bool((model := _model_of(tool)) and is_strict(model))
+        self._is_strict = bool((model := parameters.model_of(tool)) and is_strict(model))
         self._copy: tuple[dict[str, object], BaseTool] = {}, tool
 
     async def __call__(self, sent: dict[str, Any], validated: dict[str, Any], hidden: dict[str, Any]) -> Any:
@@ -204,15 +202,10 @@ def _readable(result: object) -> object:
     return plain(result)
 
 
-def _model_of(tool: BaseTool) -> type[BaseModel] | None:
-    model = tool.args_schema
-    return model if isinstance(model, type) and issubclass(model, BaseModel) else None
-
-
 def _refused_by(tool: BaseTool, args: dict[str, Any]) -> set[object]:
     """The arguments that LangChain's own check would find fault with."""
     try:
-        if model := _model_of(tool):
+        if model := parameters.model_of(tool):
             model.model_validate(copied(args))
     except ValidationError as error:
         return {place for finding in error.errors() for place in finding["loc"][:1]}

@@ -4,7 +4,7 @@ import inspect
 import operator
 import types
 import typing
-from collections.abc import Callable, Set
+from collections.abc import Callable, Collection, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -45,7 +45,7 @@ def of_function(function: Callable[..., Any], name: str, schema: dict[str, Any] 
         schema = _with_its_key(inner.parameters)
     if schema is not None:
         keyed |= open_ended and KEY not in bound and _takes_our_key(schema)
-        checked = of_schema(_hide(schema, list(bound)), keyed, context_names)
+        checked = of_schema(_hide(schema, bound), keyed, context_names)
         return replace(checked, injected=injected, bound=bound, bound_values=values)
     shown = [
         p for p in parameters if p.name not in (KEY, *context_names, *injected) and p.kind != p.VAR_KEYWORD
@@ -150,9 +150,7 @@ def of_model(model: type[BaseModel]) -> Parameters:
     def validate(args: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in as_model(args | stand_ins) if key not in stand_ins}
 
-    return Parameters(
-        _hide(_schema(model), list(stand_ins)), validate, keyed, context_names, model=lambda: model
-    )
+    return Parameters(_hide(_schema(model), stand_ins), validate, keyed, context_names, model=lambda: model)
 
 
 def asks_for_the_runtime(tool: object) -> bool:
@@ -166,9 +164,8 @@ def asks_for_the_runtime(tool: object) -> bool:
         if is_refused or bound_in(tool) or signatures.declared_in(*functions):
             return True
     elif callable(tool):
-        if not hasattr(tool, "__name__") or any(
-            isinstance(each, partial | Tool) for each in signatures.layers(tool)
-        ):
+        is_wrapper = any(isinstance(each, partial | Tool) for each in signatures.layers(tool))
+        if is_wrapper or not hasattr(tool, "__name__"):
             return not hasattr(tool, "invoke")
         with suppress(NameError, ValueError):
             hints = {p.name: p.annotation for p in signatures.open_parameters(tool)}
@@ -179,16 +176,20 @@ def functions_of(tool: BaseTool) -> list[object]:
     return [getattr(tool, name, None) for name in ("func", "coroutine")]
 
 
+def model_of(tool: BaseTool) -> type[BaseModel] | None:
+    model = tool.args_schema
+    return model if isinstance(model, type) and issubclass(model, BaseModel) else None
+
+
 def bound_in(tool: BaseTool) -> frozenset[str]:
     """What a partial has filled, and the tool's schema would let a model see or set."""
     bound = frozenset(name for function in functions_of(tool) for name in signatures.bound_names(function))
-    model = tool.args_schema
-    is_closed = isinstance(model, type) and issubclass(model, BaseModel)
-    return bound & frozenset(tool.args) if bound and (is_closed or not model) else bound
+    is_closed = model_of(tool) or not tool.args_schema
+    return bound & frozenset(tool.args) if bound and is_closed else bound
 
 
 def without(parameters: Parameters, bound: Set[str]) -> Parameters:
-    return replace(parameters, schema=_hide(parameters.schema, list(bound)), bound=bound)
+    return replace(parameters, schema=_hide(parameters.schema, bound), bound=bound)
 
 
 def mark_hidden(wrapper: Callable[..., object], parameters: Parameters) -> None:
@@ -227,12 +228,9 @@ def marker(hint: Any, kind: type) -> Any:
     """The class itself or an instance of it, wherever it stands in an `Annotated` or a union."""
     if hint is kind or typing.get_origin(hint) is kind or type(hint) is kind:
         return hint
-    is_wrapped = typing.get_origin(hint) in (Annotated, typing.Union, types.UnionType)
-    return (
-        next(filter(None, (marker(part, kind) for part in typing.get_args(hint))), None)
-        if is_wrapped
-        else None
-    )
+    if typing.get_origin(hint) not in (Annotated, typing.Union, types.UnionType):
+        return None
+    return next(filter(None, (marker(part, kind) for part in typing.get_args(hint))), None)
 
 
 def is_context(annotation: Any) -> bool:
@@ -252,10 +250,9 @@ def _schema(model: type[BaseModel]) -> dict[str, Any]:
     return kept | {"properties": properties}
 
 
-def _hide(schema: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    schema = schema | {
-        "properties": {k: v for k, v in schema.get("properties", {}).items() if k not in names}
-    }
+def _hide(schema: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    shown = {name: part for name, part in schema.get("properties", {}).items() if name not in names}
+    schema = schema | {"properties": shown}
     if isinstance(schema.get("required"), list):
         schema["required"] = [name for name in schema["required"] if name not in names]
     schema.get("$defs", {}).pop(ToolContext.__name__, None)

@@ -87,14 +87,10 @@ def lacks_its_object(function: object) -> bool:
 
 def labelled(function: object) -> object:
     """The layer whose name and docstring say what it does. A partial's own are those of `functools`."""
-    return next(
-        (
-            layer
-            for layer in layers(function)
-            if not isinstance(layer, partial | partialmethod) or "__name__" in vars(layer)
-        ),
-        function,
-    )
+    for layer in layers(function):
+        if not isinstance(layer, partial | partialmethod) or "__name__" in vars(layer):
+            return layer
+    return function
 
 
 def _signature(function: Callable[..., object], *, eval_str: bool = False) -> Signature:

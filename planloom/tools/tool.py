@@ -21,8 +21,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from planloom.errors import ConfigError
-from planloom.plumbing.arguments import unfilled
-from planloom.plumbing.data import choices
+from planloom.plumbing.arguments import one_of, unfilled
 from planloom.state.messages import Action, Result
 from planloom.state.verdict import Verdict
 from planloom.tools.arguments import Parameters
@@ -99,55 +98,41 @@ class Conduct:
         vars(self)["expires_after"] = (
             self.expires.total_seconds() if isinstance(self.expires, timedelta) else self.expires
         )
-        if self.effect not in get_args(Effect):
-            raise ConfigError(f"Unknown effect {self.effect!r}. {choices(self.effect, get_args(Effect))}")
+        vars(self)["has_checks"] = bool(self.check or self.validate_result)
+        one_of("effect", self.effect, get_args(Effect))
         for name in ("expires", "timeout", "cache"):
             seconds = self.expires_after if name == "expires" else getattr(self, name)
             if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
                 raise ConfigError(f"{name}={seconds!r} must be a positive number of seconds, or None.")
-        vars(self)["has_checks"] = bool(self.check or self.validate_result)
-        for broken, message in self._rules():
-            if broken:
-                raise ConfigError(message)
-
-    def _rules(self) -> list[tuple[bool, str]]:
         irreversible = self.effect == "irreversible"
-        return [
-            (
-                not (self.approval is None or isinstance(self.approval, bool) or callable(self.approval)),
-                f"approval={self.approval!r} must be a bool, or a function of the arguments.",
-            ),
-            (
-                irreversible and self.approval not in (None, True),
-                "An irreversible tool always needs approval. Drop approval=, or use effect='write'.",
-            ),
-            (
-                not isinstance(self.approvers, int) or self.approvers < 1,
-                f"approvers={self.approvers!r} must be a whole number, 1 or more.",
-            ),
-            (self.on_expiry not in ("reject", "approve"), "on_expiry must be 'reject' or 'approve'."),
-            (
-                self.on_expiry == "approve" and (irreversible or self.approvers != 1 or not self.expires),
-                "on_expiry='approve' needs expires=, and is never for an irreversible tool or two approvers.",
-            ),
-            (
-                self.undo is not None and (self.effect == "read" or not callable(self.undo)),
-                "undo= takes a function undo(args, result), on a tool that is not a read.",
-            ),
-            (self.cache is not None and self.effect != "read", "Only effect='read' tools can take cache=."),
-            (
-                not (isinstance(self.untrusted, bool) and isinstance(self.private, bool)),
-                "untrusted= and private= must be True or False.",
-            ),
-            (
-                self.check is not None and not _is_a_check(self.check),
-                "check= takes a function check(args, run), or check(args), that gives a bool or a Verdict.",
-            ),
-            (
-                not isinstance(self.validate_result, bool),
-                "validate_result= must be True or False. The type is the function's return annotation.",
-            ),
-        ]
+        if not (self.approval is None or isinstance(self.approval, bool) or callable(self.approval)):
+            raise ConfigError(f"approval={self.approval!r} must be a bool, or a function of the arguments.")
+        if irreversible and self.approval not in (None, True):
+            raise ConfigError(
+                "An irreversible tool always needs approval. Drop approval=, or use effect='write'."
+            )
+        if not isinstance(self.approvers, int) or self.approvers < 1:
+            raise ConfigError(f"approvers={self.approvers!r} must be a whole number, 1 or more.")
+        if self.on_expiry not in ("reject", "approve"):
+            raise ConfigError("on_expiry must be 'reject' or 'approve'.")
+        if self.on_expiry == "approve" and (irreversible or self.approvers != 1 or not self.expires):
+            raise ConfigError(
+                "on_expiry='approve' needs expires=, and is never for an irreversible tool or two approvers."
+            )
+        if self.undo is not None and (self.effect == "read" or not callable(self.undo)):
+            raise ConfigError("undo= takes a function undo(args, result), on a tool that is not a read.")
+        if self.cache is not None and self.effect != "read":
+            raise ConfigError("Only effect='read' tools can take cache=.")
+        if not (isinstance(self.untrusted, bool) and isinstance(self.private, bool)):
+            raise ConfigError("untrusted= and private= must be True or False.")
+        if self.check is not None and not _is_a_check(self.check):
+            raise ConfigError(
+                "check= takes a function check(args, run), or check(args), that gives a bool or a Verdict."
+            )
+        if not isinstance(self.validate_result, bool):
+            raise ConfigError(
+                "validate_result= must be True or False. The type is the function's return annotation."
+            )
 
 
 def _is_a_check(given: object) -> bool:
