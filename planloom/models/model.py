@@ -75,11 +75,8 @@ class Model:
             self.tariff = Tariff(Provider, "", None, options.get("price"))
             return
         self.rules = rules = providers.provider_of(self.chat, self.settings)
-        self.chat, self.provider, self.name = (
-            rules.chat,
-            rules.traced_as,
-            rules.name or type(self.chat).__name__,
-        )
+        self.name = rules.name or type(self.chat).__name__
+        self.chat, self.provider = rules.chat, rules.traced_as
         self.window = self.window or rules.profile.get("max_input_tokens")
         self.tariff = Tariff.of(rules, options.get("price"))
         if "effort" in options:
@@ -104,20 +101,17 @@ class Model:
 
     def with_provider_tools(self, tools: Sequence[dict[str, Any]]) -> "Model":
         """Those that the provider runs itself, such as its web search."""
-        bound = RunnableBinding(
-            bound=self.chat_as_given, kwargs={"tools": [*self.settings.get("tools", ()), *tools]}
-        )
-        return Model(bound, **self.options_given)
+        every = [*self.settings.get("tools", ()), *tools]
+        return Model(RunnableBinding(bound=self.chat_as_given, kwargs={"tools": every}), **self.options_given)
 
     def bind(self, tools: Specs, *, may_call: bool) -> Binding:
-        chat, settings = self.rules.for_tools() if tools else (self.rules.chat, {})
-        settings = settings | self.settings
+        settings = (self.rules.for_tools() if tools else {}) | self.settings
         choice = {} if may_call else self.rules.no_calls()
         shown = [*tools, *settings.pop("tools", ())]
-        bound: Chat = chat
+        bound: Chat = self.rules.chat
         if has_tools := bool(shown) and choice is not None:
             try:
-                bound = chat.bind_tools(shown, **choice or {})
+                bound = self.rules.chat.bind_tools(shown, **choice or {})
             except NotImplementedError:
                 raise ConfigError(
                     f"{self.name} cannot call tools. Use a model that has bind_tools."

@@ -45,9 +45,8 @@ def unwrap(model: object) -> Unwrapped:
         return Unwrapped(model)
     inner = unwrap(model.bound)
     does_more = model.config or model.config_factories or isinstance(model, RunnableRetry)
-    return Unwrapped(
-        inner.core, inner.settings | dict(model.kwargs), [*inner.layers, *[model] * bool(does_more)]
-    )
+    layers = [*inner.layers, model] if does_more else inner.layers
+    return Unwrapped(inner.core, inner.settings | dict(model.kwargs), layers)
 
 
 def alternatives(model: Chat) -> list[Chat]:

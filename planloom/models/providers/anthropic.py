@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from langchain_core.language_models import BaseChatModel
-
 from planloom.errors import ConfigError
 from planloom.models.providers.base import (
     THINKING_TOKENS,
@@ -35,6 +33,7 @@ class Anthropic(Provider):
         "bad_key": "resolve authentication",
         "passing": "'(overloaded|api|rate_limit|timeout)_error'",  # inside a stream, their status is 200
     }
+    timeout_field = "default_request_timeout"
     media = media_in_results = ("image", "pdf")
     keeps_own_blocks = True
 
@@ -56,17 +55,14 @@ class Anthropic(Provider):
             raise ConfigError(f"{self.name} takes effort= as a thinking budget, and has one. Give just one.")
         return settings if is_on else settings | {"thinking": thinking}
 
-    def for_tools(self) -> tuple[BaseChatModel, Settings]:
-        return self.chat, CACHED
+    def for_tools(self) -> Settings:
+        return CACHED
 
     def no_calls(self) -> Settings:
         return {"tool_choice": {"type": "none"}}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         return claudes_format(self, schema)
-
-    def timeout(self, seconds: float) -> Settings:
-        return {} if self.setting("default_request_timeout") else {"timeout": seconds}
 
 
 def claudes_thinking(provider: Provider, effort: str, max_tokens: int | None) -> Settings:

@@ -47,6 +47,8 @@ class Provider:
         "failed": BROKEN,
     }
     errors: ClassVar[Mapping[FailureKind, str]] = {}  # patterns, where the type and the status mislead
+    timeout_field: ClassVar[str] = ""  # the client's own setting, if a call can be given a timeout
+    never_retries: ClassVar[bool] = False  # once it is prepared, whatever its `max_retries` says
     always_streams: ClassVar[bool] = False
     repeats_usage: ClassVar[bool] = False  # in every chunk of a stream, where LangChain would add them up
 
@@ -92,9 +94,9 @@ class Provider:
             )
         return effort
 
-    def for_tools(self) -> tuple[BaseChatModel, Settings]:
-        """The client and settings for a loop of calls, whose prompts share a start that is worth caching."""
-        return self.chat, {}
+    def for_tools(self) -> Settings:
+        """For a loop of calls, whose prompts share a start that is worth caching. It may replace `chat`."""
+        return {}
 
     def no_calls(self) -> Settings | None:
         """For `bind_tools`, if tools that may not be called should stay, to keep the cached prefix."""
@@ -105,7 +107,7 @@ class Provider:
         return {}
 
     def timeout(self, seconds: float) -> Settings:
-        return {}
+        return {"timeout": seconds} if self.timeout_field and not self.setting(self.timeout_field) else {}
 
     def for_history(self, messages: list[BaseMessage]) -> Settings:
         """What must be sent with these messages, and the client would leave out."""
@@ -121,7 +123,7 @@ class Provider:
 
     def has_retried(self, error: Exception) -> bool:
         """Whether the client has already been through retries that we could not switch off."""
-        return bool(getattr(self.chat, "max_retries", None) and http_status(error))
+        return not self.never_retries and bool(getattr(self.chat, "max_retries", None) and http_status(error))
 
     def failure_kind(self, error: Exception) -> FailureKind:
         said = f"{error} {getattr(error, 'body', '')}"

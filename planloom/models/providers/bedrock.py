@@ -1,7 +1,5 @@
 """Amazon Bedrock's Converse API."""
 
-from langchain_core.language_models import BaseChatModel
-
 from planloom.models.providers.anthropic import CACHED, claudes_format, claudes_thinking
 from planloom.models.providers.base import Provider, Schema, Settings
 
@@ -35,10 +33,8 @@ class Bedrock(Provider):
     def prepare(self) -> None:
         self._is_claude = "claude" in str(self.name)
         mixes_results = self._is_claude or "amazon.nova" in str(self.name)  # with text and media, in one turn
-        self.media_in_results, self.answers_results_first = (
-            self.media if mixes_results else (),
-            not mixes_results,
-        )
+        self.media_in_results = self.media if mixes_results else ()
+        self.answers_results_first = not mixes_results
         if config := self.settings.pop("toolConfig", None):  # as bound, it would hide the agent's tools
             self.settings["tools"] = [
                 tool.get("systemTool", {}).get("name", tool) for tool in config["tools"]
@@ -49,13 +45,12 @@ class Bedrock(Provider):
         if budget := thinking.get("budget_tokens"):
             room = self.setting("max_tokens") or budget + _ROOM_TO_ANSWER
             return {"additional_model_request_fields": {"thinking": thinking}, "max_tokens": room}
-        return {
-            "reasoning_effort": self.checked_effort(effort, self.profile.get("reasoning_effort_levels", ()))
-        }
+        levels = self.profile.get("reasoning_effort_levels", ())
+        return {"reasoning_effort": self.checked_effort(effort, levels)}
 
-    def for_tools(self) -> tuple[BaseChatModel, Settings]:
+    def for_tools(self) -> Settings:
         # A model that cannot cache refuses the marker.
-        return self.chat, CACHED if self._is_claude and "claude-3-" not in str(self.name) else {}
+        return CACHED if self._is_claude and "claude-3-" not in str(self.name) else {}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         return claudes_format(self, schema) if self._is_claude else {}

@@ -19,6 +19,7 @@ class Gemini(Provider):
         "no_credit": "credits are depleted|spending cap",
         "bad_key": "API key not valid|API_KEY_INVALID",
     }
+    never_retries = True
     media = ("image", "pdf", "audio")
     keeps_own_blocks = True
 
@@ -30,19 +31,13 @@ class Gemini(Provider):
             levels = self.profile.get("reasoning_effort_levels") or ("minimal", "low", "medium", "high")
             return {"reasoning_effort": self.checked_effort(effort, levels)}
         budgets = THINKING_TOKENS if "-pro" in str(self.name) else {"none": 0} | THINKING_TOKENS
-        return {
-            "thinking_budget": budgets[
-                self.checked_effort(effort, budgets if "2.5" in str(self.name) else ())
-            ]
-        }
+        valid = budgets if "2.5" in str(self.name) else ()
+        return {"thinking_budget": budgets[self.checked_effort(effort, valid)]}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         if not self.profile.get("structured_output") or (has_tools and self._is_before_3()):
             return {}
         return {"response_mime_type": "application/json", "response_json_schema": schema}
-
-    def has_retried(self, error: Exception) -> bool:
-        return False
 
     def _is_before_3(self) -> bool:
         return str(self.name).startswith(("gemini-1", "gemini-2"))

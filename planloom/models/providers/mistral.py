@@ -14,6 +14,7 @@ class Mistral(Provider):
         "failed": "error",
     }
     errors = {"no_such_model": "invalid_model"}
+    never_retries = True
     media = ("image",)
     answers_results_first = keeps_own_blocks = True
 
@@ -25,10 +26,5 @@ class Mistral(Provider):
         return {"reasoning_effort": self.checked_effort(effort, () if always_reasons else ("none", "high"))}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
-        is_safe = self.profile.get("structured_output") and not (
-            has_tools or self.setting("reasoning_effort")
-        )
-        return json_schema_format(schema) if is_safe else {}
-
-    def has_retried(self, error: Exception) -> bool:
-        return False
+        hinders = has_tools or self.setting("reasoning_effort")
+        return json_schema_format(schema) if self.profile.get("structured_output") and not hinders else {}

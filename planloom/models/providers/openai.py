@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 
 from planloom.models.providers.anthropic import CACHED
@@ -27,6 +26,7 @@ class OpenAI(Provider):
         # Inside a stream or a reply, these have no status.
         "passing": r"rate_limit_exceeded|Rate limit reached|server_error|'code': (408|429|5\d\d)\b",
     }
+    timeout_field = "request_timeout"
     repeats_usage = True
     media: ClassVar[Collection[str]] = ("image", "pdf", "audio")
 
@@ -47,11 +47,11 @@ class OpenAI(Provider):
             return {"reasoning": reasoning | {"effort": self.checked_effort(effort)}}
         return super().effort(effort)
 
-    def for_tools(self) -> tuple[BaseChatModel, Settings]:
+    def for_tools(self) -> Settings:
         if self._tools_need_responses or self._reasons_only_without_tools():
             self._use_responses()
         is_claude = "openrouter.ai" in str(self.setting("openai_api_base")) and "claude" in str(self.name)
-        return self.chat, self._in_the_body(CACHED) if is_claude else {}
+        return self._in_the_body(CACHED) if is_claude else {}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         # A server that only speaks this API may hold calls to the schema too, so that none can be made.
@@ -60,9 +60,6 @@ class OpenAI(Provider):
         held = json_schema_format(schema, strict=False)
         # As a keyword it would go through the SDK's parser, which refuses tools that are not strict.
         return held if self.setting("use_responses_api") or not held else self._in_the_body(held)
-
-    def timeout(self, seconds: float) -> Settings:
-        return {} if self.setting("request_timeout") else {"timeout": seconds}
 
     def learns_from(self, error: Exception) -> bool:
         """The name of an Azure deployment does not say which model it is."""

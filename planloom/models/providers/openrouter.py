@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
-
 from planloom.models.providers.anthropic import CACHED, claudes_format
 from planloom.models.providers.base import Provider, Schema, Settings, json_schema_format
 
@@ -18,6 +16,7 @@ class OpenRouter(Provider):
         "no_such_model": "not a valid model ID",
         "passing": r"\(code: (408|429|5\d\d)\)",  # inside a reply or a stream
     }
+    never_retries = True
     media = ("image", "pdf", "audio")
 
     def prepare(self) -> None:
@@ -26,17 +25,14 @@ class OpenRouter(Provider):
     def effort(self, effort: str) -> Settings:
         return {"reasoning": (self.setting("reasoning") or {}) | {"effort": self.checked_effort(effort)}}
 
-    def for_tools(self) -> tuple[BaseChatModel, Settings]:
-        return self.chat, CACHED if "claude" in str(self.name) else {}
+    def for_tools(self) -> Settings:
+        return CACHED if "claude" in str(self.name) else {}
 
     def reply_format(self, schema: Schema, *, has_tools: bool) -> Settings:
         """Which host will answer is not known, and some cannot call tools under a schema."""
         if has_tools or not self.profile.get("structured_output"):
             return {}
         return claudes_format(self, schema) if "claude" in str(self.name) else json_schema_format(schema)
-
-    def has_retried(self, error: Exception) -> bool:
-        return False
 
     @classmethod
     def billed(cls, metadata: Mapping[str, Any]) -> float | None:
