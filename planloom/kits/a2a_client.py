@@ -2,8 +2,8 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import httpx
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
@@ -41,7 +41,7 @@ class RemoteAgent:
         if not self.url.path.endswith(".json"):
             path = f"{self.url.path.rstrip('/')}/.well-known/agent-card.json"
         try:
-            async with self._http() as http, asyncio.timeout(ANSWER_SECONDS):
+            async with await self._http() as http, asyncio.timeout(ANSWER_SECONDS):
                 self.card = await A2ACardResolver(http, origin).get_agent_card(path)
         except Exception as error:
             raise ConfigError(
@@ -57,7 +57,7 @@ class RemoteAgent:
 
     async def ask(self, text: str) -> object:
         request = SendMessageRequest(message=new_text_message(text, role=Role.ROLE_USER))
-        async with self._http() as http:
+        async with await self._http() as http:
             # Without polling, the task's id would come only at its end: too late to cancel it.
             config = ClientConfig(
                 streaming=False,
@@ -81,11 +81,9 @@ class RemoteAgent:
                 raise
         return _answer(task)
 
-    @asynccontextmanager
-    async def _http(self) -> AsyncIterator[httpx.AsyncClient]:
+    async def _http(self) -> httpx.AsyncClient:
         """One for each call, since a client belongs to one loop. Some agents answer only at the end."""
-        async with await in_thread(httpx.AsyncClient, headers=self._headers, timeout=None) as http:
-            yield http
+        return await in_thread(httpx.AsyncClient, headers=self._headers, timeout=None)
 
 
 async def _ended(client: Client, task: Task) -> Task:

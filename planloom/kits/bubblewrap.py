@@ -11,6 +11,7 @@ from pathlib import Path
 
 from planloom.errors import ConfigError, ToolError
 from planloom.kits.folder import Folder
+from planloom.plumbing.arguments import whole_number
 
 _SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
@@ -45,8 +46,7 @@ class Bubblewrap:
         read_only: Iterable[str | os.PathLike[str]] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        if not (isinstance(memory_mb, int) and memory_mb >= 16):
-            raise ConfigError(f"memory_mb={memory_mb!r} must be a whole number, 16 or more.")
+        whole_number("memory_mb", memory_mb, least=16)
         if isinstance(read_only, str | os.PathLike):
             raise ConfigError(f"read_only= takes a list of paths, as in [{str(read_only)!r}].")
         if not (program := shutil.which("bwrap")):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from planloom.errors import ConfigError
+from planloom.plumbing.arguments import positive_number
 from planloom.plumbing.data import as_text, plain
 from planloom.plumbing.extras import needing
 from planloom.tools.declare import tool
@@ -45,17 +46,9 @@ def code_tool(
         memory_mb, output_kb, calls: The most that one program may use, print and make.
         parallel: Give programs `parallel()`, which calls read tools at the same time.
     """
-    limits = {
-        "seconds": seconds,
-        "memory_mb": memory_mb,
-        "output_kb": output_kb,
-        "calls": calls,
-    }
+    limits = {"seconds": seconds, "memory_mb": memory_mb, "output_kb": output_kb, "calls": calls}
     for name, limit in limits.items():
-        if not (isinstance(limit, int | float if name == "seconds" else int) and limit > 0):
-            raise ConfigError(
-                f"{name}={limit!r} must be a positive {'' if name == 'seconds' else 'whole '}number."
-            )
+        positive_number(name, limit, is_whole=name != "seconds")
     variables = {
         name: value if callable(value) else plain(value) for name, value in (variables or {}).items()
     }

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import uuid
 import warnings
-from collections.abc import Collection, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -82,10 +82,9 @@ def mcp_tools(
     servers = [sessions.Server(name, partial(settings.resolve, name)) for name in settings.enabled]
     tools = McpTools(servers)
     for server, listing in [(server, _start(server.tools())) for server in servers]:
+        offers = settings.enabled[server.name].offers
         try:
-            remotes = [
-                tool for name, tool in listing.result().items() if settings.enabled[server.name].offers(name)
-            ]
+            remotes = [remote for name, remote in listing.result().items() if offers(name)]
         except Exception as error:
             cause = f"MCP server {server.name!r} did not start: {sessions.why(error)}."
             if server.name not in optional:
@@ -128,15 +127,13 @@ def _declare(server: "Server", remote: BaseTool, believes_hints: bool, labels: T
         "schema": schema,
         "effect": "read" if believes_hints and hints.get("read_only_hint") else "write",
     }
-    declared: Tool[..., Any] = (
-        tool(call_with_key, **options | labels) if is_keyed else tool(call, **options | labels)
-    )
+    function: Callable[..., Any] = call_with_key if is_keyed else call
+    declared = tool(function, **options | labels)
     if returned := server.output_schemas.get(remote.name):
-        fields = returned.get("properties", {})  # a lone "result" is unwrapped, as the result itself is
-        inner = (
-            fields["result"] | {"$defs": returned.get("$defs", {})} if fields.keys() == {"result"} else None
-        )
-        declared.output_schema = plain(inner or returned)
+        fields = returned.get("properties", {})
+        if fields.keys() == {"result"}:  # a lone "result" is unwrapped, as the result itself is
+            returned = fields["result"] | {"$defs": returned.get("$defs", {})}
+        declared.output_schema = plain(returned)
     return declared
 
 

@@ -133,10 +133,8 @@ class Config:
         name, default = variable.groups()
         if name.startswith("input:"):
             key = name.removeprefix("input:")
-            value, fix = (
-                self._inputs.get(key),
-                f"which nobody is asked for here. Pass inputs={{{key!r}: ...}}",
-            )
+            value = self._inputs.get(key)
+            fix = f"which nobody is asked for here. Pass inputs={{{key!r}: ...}}"
         elif ":" in name.removeprefix("env:") or name in ("file", "relativeFile", "fileDirname", "execPath"):
             value = str(self._workspace) if name == f"workspaceFolder:{self._workspace.name}" else None
             fix = "which only an editor knows. Write its value instead"

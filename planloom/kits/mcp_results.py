@@ -107,9 +107,8 @@ def _parts(block: types.ContentBlock, *, is_alone: bool) -> list[Part]:
     if isinstance(resource, types.TextResourceContents):
         content: Part = resource.text
     else:
-        content = inline_file(
-            resource.blob, resource.mime_type, PurePosixPath(urlsplit(resource.uri).path).name
-        )
+        name = PurePosixPath(urlsplit(resource.uri).path).name
+        content = inline_file(resource.blob, resource.mime_type, name)
     return [content] if is_alone else [f"[Resource: {resource.uri}]", content]
 
 

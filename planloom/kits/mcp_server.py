@@ -115,11 +115,8 @@ class Server:
             raise ToolError(f"MCP server {self.name!r} had ended its session.", retryable=True) from None
         except Exception as error:
             response = responses[-1] if responses else None
-            if (
-                isinstance(error, ConnectionClosedError)
-                and response
-                and not client.transport.get_session_id()
-            ):
+            was_cut_off = isinstance(error, ConnectionClosedError) and response
+            if was_cut_off and not client.transport.get_session_id():
                 self._session += 1  # with no session to lose, this is the only sign of a restart
             if is_unanswered(error, response) or not client.is_connected():
                 raise ConnectionError(f"MCP server {self.name!r} gave no answer: {why(error)}.") from None

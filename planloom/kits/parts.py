@@ -18,11 +18,9 @@ def inline_file(data: str, mime_type: str | None, name: str = "") -> Part:
         with suppress(ValueError):
             return base64.b64decode(data).decode()
     block: dict[str, object] = {"type": kind, "base64": data, "mime_type": mime_type}
-    return (
-        block
-        if kind in ("image", "audio")
-        else block | {"type": "file", "extras": {"filename": name or "file"}}
-    )
+    if kind in ("image", "audio"):
+        return block
+    return block | {"type": "file", "extras": {"filename": name or "file"}}
 
 
 def joined(parts: Sequence[Part]) -> str | list[dict[str, object]]:

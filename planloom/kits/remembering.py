@@ -106,12 +106,9 @@ class Remembering:
         memory, own = self.memory, self._shelf(run)
 
         def best(kind: str, *shelves: Namespace) -> list[Recollection]:
-            places = [(*shelf, kind) for shelf in dict.fromkeys(shelves)]
-            found = [
-                item
-                for place in places
-                for item in memory._search(place, run["tenant"], task, memory._at_start)
-            ]
+            found: list[Recollection] = []
+            for shelf in dict.fromkeys(shelves):
+                found += memory._search((*shelf, kind), run["tenant"], task, memory._at_start)
             return found[: memory._at_start]
 
         shared = memory._shelf(None, run["tenant"]), memory._shelf(None, None)

@@ -18,6 +18,7 @@ from planloom.plumbing.data import plain, shorten
 UNDEFINED = object()
 _LARGEST_ARGUMENTS = 1_000_000  # characters
 _DEEPEST = 100
+_MODULES_OF_DATA = ("builtins", "datetime", "decimal")
 
 
 class CallFailedError(Exception):
@@ -128,9 +129,7 @@ def _as_data(value: Any, characters: int) -> Any:
             left -= len(part)
         elif isinstance(part, int):
             left -= part.bit_length() // 3 if part.bit_length() < 10_000 else characters + 1
-        elif type(part).__module__ not in ("builtins", "datetime", "decimal") or isinstance(
-            part, BaseException
-        ):
+        elif isinstance(part, BaseException) or type(part).__module__ not in _MODULES_OF_DATA:
             raise CallFailedError(f"Only plain data can leave the sandbox, not a {type(part).__name__}.")
         if left < 0 or depth > _DEEPEST:
             raise CallFailedError(

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import NotRequired, Protocol, TypedDict, Unpack
 
 from planloom.errors import ConfigError
+from planloom.plumbing.arguments import positive_number
 from planloom.runtime.task import Task
 from planloom.state.budget import Halt
 from planloom.tools.declare import ToolOptions, tool
@@ -49,10 +50,8 @@ def shell_tool(
         raise ConfigError(
             f"shell_tool() takes a sandbox with an async run(), as in Bubblewrap(folder); got {sandbox!r}."
         )
-    if not (isinstance(seconds, int | float) and seconds > 0):
-        raise ConfigError(f"seconds={seconds!r} must be a positive number.")
-    if not (isinstance(output_kb, int) and output_kb > 0):
-        raise ConfigError(f"output_kb={output_kb!r} must be a positive whole number.")
+    positive_number("seconds", seconds)
+    positive_number("output_kb", output_kb, is_whole=True)
 
     async def run_command(command: str) -> CommandResult:
         output, task = _Output(1000 * output_kb), Task.running()

@@ -83,6 +83,5 @@ def _parse(file: Path) -> tuple[dict[str, Any], str]:
             f"{file}, line {line}: the front matter is not YAML ({getattr(error, 'problem', error)}). "
             "Put quotes round a value that has a colon, and indent with spaces."
         ) from None
-    return {key.casefold(): value for key, value in facts.items()} if isinstance(
-        facts, dict
-    ) else {}, body.strip()
+    pairs = facts.items() if isinstance(facts, dict) else ()
+    return {key.casefold(): value for key, value in pairs}, body.strip()

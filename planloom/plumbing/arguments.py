@@ -16,6 +16,11 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return value
 
 
+def positive_number(name: str, value: object, *, is_whole: bool = False) -> None:
+    if not (isinstance(value, int | float) and value > 0) or (is_whole and isinstance(value, float)):
+        raise ConfigError(f"{name}={value!r} must be a positive {'whole ' if is_whole else ''}number.")
+
+
 def one_of(name: str, value: Any, valid: Iterable[str]) -> Any:
     if value not in (valid := list(valid)):
         raise ConfigError(f"Unknown {name} {value!r}. {choices(value, valid)}")

@@ -207,11 +207,8 @@ def pack_error(error: Exception, message: str) -> dict[str, Any]:
     }
     if isinstance(error, ValidationError):
         return packed | {"findings": [[list(each["loc"]), each["msg"]] for each in error.errors()]}
-    return packed | {
-        "fields": {
-            name: getattr(error, name) for name in _KEPT_FIELDS if isinstance(_field(error, name), str | int)
-        }
-    }
+    kept = {name: value for name in _KEPT_FIELDS if isinstance(value := _field(error, name), str | int)}
+    return packed | {"fields": kept}
 
 
 def unpack_error(packed: dict[str, Any]) -> Exception:
@@ -231,10 +228,6 @@ def unpack_error(packed: dict[str, Any]) -> Exception:
     base = next(
         (kind for kind in loaded if isinstance(kind, type) and issubclass(kind, Exception)), Exception
     )
-    kind = type(
-        places[0][1],
-        (base,),
-        {"__init__": Exception.__init__, "__str__": Exception.__str__, **packed["fields"]},
-    )
-    error: Exception = kind(packed["message"])
-    return error
+    members = {"__init__": Exception.__init__, "__str__": Exception.__str__, **packed["fields"]}
+    stand_in: type[Exception] = type(places[0][1], (base,), members)
+    return stand_in(packed["message"])
