@@ -100,5 +100,7 @@ class Crew:
                 )
             if not own.has_begun and (own.status == "running" or own.will_be_retried):
                 return queued  # it stopped so early that its input may not have been saved
+            if own.status == "running":
+                return None  # a run that is starting takes the loss of its message for a cancel
             queue.withdraw(self.db, thread_id, queued.run_id)
         return None

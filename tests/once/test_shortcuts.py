@@ -15,9 +15,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 from planloom import Threads, create_agent, from_graph, react, teams, tool
 from planloom.errors import LeaseLostError
 from planloom.runtime.lifecycle import saving
-from planloom.storage import leases, runs
+from planloom.storage import leases, queue, runs
 from planloom.storage.connect import connect
 from planloom.testing import ScriptedModel, call
+from planloom.workers.advance import Crew
 from tests.operate.test_workers import sweep
 from tests.support.processes import Child, lapse_leases
 
@@ -234,3 +235,17 @@ def test_a_queued_run_that_is_cancelled_just_before_its_first_save_asks_no_model
     sweep(agent)
 
     assert (runs.latest(connect(db), "t").status, model.calls) == ("cancelled", [])
+
+
+def test_another_worker_that_looks_just_after_a_queued_runs_first_save_does_not_cancel_it(db, monkeypatch):
+    agent, begin, seen = react(ScriptedModel(["Hello."]), db=db), runs.begin, []
+    agent.submit("Hi.", thread_id="t")
+
+    def begin_and_look(*args):
+        has_others = begin(*args)
+        seen.append(Crew([agent])._ready_to_start("t"))
+        return has_others
+
+    monkeypatch.setattr(runs, "begin", begin_and_look)
+
+    assert (sweep(agent), seen, queue.oldest(connect(db), "t")) == (["completed"], [None], None)
