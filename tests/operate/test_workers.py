@@ -9,7 +9,7 @@ import pytest
 from langchain_core.exceptions import ModelInvalidRequestError
 from langgraph.checkpoint.memory import InMemorySaver
 
-from planloom import Budget, Inbox, Threads, ToolContext, react, tool
+from planloom import Budget, Inbox, Threads, ToolContext, create_agent, react, tool
 from planloom.errors import ConfigError, InputError
 from planloom.storage import listings, queue, runs
 from planloom.storage.connect import connect, store_for
@@ -195,6 +195,40 @@ def test_a_failing_run_is_tried_three_times_and_then_left(db, monkeypatch):
     agent.submit("Hi.")
 
     assert ([sweep(agent) for _ in range(5)], len(model.calls)) == ([["failed"]] * 5, 3)
+
+
+@contextmanager
+def refusing_checkpoints(postgres):
+    connect(postgres).query("ALTER TABLE checkpoints ADD CONSTRAINT refused CHECK (false) NOT VALID")
+    yield
+    connect(postgres).query("ALTER TABLE checkpoints DROP CONSTRAINT refused")
+
+
+@pytest.mark.parametrize("build", [react, create_agent])
+@pytest.mark.parametrize("earlier", [[], ["Hi."]])
+def test_a_message_whose_first_save_failed_is_tried_again(build, earlier, postgres, monkeypatch):
+    monkeypatch.setattr(queue, "RETRY_SECONDS", 0.0)
+    agent = build(model := ScriptedModel(lambda sent: "ok"), db=postgres)
+    for task in earlier:
+        agent.run(task, thread_id="t")
+    agent.submit("Go.", thread_id="t")
+    with refusing_checkpoints(postgres):
+        assert sweep(agent)[0] == "failed"
+
+    assert Crew([agent])._ready_to_start("t")
+    assert sweep(agent)[0] == "completed"
+    assert [sent.messages[-1].text for sent in model.calls] == [*earlier, "Go."]
+    assert Threads(postgres).runs()[0].usage.steps == 1
+
+
+def test_a_message_that_can_never_be_saved_is_left_after_three_tries(postgres, monkeypatch):
+    monkeypatch.setattr(queue, "RETRY_SECONDS", 0.0)
+    agent = react(ScriptedModel(), db=postgres)
+    agent.submit("Go.", thread_id="t")
+    with refusing_checkpoints(postgres):
+        assert [sweep(agent) for _ in range(4)] == [["failed"]] * 4
+
+    assert not queue.due(connect(postgres), [agent.name])
 
 
 def test_submit_checks_its_input_and_cancel_withdraws_it(db):

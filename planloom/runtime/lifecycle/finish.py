@@ -81,12 +81,14 @@ async def _record(scope: Scope, failure: BaseException | None, *, is_cut_short: 
     db, saver, run_id = session.db, session.saver, session.run["id"]
     if session.outbox.begin:  # the save that would have made its row has failed
         await db.call(session.outbox.begin, {}, db.query)
-    outcome, saved = None if failure else scope.outcome, None
+    outcome, saved, spent = None if failure else scope.outcome, None, session.all_spent()
     if not (outcome and db.durable):
         saved = await Saved.load(saver and RunSaver(saver.inner), session.thread_id, session.lease.ns)
         if saved and saved.run and saved.run["id"] == run_id:
             outcome = saved.outcome or (None if scope.config.graph.is_pattern else outcome)
-    spent = session.all_spent() | ({"": outcome["usage"]} if outcome else {})
+        elif failure and session.outbox.saver and not session.is_resumed:
+            spent = {}  # its first step was never taken, and would tell others that its input is saved
+    spent |= {"": outcome["usage"]} if outcome else {}
     status, reason = _standing(session, outcome, failure)
     standing = runs.Standing(status, reason, outcome["answer"] if outcome else None, spent)
     if status == "waiting" and session.is_resumed and db.durable and not is_cut_short:
