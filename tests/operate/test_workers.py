@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import psycopg
 import pytest
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.exceptions import ModelInvalidRequestError
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -169,17 +170,21 @@ def test_an_expired_request_is_picked_up(db):
     assert wait_for(lambda: sweep(agent) == ["completed"])
 
 
-def die_after(db, name):
+def die_after(db, name, has_middleware):
+    """With middleware, the run's row is made before its first save, and not by it."""
     original = getattr(runs, name)
     setattr(runs, name, lambda *args: (original(*args), signal.raise_signal(signal.SIGKILL)))
-    asyncio.run(Crew([react(ScriptedModel(["Hello."]), db=db)]).advance("t", "react"))
+    middleware = [ToolRetryMiddleware()] if has_middleware else []
+    asyncio.run(Crew([react(ScriptedModel(["Hello."]), db=db, middleware=middleware)]).advance("t", "react"))
 
 
-@pytest.mark.parametrize("point", ["begin", "save_spent", "end"])
-def test_a_retried_job_does_not_submit_its_input_twice(point, db):
+@pytest.mark.parametrize(
+    ("point", "has_middleware"), [("begin", False), ("begin", True), ("save_spent", True), ("end", False)]
+)
+def test_a_retried_job_does_not_submit_its_input_twice(point, has_middleware, db):
     agent = react(ScriptedModel(["Hello."]), db=db)
     agent.submit("Hi.", thread_id="t")
-    assert Child(die_after, db, point).result() == signal.SIGKILL
+    assert Child(die_after, db, point, has_middleware).result() == signal.SIGKILL
     lapse_leases(db)
     connect(db).query("UPDATE planloom_runs SET seen_at = seen_at - 60")
 
